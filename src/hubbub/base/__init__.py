@@ -1,0 +1,1 @@
+"""Errors, configuration, progress, and safe reading and writing of files."""

@@ -1,0 +1,23 @@
+"""Array type names, and the two moves that ragged arrays need."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def offsets_of(lengths: Array) -> Array:
+    """Where each run starts when runs of these lengths lie end to end, and the total."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def gather_runs(offsets: Array, chosen: Array) -> tuple[Array, Array]:
+    """The offsets of the chosen runs laid end to end, and the old index of each element."""
+    starts = offsets[chosen]
+    lengths = offsets[chosen + 1] - starts
+    packed = offsets_of(lengths)
+    return packed, np.arange(packed[-1]) + np.repeat(starts - packed[:-1], lengths)

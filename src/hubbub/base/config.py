@@ -1,0 +1,115 @@
+"""Typed settings, read from a YAML file and ``section.key=value`` overrides."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from hubbub.base.errors import HubbubError
+from hubbub.base.text import raw_lines
+
+
+class Settings(BaseModel):
+    """Immutable settings that refuse unknown keys. A field's docstring is its description."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+S = TypeVar("S", bound=Settings)
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """Refuses a repeated key, of which YAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"'{key.value}' is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested mappings, under dotted names."""
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def load_settings(
+    kind: type[S],
+    source: S | Mapping[str, Any] | Path | str | None = None,
+    overrides: Sequence[str] = (),
+) -> S:
+    """Settings from defaults, then ``source`` (a mapping or a YAML file), then ``overrides``."""
+    origin = "config"
+    if isinstance(source, Settings):
+        source = source.model_dump()
+    elif isinstance(source, Path | str):
+        origin, source = str(source), _read_yaml(Path(source))
+    given = {name: (value, origin) for name, value in flatten(source or {})}
+    for override in overrides:
+        name, equals, text = override.partition("=")
+        if not equals:
+            raise HubbubError(f"--set {override}: there is no '=': write section.key=value")
+        given[name.strip()] = _parse_yaml(text, f"--set {override}"), f"--set {override}"
+
+    defaults = kind().model_dump()
+    known = [name for name, _ in flatten(defaults)]
+    nested: dict[str, Any] = {}
+    for name, (value, where) in given.items():
+        if value is None and isinstance(defaults.get(name), dict):
+            continue  # a section whose keys are all commented out
+        if name not in known:
+            raise HubbubError(f"{where}: there is no setting '{name}': {_suggest(name, known)}")
+        *sections, key = name.split(".")
+        place = nested
+        for section in sections:
+            place = place.setdefault(section, {})
+        place[key] = value
+    try:
+        return kind.model_validate(nested)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = ".".join(part for part in first["loc"] if isinstance(part, str))
+        where = given[name][1] if name in given else origin
+        cause = first["msg"].removeprefix("Value error, ")
+        value = f" cannot be {first['input']!r}" if name in known else ""
+        raise HubbubError(f"{where}: {name}{value}: {cause[0].lower()}{cause[1:]}") from None
+
+
+def dump_settings(settings: Settings) -> str:
+    return yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
+
+
+def _suggest(name: str, known: list[str]) -> str:
+    same_key = [other for other in known if other.endswith(f".{name}")]
+    nearest = same_key or difflib.get_close_matches(name, known, n=1, cutoff=0)
+    return "did you mean " + " or ".join(f"'{other}'" for other in nearest) + "?"
+
+
+def _read_yaml(path: Path) -> Mapping[str, Any]:
+    values = _parse_yaml("\n".join(line.rstrip() for _, line in raw_lines(path)), str(path))
+    if values is not None and not isinstance(values, Mapping):
+        raise HubbubError(f"{path}: this is not a list of settings: write 'key: value' lines")
+    return values or {}
+
+
+def _parse_yaml(text: str, origin: str) -> Any:
+    try:
+        return yaml.load(text, _StrictLoader)
+    except yaml.YAMLError as error:
+        mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", error)
+        line = f":{mark.line + 1}" if mark and "\n" in text else ""
+        raise HubbubError(f"{origin}{line}: {cause}: correct the YAML") from None

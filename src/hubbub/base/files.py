@@ -1,0 +1,84 @@
+"""Writes that happen whole or not at all, and the version stamp of stored formats."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from hubbub.base.errors import HubbubError
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that replaces ``path`` only if the block succeeds."""
+    if path.is_dir():
+        raise HubbubError(f"{path} is a folder: name a file to write")
+    if path.exists() and not path.is_file():  # /dev/stdout, or a named pipe
+        with path.open("wb") as stream:
+            yield stream
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder that replaces ``path`` only if the block succeeds."""
+    partial = path.with_name(f".{path.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        shutil.rmtree(path, ignore_errors=True)
+        partial.rename(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise damaged(path, error) from error
+
+
+def damaged(path: Path, cause: object) -> HubbubError:
+    """The error for a file that Hubbub wrote and cannot read back."""
+    return HubbubError(f"{path} is missing or damaged ({cause}): restore it, or train again")
+
+
+def stamp(kind: str, version: int) -> dict[str, Any]:
+    return {"format": kind, "version": version}
+
+
+def check_stamp(path: Path, header: object, kind: str, version: int) -> None:
+    """Refuse a file of another kind, or one written in a newer version of its format."""
+    if not isinstance(header, Mapping) or header.get("format") != kind:
+        raise HubbubError(f"{path} is not a {kind} file: check the path")
+    found = header.get("version")
+    if not isinstance(found, int) or found > version:
+        raise HubbubError(
+            f"{path} has format version {found}, and this Hubbub reads up to {version}: "
+            "upgrade Hubbub"
+        )

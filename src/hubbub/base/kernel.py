@@ -1,0 +1,33 @@
+"""How kernels are compiled: on first use, cached on disk, and free of the GIL."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+from hubbub.base.arrays import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile with strict IEEE arithmetic, so that repeating a sum repeats its result."""
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+
+
+def vector_kernel(function: Function) -> Function:
+    """Compile with leave to reorder sums, which lets them use SIMD. NaN still propagates."""
+    liberties = {"reassoc", "contract", "nsz", "arcp"}
+    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=liberties)(function)
+
+
+@kernel
+def grown(array: Array, needed: int) -> Array:
+    """``array`` if it holds ``needed`` elements, else a copy with room to spare."""
+    if needed <= len(array):
+        return array
+    larger = np.empty(2 * needed, array.dtype)
+    for index in range(len(array)):  # a slice assignment takes seconds longer to compile
+        larger[index] = array[index]
+    return larger

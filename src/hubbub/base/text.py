@@ -1,0 +1,72 @@
+"""Text files as people save them: any common Unicode encoding, any line ending, maybe gzipped."""
+
+import codecs
+import gzip
+import io
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from hubbub.base.errors import HubbubError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_NOT_TEXT = re.compile("[\x00\udc80-\udcff]")
+# Byte-order marks of joined files, zero-width spaces, and the end-of-file mark of DOS.
+_INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
+
+
+def _encoding(head: bytes) -> str:
+    for mark, name in _MARKS:
+        if head.startswith(mark):
+            return name
+    if len(head) >= 4 and head[0::2].count(0) == 0 and head[1] == head[3] == 0:
+        return "utf-16-le"
+    if len(head) >= 4 and head[1::2].count(0) == 0 and head[0] == head[2] == 0:
+        return "utf-16-be"
+    return "utf-8"
+
+
+def raw_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Every line with its number, counted from 1, and its indentation."""
+    number = 0
+    try:
+        with path.open("rb") as file:
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            text = io.TextIOWrapper(stream, _encoding(stream.peek(4)[:4]), "surrogateescape")
+            for number, line in enumerate(text, 1):
+                if _NOT_TEXT.search(line):
+                    raise UnicodeError
+                yield number, _INVISIBLE.sub("", line).rstrip("\n")
+    except UnicodeError:
+        raise HubbubError(
+            f"{path}:{max(number, 1)}: this is not UTF-8 or UTF-16 text: save the file as UTF-8"
+        ) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise HubbubError(f"{path}: the gzip data is damaged ({error}): copy it again") from None
+    except OSError as error:
+        raise HubbubError(f"{path}: {error.strerror}: check the path") from None
+
+
+def lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, stripped, each with its number."""
+    for number, line in raw_lines(path):
+        if stripped := line.strip():
+            yield number, stripped
+
+
+def tokens(text: str) -> list[str]:
+    """Split on white space, with accents composed so that equal words compare equal."""
+    return unicodedata.normalize("NFC", text).split()
+
+
+def some(names: list[str], most: int = 5) -> str:
+    """The first few names, for a message."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
