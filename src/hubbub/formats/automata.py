@@ -1,0 +1,82 @@
+"""Graphs and lattices as flat arrays, one element an arc."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hubbub.base.arrays import Array, gather_runs
+
+
+@dataclass(frozen=True)
+class Fst:
+    """A transducer in the tropical semiring. Label 0 is epsilon; arcs are in any order."""
+
+    source: Array
+    target: Array
+    label: Array
+    """The input label: a transition-id in a decoding graph."""
+    word: Array
+    cost: Array
+    final: Array
+    """One cost a state, infinite where the state is not final."""
+    start: int = 0
+
+    @classmethod
+    def from_arcs(
+        cls, arcs: list[tuple[int, int, int, int, float]], finals: dict[int, float], start: int = 0
+    ) -> Self:
+        """From (source, target, label, word, cost) tuples and the costs of final states."""
+        table = np.array(arcs, np.float64).reshape(-1, 5)
+        source, target, label, word = np.ascontiguousarray(table[:, :4].T, np.int32)
+        final = np.full(max(int(table[:, :2].max(initial=start)), *finals, 0) + 1, np.inf)
+        final[list(finals)] = list(finals.values())
+        cost = table[:, 4].astype(np.float32)
+        return cls(source, target, label, word, cost, final.astype(np.float32), start)
+
+    @property
+    def states(self) -> int:
+        return len(self.final)
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """An acyclic word graph whose arcs carry one transition-id for each frame they cover.
+
+    Paths run from state 0 to the last state. Kaldi's final weights, which may cover frames
+    too, are wordless arcs into that state.
+    """
+
+    source: Array
+    target: Array
+    word: Array
+    graph_cost: Array
+    acoustic_cost: Array
+    """Negated log-likelihood, unscaled."""
+    offsets: Array
+    """Arc ``a`` covers ``tids[offsets[a] : offsets[a + 1]]``."""
+    tids: Array
+    states: int
+
+    def select(self, arcs: Array, new_state: Array, states: int) -> Self:
+        """The lattice of these arcs, in this order, with its states renumbered."""
+        offsets, elements = gather_runs(self.offsets, arcs)
+        return type(self)(
+            new_state[self.source[arcs]],
+            new_state[self.target[arcs]],
+            self.word[arcs],
+            self.graph_cost[arcs],
+            self.acoustic_cost[arcs],
+            offsets,
+            self.tids[elements],
+            states,
+        )
+
+    def to_arrays(self) -> dict[str, Array]:
+        return vars(self) | {"states": np.array([self.states])}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
+        names = "source", "target", "word", "graph_cost", "acoustic_cost", "offsets", "tids"
+        source, target, word, graph, acoustic, offsets, tids = (arrays[name] for name in names)
+        return cls(source, target, word, graph, acoustic, offsets, tids, int(arrays["states"][0]))
