@@ -1,0 +1,1 @@
+"""Decoder, lattices and their criteria: compiled kernels over flat arrays."""

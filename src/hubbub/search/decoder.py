@@ -1,0 +1,354 @@
+"""Viterbi beam search, for decoding and for forced alignment.
+
+The forward pass keeps only each frame's live states and their costs: no links, no back
+pointers. The backward pass then walks incoming arcs from the end, and so visits only the small
+part of the search that lies within the lattice beam.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hubbub.base.arrays import Array, offsets_of
+from hubbub.base.kernel import grown, kernel
+from hubbub.formats.automata import Lattice
+from hubbub.search.graph import SearchGraph
+from hubbub.search.lattice import Path, best_path, ordered
+
+_BINS = 256
+_BEAM_MARGIN = 0.5  # lets max_active, rather than the beam it last implied, decide the next frame
+_TOKEN = np.dtype([("state", np.int32), ("cost", np.float32)])
+_NODE = np.dtype([("state", np.int32), ("cost", np.float32), ("slack", np.float32)])
+_LINK = np.dtype([(name, np.int32) for name in ("source", "target", "arc", "frame")])
+
+
+@dataclass(frozen=True)
+class Beams:
+    """Beams are costs, after the acoustic scale."""
+
+    beam: float
+    lattice_beam: float = 0.0
+    max_active: int = 7000
+
+
+def search(
+    graph: SearchGraph, loglik: Array, acoustic_scale: float, beams: Beams, *, partial: bool = False
+) -> Lattice | None:
+    """The state-level lattice, ordered, or None if no path survives to a final state.
+
+    With ``partial``, paths may end anywhere when none reaches a final state.
+    """
+    loglik = np.ascontiguousarray(loglik, np.float32)
+    if loglik.shape[1] < graph.columns:
+        raise ValueError(f"the graph needs {graph.columns} scores a frame, not {loglik.shape[1]}")
+    fst, scale = graph.fst, np.float32(acoustic_scale)
+    scratch = np.full(fst.states, np.inf, np.float32)
+    tokens, frame_start, cutoffs, shifts = _forward(
+        graph.outgoing.bounds,
+        graph.outgoing.arcs,
+        int(fst.start),
+        loglik,
+        scale,
+        np.float32(beams.beam),
+        int(beams.max_active),
+        scratch,
+        np.empty(64 * (len(loglik) + 1), _TOKEN),
+    )
+    last = tokens[frame_start[-2] : frame_start[-1]]
+    final = fst.final[last["state"]]
+    if partial and not np.isfinite(final).any():
+        final = np.zeros_like(final)
+    totals = last["cost"] + final
+    if not np.isfinite(totals).any():
+        return None
+    ends = np.flatnonzero(totals - totals.min() <= beams.lattice_beam)
+    seeds = np.empty(len(ends), _NODE)
+    seeds["state"], seeds["cost"] = last["state"][ends], last["cost"][ends]
+    seeds["slack"] = totals[ends] - totals.min()
+
+    links, nodes, start = _backward(
+        graph.incoming.bounds,
+        graph.incoming.arcs,
+        graph.depth,
+        int(fst.start),
+        loglik,
+        scale,
+        np.float32(beams.lattice_beam),
+        tokens,
+        frame_start,
+        cutoffs,
+        shifts,
+        seeds,
+        scratch,
+        np.empty(8 * (len(loglik) + 1), _LINK),
+    )
+    return ordered(_lattice(graph, loglik, links, nodes, start, final[ends]))
+
+
+def align(graph: SearchGraph, loglik: Array, acoustic_scale: float, beam: float) -> Path | None:
+    """The best complete path, searched again with a wider beam if the first loses it."""
+    for width in (beam, 4 * beam, np.inf):
+        if lattice := search(graph, loglik, acoustic_scale, Beams(width, 0.0, graph.fst.states)):
+            return best_path(lattice, acoustic_scale, graph.word_penalty)
+    return None
+
+
+def _lattice(
+    graph: SearchGraph, loglik: Array, links: Array, nodes: int, start: int, final: Array
+) -> Lattice:
+    """Links as lattice arcs, and an arc to the end from each of the first nodes."""
+    arc, ends = graph.incoming.fst_arc[links["arc"]], len(final)
+    label = graph.fst.label[arc]
+    emitting = np.flatnonzero(label)
+    acoustic = np.zeros(len(links) + ends, np.float32)
+    columns = graph.incoming.arcs["column"][links["arc"][emitting]]
+    acoustic[emitting] = -loglik[links["frame"][emitting], columns]
+    renumber = np.arange(nodes, dtype=np.int32)
+    renumber[[0, start]] = start, 0
+    nothing = np.zeros(ends, np.int32)
+    return Lattice(
+        np.concatenate([renumber[links["source"]], renumber[:ends]]),
+        np.concatenate([renumber[links["target"]], nothing + nodes]),
+        np.concatenate([graph.fst.word[arc], nothing]),
+        np.concatenate([graph.fst.cost[arc], final]),
+        acoustic,
+        offsets_of(np.concatenate([label != 0, nothing])),
+        label[emitting],
+        nodes + 1,
+    )
+
+
+@kernel
+def _forward(
+    bounds: Array,
+    arcs: Array,
+    start: int,
+    loglik: Array,
+    scale: np.float32,
+    beam: np.float32,
+    max_active: int,
+    cost: Array,
+    tokens: Array,
+) -> tuple[Array, Array, Array, Array]:
+    """Each frame's tokens, the cutoff under which they went on, and the best cost among them.
+
+    The best cost is taken off the next frame, which keeps float32 exact enough at any length.
+    ``cost`` is by state, and infinite before and after.
+    """
+    frames = len(loglik)
+    frame_start = np.zeros(frames + 2, np.int64)
+    cutoffs, shifts = np.zeros(frames + 1, np.float32), np.zeros(frames + 1, np.float32)
+    live, stack = np.empty(len(cost) + 1, np.int32), np.empty(len(cost), np.int32)
+    stacked = np.zeros(len(cost), np.bool_)
+    acoustic, histogram = np.empty(loglik.shape[1], np.float32), np.empty(_BINS, np.int32)
+    live[0], cost[start] = start, 0.0
+    count, limit = np.int64(1), beam
+    for frame in range(frames + 1):
+        count = _follow_epsilons(bounds, arcs, cost, live, count, limit, stack, stacked)
+        first = frame_start[frame]
+        tokens = grown(tokens, first + count)
+        if count == 0:
+            break
+        best_state, width = _narrow(cost, live, count, beam, max_active, histogram)
+        shift = shifts[frame] = cost[best_state]
+        cutoff = cutoffs[frame] = shift + width
+        end = _keep(bounds, cost, live, count, cutoff if frame < frames else limit, tokens, first)
+        frame_start[frame + 1] = end
+        if frame < frames:
+            for column in range(len(acoustic)):
+                acoustic[column] = -scale * loglik[frame, column] - shift
+            width = min(beam, width + np.float32(_BEAM_MARGIN))
+            limit = np.float32(np.inf)
+            for index in range(bounds[2 * best_state], bounds[2 * best_state + 1]):
+                limit = min(limit, shift + arcs[index].cost + acoustic[arcs[index].column] + width)
+            count, limit = _emit(
+                bounds, arcs, tokens[first:end], cutoff, acoustic, width, limit, cost, live
+            )
+    return tokens, frame_start, cutoffs, shifts
+
+
+@kernel
+def _emit(
+    bounds: Array,
+    arcs: Array,
+    tokens: Array,
+    cutoff: np.float32,
+    acoustic: Array,
+    width: np.float32,
+    limit: np.float32,
+    cost: Array,
+    live: Array,
+) -> tuple[np.int64, np.float32]:
+    """Take every emitting arc that stays within ``width`` of the best so far."""
+    count = np.int64(0)
+    for position in range(len(tokens)):
+        state, so_far = np.uint64(tokens[position].state), tokens[position].cost
+        if so_far > cutoff:
+            continue
+        group = state + state
+        # Unsigned indices spare the compiler its check for negative ones.
+        for index in range(np.uint32(bounds[group]), np.uint32(bounds[group + np.uint64(1)])):
+            arc = arcs[index]
+            total = so_far + arc.cost + acoustic[np.uint32(arc.column)]
+            if total < limit:
+                target = np.uint32(arc.state)
+                known = cost[target]
+                live[np.uint64(count)] = target
+                count += known == np.inf
+                cost[target] = min(known, total)
+                limit = min(limit, total + width)
+    return count, limit
+
+
+@kernel
+def _follow_epsilons(
+    bounds: Array,
+    arcs: Array,
+    cost: Array,
+    live: Array,
+    count: np.int64,
+    limit: np.float32,
+    stack: Array,
+    stacked: Array,
+) -> np.int64:
+    size = 0
+    for position in range(count):
+        state = live[position]
+        stack[size] = state
+        if bounds[2 * state + 1] < bounds[2 * state + 2] and cost[state] < limit:
+            stacked[state] = True
+            size += 1
+    while size:
+        size -= 1
+        state = stack[size]
+        stacked[state] = False
+        for index in range(bounds[2 * state + 1], bounds[2 * state + 2]):
+            target, total = arcs[index].state, cost[state] + arcs[index].cost
+            if total < limit and total < cost[target]:
+                if cost[target] == np.inf:
+                    live[count] = target
+                    count += 1
+                cost[target] = total
+                if bounds[2 * target + 1] < bounds[2 * target + 2] and not stacked[target]:
+                    stack[size], stacked[target] = target, True
+                    size += 1
+    return count
+
+
+@kernel
+def _narrow(
+    cost: Array, live: Array, count: np.int64, beam: np.float32, max_active: int, histogram: Array
+) -> tuple[int, np.float32]:
+    """The best state, and the beam that leaves about ``max_active`` states."""
+    best_state, best = live[0], cost[live[0]]
+    for position in range(count):
+        if cost[np.uint32(live[position])] < best:
+            best_state, best = live[position], cost[live[position]]
+    if count <= max_active or beam == np.inf:
+        return best_state, beam
+    for step in range(_BINS):
+        histogram[step] = 0
+    for position in range(count):
+        step = int((cost[np.uint32(live[position])] - best) * (_BINS / beam))
+        if step < _BINS:
+            histogram[step] += 1
+    for step in range(_BINS):
+        max_active -= histogram[step]
+        if max_active <= 0:
+            return best_state, np.float32((step + 1) * beam / _BINS)
+    return best_state, beam
+
+
+@kernel
+def _keep(
+    bounds: Array,
+    cost: Array,
+    live: Array,
+    count: np.int64,
+    cutoff: np.float32,
+    tokens: Array,
+    end: int,
+) -> int:
+    """Store the live states that a path may pass, and clear ``cost``."""
+    for position in range(count):
+        state = np.uint32(live[position])
+        tokens[end].state, tokens[end].cost = state, cost[state]
+        # An epsilon arc of negative cost can lead from beyond the cutoff to within it.
+        end += (cost[state] <= cutoff) | (bounds[2 * state + 1] < bounds[2 * state + 2])
+        cost[state] = np.inf
+    return end
+
+
+@kernel
+def _backward(
+    bounds: Array,
+    arcs: Array,
+    depth: Array,
+    start: int,
+    loglik: Array,
+    scale: np.float32,
+    lattice_beam: np.float32,
+    tokens: Array,
+    frame_start: Array,
+    cutoffs: Array,
+    shifts: Array,
+    nodes: Array,
+    cost: Array,
+    links: Array,
+) -> tuple[Array, int, int]:
+    """The links of every path within the lattice beam, the number of nodes, and the start node.
+
+    A node's slack is how much the best path through it loses to the best of all. Sums are made
+    in the forward pass's order, so the slack along the best path is exactly zero.
+    """
+    node_of = np.zeros(len(cost), np.int32)  # believed only where the node agrees
+    count, linked = len(nodes), 0
+    later = first = 0  # where the next frame's nodes start, and this frame's
+    for frame in range(len(loglik), -1, -1):
+        for position in range(frame_start[frame], frame_start[frame + 1]):
+            cost[np.uint32(tokens[position].state)] = tokens[position].cost
+        nodes = grown(nodes, count + frame_start[frame + 1] - frame_start[frame])
+        for node in range(first, count):
+            node_of[nodes[node].state] = node
+
+        # Emitting arcs into the next frame's nodes come first (level -1). Then epsilon arcs,
+        # deepest target first, so that a node's slack is settled before it is passed on.
+        level, deepest = -1, 0
+        while level:
+            emitting = level < 0
+            for node in range(later, first) if emitting else range(first, count):
+                state = nodes[node].state
+                if not emitting and depth[state] != level:
+                    continue
+                group = 2 * state + (not emitting)
+                if linked + bounds[group + 1] - bounds[group] > len(links):
+                    links = grown(links, linked + bounds[group + 1] - bounds[group])
+                for index in range(bounds[group], bounds[group + 1]):
+                    source = arcs[index].state
+                    if cost[source] == np.inf or (emitting and cost[source] > cutoffs[frame]):
+                        continue
+                    total = cost[source] + arcs[index].cost
+                    if emitting:
+                        total += -scale * loglik[frame, arcs[index].column] - shifts[frame]
+                    slack = nodes[node].slack + max(total - nodes[node].cost, np.float32(0))
+                    if not slack <= lattice_beam:
+                        continue
+                    known = node_of[source]
+                    if known < first or known >= count or nodes[known].state != source:
+                        known = node_of[source] = count
+                        nodes[known].state, nodes[known].cost = source, cost[source]
+                        nodes[known].slack = slack
+                        count += 1
+                    nodes[known].slack = min(nodes[known].slack, slack)
+                    link = links[linked]
+                    link.source, link.target, link.arc, link.frame = known, node, index, frame
+                    linked += 1
+            if emitting:
+                for node in range(first, count):
+                    deepest = max(deepest, depth[nodes[node].state])
+            level = deepest if emitting else level - 1
+
+        for position in range(frame_start[frame], frame_start[frame + 1]):
+            cost[np.uint32(tokens[position].state)] = np.inf
+        later, first = first, count
+    return links[:linked], count, node_of[start]

@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from support.kaldi import Kaldi
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of corpora and of Kaldi's answers."""
+    if not os.environ.get("HUBBUB_DATA"):
+        pytest.skip("set HUBBUB_DATA to the folder of test corpora and Kaldi fixtures")
+    return Path(os.environ["HUBBUB_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def fixtures(data):
+    return data / "kaldi" / "fixtures"
+
+
+@pytest.fixture(scope="session")
+def kaldi():
+    """Runs Kaldi's own programs."""
+    if not os.environ.get("HUBBUB_KALDI"):
+        pytest.skip("set HUBBUB_KALDI to the folder of Kaldi's programs")
+    return Kaldi(Path(os.environ["HUBBUB_KALDI"]).resolve())
