@@ -1,0 +1,1 @@
+"""Workers, messages and the work pool."""

@@ -1,0 +1,158 @@
+"""A team of processes on this machine."""
+
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from hubbub.runtime import parcel
+from hubbub.runtime.team import Answer, Departure, Task, Team
+
+_BYTES_PER_WORKER = 600 << 20
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+_START = (
+    "import sys; sys.path[:] = sys.argv[4:]; from hubbub.runtime.local_worker import serve; "
+    "serve(*map(int, sys.argv[1:4]))"
+)
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores or 1, round(int(quota) / int(period)))
+    return max(cores or 1, 1)
+
+
+def default_workers() -> int:
+    """One a core, as far as memory allows."""
+    return max(1, min(usable_cores(), psutil.virtual_memory().available // _BYTES_PER_WORKER - 1))
+
+
+@dataclass
+class _Member:
+    process: subprocess.Popen[bytes]
+    control: socket.socket
+    mailbox: socket.socket
+    """The end that peers write to."""
+    behind: set[str] = field(default_factory=set)
+    """Names whose newest value this worker has not been sent."""
+
+
+class LocalTeam(Team):
+    def __init__(self, workers: int) -> None:
+        self._members: dict[int, _Member] = {}
+        self._published: dict[str, int] = {}
+        self._next_rank = 0
+        self._selector = selectors.DefaultSelector()
+        self._alarm, self._bell = socket.socketpair()
+        self._bell.setblocking(False)
+        self._selector.register(self._alarm, selectors.EVENT_READ)
+        try:
+            for _ in range(workers):
+                self.add()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def ranks(self) -> list[int]:
+        return list(self._members)
+
+    def add(self) -> int:
+        rank = self._next_rank
+        self._next_rank += 1
+        control, its_control = socket.socketpair()
+        mailbox, its_mailbox = socket.socketpair(type=socket.SOCK_DGRAM)
+        with its_control, its_mailbox:
+            ends = its_control.fileno(), its_mailbox.fileno()
+            process = subprocess.Popen(
+                [sys.executable, "-c", _START, *map(str, (rank, *ends, *sys.path))],
+                stdin=subprocess.DEVNULL,
+                pass_fds=ends,
+                env=os.environ | _ONE_THREAD,
+                process_group=0,  # Ctrl-C reaches only the parent, which then ends the workers
+            )
+        newcomer = self._members[rank] = _Member(process, control, mailbox, set(self._published))
+        self._selector.register(control, selectors.EVENT_READ, rank)
+        for other, member in self._members.items():
+            if other != rank:
+                _tell(member, ("peer", rank), mailbox.fileno())
+                _tell(newcomer, ("peer", other), member.mailbox.fileno())
+        return rank
+
+    def publish(self, name: str, value: Any) -> None:
+        # Values go out with the next task, so a stalled worker holds no pile of old ones.
+        old, self._published[name] = self._published.get(name), parcel.pack(value)
+        if old is not None:
+            os.close(old)
+        for member in self._members.values():
+            member.behind.add(name)
+
+    def submit(self, rank: int, ticket: int, task: Task, argument: Any) -> None:
+        member = self._members[rank]
+        while member.behind:
+            name = member.behind.pop()
+            _tell(member, ("value", name), self._published[name])
+        work = parcel.pack((task, argument))
+        try:
+            _tell(member, ("task", ticket), work)
+        finally:
+            os.close(work)
+
+    def events(self, timeout: float | None = None) -> list[Answer | Departure]:
+        events: list[Answer | Departure] = []
+        for ready, _ in self._selector.select(timeout):
+            if ready.data is None:
+                self._alarm.recv(4096)
+            elif descriptors := parcel.collect(self._members[ready.data].control):
+                events.append(parcel.unpack(descriptors[0]))
+            else:
+                events.append(Departure(ready.data, _cause(self._dismiss(ready.data))))
+                for member in self._members.values():
+                    _tell(member, ("gone", ready.data))
+        return events
+
+    def wake(self) -> None:
+        with suppress(BlockingIOError):
+            self._bell.send(b".")
+
+    def close(self) -> None:
+        for member in self._members.values():
+            member.process.kill()
+        for rank in self.ranks:
+            self._dismiss(rank)
+        while self._published:
+            os.close(self._published.popitem()[1])
+        self._selector.close()
+        self._alarm.close()
+        self._bell.close()
+
+    def _dismiss(self, rank: int) -> int:
+        member = self._members.pop(rank)
+        self._selector.unregister(member.control)
+        member.control.close()
+        member.mailbox.close()
+        return member.process.wait()
+
+
+def _tell(member: _Member, order: tuple[str, object], attached: int | None = None) -> None:
+    with suppress(ConnectionError):  # ``events`` reports the departure
+        parcel.post(member.control, order, attached)
+
+
+def _cause(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "it was killed, perhaps for want of memory"
+    return f"it ended with status {status}" if status >= 0 else f"it got signal {-status}"

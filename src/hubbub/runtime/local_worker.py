@@ -1,0 +1,103 @@
+"""The program that each process of a local team runs."""
+
+import os
+import pickle
+import queue
+import select
+import socket
+import threading
+import traceback
+from typing import Any
+
+import cloudpickle
+
+from hubbub.runtime import parcel
+from hubbub.runtime.team import Answer, Worker
+
+
+class _LocalWorker(Worker):
+    def __init__(self, rank: int, control: socket.socket, mailbox: socket.socket) -> None:
+        self.rank, self._control, self._mailbox = rank, control, mailbox
+        self._tasks: queue.SimpleQueue[tuple[int, int]] = queue.SimpleQueue()
+        self._peers: dict[int, socket.socket] = {}
+        self._unopened: dict[str, int] = {}
+        self._values: dict[str, Any] = {}
+        self._swapping = threading.Lock()
+
+    def newest(self, name: str) -> Any:
+        with self._swapping:
+            descriptor = self._unopened.pop(name, None)
+        if descriptor is not None:
+            self._values[name] = parcel.unpack(descriptor, shared=True)
+        return self._values[name]
+
+    def peers(self) -> list[int]:
+        return sorted(self._peers)
+
+    def send(self, rank: int, message: Any) -> bool:
+        try:
+            parcel.post(self._peers[rank], (self.rank, message))
+        except (KeyError, OSError):
+            return False
+        return True
+
+    def receive(self, timeout: float = 0.0) -> tuple[int, Any] | None:
+        if not select.select([self._mailbox], [], [], timeout)[0]:
+            return None
+        descriptors = parcel.collect(self._mailbox)
+        return parcel.unpack(descriptors[0]) if descriptors else None
+
+    def listen(self) -> None:
+        """Take orders until the parent is gone, and then go too, even in the middle of a task."""
+        try:
+            while descriptors := parcel.collect(self._control):
+                self._obey(*parcel.unpack(descriptors[0]), descriptors[-1])
+        except Exception:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+
+    def _obey(self, order: str, subject: Any, attached: int) -> None:
+        if order == "task":
+            self._tasks.put((subject, attached))
+        elif order == "value":
+            with self._swapping:
+                if subject in self._unopened:
+                    os.close(self._unopened[subject])
+                self._unopened[subject] = attached
+        elif order == "peer":
+            peer = socket.socket(fileno=attached)
+            peer.setblocking(False)
+            self._peers[subject] = peer
+        else:
+            self._peers.pop(subject).close()
+
+    def work(self) -> None:
+        while True:
+            ticket, descriptor = self._tasks.get()
+            try:
+                task, argument = parcel.unpack(descriptor)
+                parcel.post(self._control, Answer(ticket, task(self, argument)))
+            except Exception as error:
+                parcel.post(self._control, Answer(ticket, error=_portable(error, self.rank)))
+
+
+def _portable(error: Exception, rank: int) -> Exception:
+    """The error with its traceback, in a form that the parent can rebuild."""
+    trace = "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        error = RuntimeError(repr(error))
+    error.add_note(f"In worker {rank}:\n{trace}")
+    return error
+
+
+def serve(rank: int, control: int, mailbox: int) -> None:
+    os.dup2(2, 1)  # standard output is for results alone
+    worker = _LocalWorker(rank, socket.socket(fileno=control), socket.socket(fileno=mailbox))
+    threading.Thread(target=worker.listen, daemon=True).start()
+    try:
+        worker.work()
+    except ConnectionError:
+        os._exit(0)
