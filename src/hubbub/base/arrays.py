@@ -1,4 +1,4 @@
-"""Array type names, and the two moves that ragged arrays need."""
+"""Array type names, and the few moves that ragged arrays need."""
 
 from typing import Any, TypeAlias
 
@@ -21,3 +21,10 @@ def gather_runs(offsets: Array, chosen: Array) -> tuple[Array, Array]:
     lengths = offsets[chosen + 1] - starts
     packed = offsets_of(lengths)
     return packed, np.arange(packed[-1]) + np.repeat(starts - packed[:-1], lengths)
+
+
+def sums_by_key(keys: Array, rows: Array) -> tuple[Array, Array]:
+    """The distinct keys in order, and for each the float64 sum of its rows."""
+    order = np.argsort(keys, kind="stable")
+    distinct, starts = np.unique(keys[order], return_index=True)
+    return distinct, np.add.reduceat(rows[order], starts, axis=0, dtype=np.float64)

@@ -87,7 +87,7 @@ def search(
 
 def align(graph: SearchGraph, loglik: Array, acoustic_scale: float, beam: float) -> Path | None:
     """The best complete path, searched again with a wider beam if the first loses it."""
-    for width in (beam, 4 * beam, np.inf):
+    for width in (beam, 5 * beam):
         if lattice := search(graph, loglik, acoustic_scale, Beams(width, 0.0, graph.fst.states)):
             return best_path(lattice, acoustic_scale, graph.word_penalty)
     return None

@@ -1,0 +1,1 @@
+"""Speech recognition: training, and transcribing with what was trained."""

@@ -1,0 +1,1 @@
+"""Sequence training: lattice workers, their loss, and the guarded schedule."""

@@ -1,0 +1,1 @@
+"""Filter banks, splicing, normalisation and augmentation."""

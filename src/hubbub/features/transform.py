@@ -1,0 +1,90 @@
+"""From filter banks to a network's input: running mean, splicing and the global transform."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+
+# The defaults of Kaldi's online CMVN, which Vosk uses too.
+_WINDOW_FRAMES, _PRIOR_FRAMES = 600, 200
+
+
+class Moments:
+    """A streaming mean and variance in float64. Blocks are centred first, so nothing cancels."""
+
+    def __init__(self, width: int) -> None:
+        self.count = 0
+        self.mean, self._squares = np.zeros(width), np.zeros(width)
+
+    @classmethod
+    def of(cls, rows: Array) -> Self:
+        moments = cls(rows.shape[1])
+        if len(rows):
+            moments.count, moments.mean = len(rows), rows.mean(axis=0, dtype=np.float64)
+            centred = rows - moments.mean
+            moments._squares = np.einsum("ij,ij->j", centred, centred)
+        return moments
+
+    def merge(self, other: Self) -> None:
+        if other.count:
+            share, gap = other.count / (self.count + other.count), other.mean - self.mean
+            self._squares += other._squares + self.count * share * np.square(gap)
+            self.mean += share * gap
+            self.count += other.count
+
+    @property
+    def variance(self) -> Array:
+        return self._squares / self.count
+
+
+def without_running_mean(features: Array, global_mean: Array) -> Array:
+    """Kaldi's online CMVN: subtract the mean of the last six seconds.
+
+    Until there are six seconds, up to two seconds' worth of the global mean fills in.
+    """
+    sums = np.cumsum(features, axis=0, dtype=np.float64)
+    sums[_WINDOW_FRAMES:] -= sums[:-_WINDOW_FRAMES].copy()
+    heard = np.minimum(np.arange(1, len(features) + 1), _WINDOW_FRAMES)[:, None]
+    borrowed = np.minimum(_WINDOW_FRAMES - heard, _PRIOR_FRAMES)
+    return (features - (sums + borrowed * global_mean) / (heard + borrowed)).astype(np.float32)
+
+
+def splice(features: Array, offsets: Array, frames: Array | None = None) -> Array:
+    """For each frame, or each of ``frames``, its neighbours side by side. The edges repeat."""
+    frames = np.arange(len(features)) if frames is None else frames
+    rows = features.take(frames[:, None] + offsets, axis=0, mode="clip")
+    return rows.reshape(len(frames), len(offsets) * features.shape[1])
+
+
+@dataclass(frozen=True)
+class InputTransform:
+    """All that lies between filter banks and the network. It needs no speaker information."""
+
+    offsets: Array
+    shift: Array
+    scale: Array
+    """With ``shift``, the global transform: ``(spliced + shift) * scale``."""
+    global_mean: Array | None = None
+    """Of the filter banks, if a running mean is taken off them."""
+
+    @classmethod
+    def standardising(cls, offsets: Array, spliced: Moments, global_mean: Array | None) -> Self:
+        scale = 1 / (np.sqrt(spliced.variance + 1e-7) + 1e-7)
+        return cls(offsets, -spliced.mean.astype(np.float32), scale.astype(np.float32), global_mean)
+
+    def centred(self, features: Array) -> Array:
+        if self.global_mean is None:
+            return features
+        return without_running_mean(features, self.global_mean)
+
+    def __call__(self, features: Array, frames: Array | None = None) -> Array:
+        """The input for every frame of an utterance, or for ``frames`` alone."""
+        return self.of_centred(self.centred(features), frames)
+
+    def of_centred(self, centred: Array, frames: Array | None = None) -> Array:
+        inputs = splice(centred, self.offsets, frames)
+        inputs += self.shift
+        inputs *= self.scale
+        return inputs

@@ -1,0 +1,1 @@
+"""Lexicon, language model, tree, transitions, decoding graphs and the flat start."""

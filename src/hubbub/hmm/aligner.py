@@ -1,0 +1,96 @@
+"""Forced alignment: a transcript's graph, built directly, and the best path through it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.base.errors import UtteranceError
+from hubbub.formats.automata import Fst
+from hubbub.hmm.expand import add_self_loops, expand_hmms
+from hubbub.hmm.phones import SILENCE
+from hubbub.hmm.system import HmmSystem
+from hubbub.hmm.vocabulary import PAUSE_COST, Vocabulary
+from hubbub.search.decoder import align
+from hubbub.search.graph import SearchGraph
+
+_ACOUSTIC_SCALE, _BEAM = 0.1, 12.0
+
+
+@dataclass(frozen=True)
+class Aligner:
+    system: HmmSystem
+    vocabulary: Vocabulary
+
+    def graph(self, words: Sequence[str]) -> Fst:
+        """Every pronunciation of these words, with optional silence around each."""
+        ids = [self.vocabulary.ids[word] for word in words]
+        fst, triphones = _triphone_graph(_phone_graph(ids, self.vocabulary))
+        return add_self_loops(expand_hmms(fst, triphones, self.system), self.system.transitions)
+
+    def align(self, words: Sequence[str], score: Callable[[Array], Array]) -> Array:
+        """A tid for each frame. ``score`` gives log-likelihoods for the pdfs that it is asked."""
+        fst, pdf = self.graph(words), self.system.transitions.pdf
+        needed = np.unique(pdf[fst.label])
+        loglik = score(needed)
+        graph = SearchGraph.build(fst, np.searchsorted(needed, pdf))
+        if path := align(graph, loglik, _ACOUSTIC_SCALE, _BEAM):
+            return path.tids
+        raise UtteranceError(
+            "will not align",
+            f"its {len(words)} words do not fit its {len(loglik)} frames of audio: "
+            "check that the transcript belongs to the recording",
+        )
+
+
+@dataclass(frozen=True)
+class _Node:
+    """One phone of the transcript, and the nodes that may follow it, each at a cost."""
+
+    phone: int
+    word: int
+    following: list[tuple[int, float]]
+
+
+def _phone_graph(words: list[int], vocabulary: Vocabulary) -> list[_Node]:
+    """Built from the end. The first node is the end, and the last the start; both are phone 0."""
+    nodes = [_Node(0, 0, [])]
+
+    def add(phone: int, word: int, following: list[tuple[int, float]]) -> int:
+        nodes.append(_Node(phone, word, following))
+        return len(nodes) - 1
+
+    def after_optional_pause(entries: list[tuple[int, float]]) -> list[tuple[int, float]]:
+        direct = [(node, cost + PAUSE_COST) for node, cost in entries]
+        return [*direct, (add(SILENCE, 0, entries), PAUSE_COST)]
+
+    onwards = after_optional_pause([(0, 0.0)])
+    for word in reversed(words):
+        entries = []
+        for phones, cost in vocabulary.pronunciations[word]:
+            following = onwards
+            for phone in phones[:0:-1]:
+                following = [(add(phone, 0, following), 0.0)]
+            entries.append((add(phones[0], word, following), cost))
+        onwards = after_optional_pause(entries)
+    add(0, 0, onwards)
+    return nodes
+
+
+def _triphone_graph(nodes: list[_Node]) -> tuple[Fst, Array]:
+    """A state is a node and the phone before it; an arc adds the phone after it."""
+    states = [(0, len(nodes) - 1)]
+    numbers = {states[0]: 0}
+    triphones, arcs, finals = [(0, 0, 0)], [], {}
+    for source, (left, index) in enumerate(states):  # the list grows as it is read
+        node = nodes[index]
+        if index == 0:
+            finals[source] = 0.0
+        for following, cost in node.following:
+            state = node.phone, following
+            if (target := numbers.setdefault(state, len(states))) == len(states):
+                states.append(state)
+            arcs.append((source, target, len(triphones) if node.phone else 0, node.word, cost))
+            triphones.append((left, node.phone, nodes[following].phone))
+    return Fst.from_arcs(arcs, finals), np.array(triphones, np.int32)

@@ -1,0 +1,92 @@
+"""From a graph of triphones to a graph of transition-ids, at Kaldi's usual scales."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.formats.automata import Fst
+from hubbub.formats.kaldi.transitions import TransitionModel
+from hubbub.hmm.system import HmmSystem
+from hubbub.hmm.tree import CENTRE
+
+SELF_LOOP_SCALE = 0.1
+
+
+def expand_hmms(fst: Fst, triphones: Array, system: HmmSystem) -> Fst:
+    """Replace each arc by its triphone's HMM, without self-loops.
+
+    ``triphones`` has a row for each label. A label whose middle phone is 0 is no triphone: it
+    stays epsilon, or moves past the tids, as the number of tids plus itself.
+    """
+    model, centres = system.transitions, triphones[:, CENTRE]
+    staying = _staying(model)
+    passing = np.flatnonzero(centres[fst.label] == 0)
+    moved = np.where(fst.label[passing] > 0, fst.label[passing] + len(model.row) - 1, 0)
+    parts = [(fst.source[passing], fst.target[passing], moved, fst.word[passing], fst.cost[passing])]
+    states = fst.states
+    for speech in (True, False):
+        chosen = (centres > 0) & (system.phones.is_speech[centres] == speech)
+        labels, arcs = np.flatnonzero(chosen), np.flatnonzero(chosen[fst.label])
+        if not len(arcs):
+            continue
+        hmm = model.topology[int(centres[labels[0]])]
+        contexts = np.column_stack(
+            [triphones[labels].repeat(len(hmm), axis=0), np.tile(np.arange(len(hmm)), len(labels))]
+        )
+        first_tids = system.first_tids(contexts).reshape(len(labels), len(hmm))
+        state, choice, following = np.array(
+            [(s, c, to) for s, out in enumerate(hmm) for c, (to, _) in enumerate(out) if to != s]
+        ).T
+        inner = states + np.arange(len(arcs) * (len(hmm) - 1)).reshape(len(arcs), -1)
+        nodes = np.column_stack([fst.source[arcs], inner, fst.target[arcs]])
+        tids = (first_tids[:, state] + choice)[np.searchsorted(labels, fst.label[arcs])]
+        entering = state == 0
+        costs = np.log1p(-staying[tids]) - model.log_probs[tids] + fst.cost[arcs, None] * entering
+        parts.append((nodes[:, state], nodes[:, following], tids, fst.word[arcs, None] * entering, costs))
+        states += inner.size
+    return _assembled(parts, fst, states)
+
+
+def add_self_loops(fst: Fst, model: TransitionModel) -> Fst:
+    """Let each transition be followed by its state's self-loop, any number of times."""
+    loops = np.zeros(len(model.tuples), np.int64)
+    loop_tids = np.flatnonzero(model.is_self_loop)
+    loops[model.row[loop_tids]] = loop_tids
+    loop = np.where(fst.label > 0, loops[model.row[fst.label]], 0)
+    cost = fst.cost - SELF_LOOP_SCALE * np.log1p(-_staying(model))[fst.label]
+
+    # A state that is entered in several ways gets a porch for each loop, and an arc onwards.
+    ways = np.append(fst.target.astype(np.int64) * len(model.row) + loop, fst.start * len(model.row))
+    entries, entry_of_arc = np.unique(ways, return_inverse=True)
+    home, loop = np.divmod(entries, len(model.row))
+    porches = np.flatnonzero((np.bincount(home)[home] > 1) & (loop > 0))
+    place = home.copy()
+    place[porches] = fst.states + np.arange(len(porches))
+    looping, nothing = place[loop > 0], np.zeros(len(porches), np.int32)
+    loop = loop[loop > 0]
+    parts = [
+        (fst.source, place[entry_of_arc[:-1]], fst.label, fst.word, cost),
+        (looping, looping, loop, 0 * loop, -SELF_LOOP_SCALE * model.log_probs[loop]),
+        (place[porches], home[porches], nothing, nothing, nothing),
+    ]
+    return _assembled(parts, fst, fst.states + len(porches))
+
+
+def _staying(model: TransitionModel) -> Array:
+    """By tid, the probability of its state's self-loop."""
+    loop_tids = np.flatnonzero(model.is_self_loop)
+    by_row = np.zeros(len(model.tuples), np.float32)
+    by_row[model.row[loop_tids]] = np.exp(model.log_probs[loop_tids])
+    staying = by_row[model.row]
+    staying[0] = 0
+    return staying
+
+
+def _assembled(parts: list[tuple[Array, Array, Array, Array, Array]], old: Fst, states: int) -> Fst:
+    source, target, label, word, cost = (
+        np.concatenate([part.ravel() for part in column], dtype=kind, casting="unsafe")
+        for column, kind in zip(zip(*parts, strict=True), [np.int32] * 4 + [np.float32], strict=True)
+    )
+    final = np.append(old.final, np.full(states - old.states, np.inf, np.float32))
+    return replace(old, source=source, target=target, label=label, word=word, cost=cost, final=final)

@@ -1,0 +1,182 @@
+"""From transcripts and features alone to a tree of tied triphone states and alignments."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from hubbub.base.arrays import Array, sums_by_key
+from hubbub.base.errors import HubbubError, UtteranceError
+from hubbub.base.progress import progress
+from hubbub.hmm.aligner import Aligner
+from hubbub.hmm.gmm import Gmm, frame_moments
+from hubbub.hmm.phones import MOST_STATES, SILENCE, PhoneSet
+from hubbub.hmm.system import HmmSystem
+from hubbub.hmm.tree import Tree, grow_tree
+from hubbub.hmm.vocabulary import Vocabulary
+from hubbub.runtime.mapping import batches, parallel_map
+from hubbub.runtime.team import Team
+
+Result = TypeVar("Result")
+
+# Gaussians a pdf at each iteration, and the most frames that an iteration uses.
+_MONOPHONE_STEPS, _MONOPHONE_FRAMES = (1, 1, 1, 1, 1, 1, 2, 2, 2, 4, 4, 4, 8, 8), 80_000
+_TRIPHONE_STEPS, _TRIPHONE_FRAMES = (1, 2, 4, 8), 600_000
+_TREE_FRAMES = 3_600_000
+_BATCH_FRAMES = 8000
+
+
+class Transcribed(Protocol):
+    @property
+    def words(self) -> tuple[str, ...]: ...
+    @property
+    def frames(self) -> int: ...
+
+
+Item = TypeVar("Item", bound=Transcribed)
+_Loaded = list[tuple[tuple[str, ...], Array]]
+
+
+@dataclass(frozen=True)
+class GmmAligner:
+    """Aligns with Gaussians, and gives the result in the tids of ``system``."""
+
+    aligner: Aligner
+    gmm: Gmm
+    system: HmmSystem
+
+    def __call__(self, words: Sequence[str], banks: Array) -> Array:
+        return self.system.convert(self.own_tids(words, frame_moments(banks)), self.aligner.system)
+
+    def own_tids(self, words: Sequence[str], moments: Array) -> Array:
+        return self.aligner.align(words, lambda pdfs: self.gmm.score(moments, pdfs))
+
+    def aligned(self, batch: _Loaded) -> Iterator[tuple[Array, Array]]:
+        """Moments and tids. What will not align yet may with a better model, so it is passed by."""
+        for words, banks in batch:
+            moments = frame_moments(banks)
+            try:
+                yield moments, self.own_tids(words, moments)
+            except UtteranceError:
+                continue
+
+
+def flat_start(
+    team: Team | None,
+    utterances: Sequence[Item],
+    load: Callable[[Item], Array],
+    phones: PhoneSet,
+    vocabulary: Vocabulary,
+    leaves: int,
+    rng: np.random.Generator,
+) -> GmmAligner:
+    """Monophones from an even split, then triphones, then a tree grown on their alignments.
+
+    ``load`` gives an utterance's filter banks, best with its speaker's mean taken off.
+    """
+    shuffled = [utterances[index] for index in rng.permutation(len(utterances))]
+
+    def sample(items: list[Item], frames: int) -> list[Item]:
+        return next(batches(items, lambda item: item.frames, frames))
+
+    # An even split is nearest to the truth in short utterances.
+    typical = max(1000.0, float(np.quantile([item.frames for item in shuffled], 0.2)))
+    short = sample([item for item in shuffled if item.frames <= typical], _MONOPHONE_FRAMES)
+    some, most = sample(shuffled, _TRIPHONE_FRAMES), sample(shuffled, _TREE_FRAMES)
+    work = short * len(_MONOPHONE_STEPS) + some * (len(_TRIPHONE_STEPS) + 1) + most
+
+    with progress("flat start", sum(item.frames for item in work)) as advance:
+
+        def summed(
+            function: Callable[[GmmAligner, _Loaded], list[tuple[Array, Array]]],
+            model: GmmAligner,
+            items: list[Item],
+        ) -> tuple[Array, Array]:
+            def loaded() -> Iterator[_Loaded]:
+                for batch in batches(items, lambda item: item.frames, _BATCH_FRAMES):
+                    yield [(item.words, load(item)) for item in batch]
+                    advance(sum(item.frames for item in batch))
+
+            parts: list[tuple[Array, Array]] = []
+            for found in parallel_map(team, function, model, loaded()):
+                parts = _merged(parts + found) if len(parts) > 16 else parts + found
+            if not parts:
+                raise HubbubError(
+                    "no utterance will align: check that the transcripts belong to the recordings"
+                )
+            return _merged(parts)[0]
+
+        def train(
+            system: HmmSystem, sums: Array, steps: Sequence[int], items: list[Item]
+        ) -> GmmAligner:
+            aligner = Aligner(system, vocabulary)
+            for components in steps:
+                model = GmmAligner(aligner, Gmm.estimate(sums, components, rng), system)
+                sums = _dense(*summed(_gaussian_sums, model, items), components, system.pdfs)
+            return GmmAligner(aligner, Gmm.estimate(sums, steps[-1], rng), system)
+
+        def tie(model: GmmAligner, items: list[Item]) -> tuple[HmmSystem, Array]:
+            keys, sums = summed(_context_sums, model, items)
+            contexts = np.stack(np.unravel_index(keys, _context_shape(phones)), axis=1)
+            system = HmmSystem.of(phones, grow_tree(phones, contexts, sums, leaves))
+            by_pdf = sums_by_key(system.tree.pdfs_of(contexts), sums)
+            return system, _dense(*by_pdf, 1, system.pdfs)
+
+        system = HmmSystem.of(phones, Tree.monophone(phones))
+        evenly = [_even_split(system, vocabulary, item.words, load(item)) for item in short]
+        sums = _dense(*_merged(evenly)[0], 1, system.pdfs)
+        model = train(system, sums, _MONOPHONE_STEPS, short)
+        model = train(*tie(model, some), _TRIPHONE_STEPS, some)
+        return GmmAligner(model.aligner, model.gmm, tie(model, most)[0])
+
+
+def _even_split(
+    system: HmmSystem, vocabulary: Vocabulary, words: Sequence[str], banks: Array
+) -> tuple[Array, Array]:
+    """Moments by pdf: the quiet frames are silence, and the words' states share the rest."""
+    phones = [p for word in words for p in vocabulary.pronunciations[vocabulary.ids[word]][0][0]]
+    topology, roots = system.phones.topology, system.tree.roots
+    states = np.concatenate([~roots[phone, : len(topology[phone])] for phone in phones])
+    level = np.log(np.exp(banks - banks.max()).sum(axis=1) + 1e-30)
+    low, high = np.quantile(level, [0.05, 0.95])
+    # Only long quiet stretches are pauses; short ones are stops and soft sounds.
+    loud = np.convolve(level >= low + 0.35 * (high - low), np.ones(11))[5:-5] > 0
+    pdfs = ~roots[SILENCE, np.arange(len(banks)) % MOST_STATES]
+    pdfs[loud] = states[np.arange(loud.sum()) * len(states) // loud.sum()]
+    return sums_by_key(pdfs, frame_moments(banks))
+
+
+def _gaussian_sums(model: GmmAligner, batch: _Loaded) -> list[tuple[Array, Array]]:
+    pdf = model.system.transitions.pdf
+    return _merged([(model.gmm.assign(rows, pdf[tids]), rows) for rows, tids in model.aligned(batch)])
+
+
+def _context_sums(model: GmmAligner, batch: _Loaded) -> list[tuple[Array, Array]]:
+    phones = model.system.phones
+    # Of its neighbours the tree asks only the base phone, so one position can stand for all.
+    plain = (np.arange(len(phones)) - phones.position).clip(2)
+    parts = []
+    for rows, tids in model.aligned(batch):
+        left, centre, right, state = model.system.contexts_of(tids).T
+        columns = plain[left], centre, plain[right], state
+        parts.append((np.ravel_multi_index(columns, _context_shape(phones)), rows))
+    return _merged(parts)
+
+
+def _context_shape(phones: PhoneSet) -> tuple[int, ...]:
+    return len(phones), len(phones), len(phones), MOST_STATES
+
+
+def _merged(parts: list[tuple[Array, Array]]) -> list[tuple[Array, Array]]:
+    """Keyed rows summed into one part, or none if there are none."""
+    if not parts:
+        return []
+    keys, rows = zip(*parts, strict=True)
+    return [sums_by_key(np.concatenate(keys), np.concatenate(rows))]
+
+
+def _dense(keys: Array, rows: Array, components: int, pdfs: int) -> Array:
+    sums = np.zeros((components * pdfs, rows.shape[1]))
+    sums[keys] = rows
+    return sums.reshape(components, pdfs, -1)

@@ -1,0 +1,81 @@
+"""The phone set and the HMM topologies, by the conventions of Kaldi's ``prepare_lang.sh``."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.formats.kaldi.transitions import Hmm
+from hubbub.formats.lexicon import Lexicon
+
+SILENCE = 1
+"""The phone of the optional silence between words."""
+SPOKEN_NOISE = "SPN"
+POSITIONS = "BEIS"
+"""A phone begins its word, ends it, is inside it, or is the whole (single) word."""
+MOST_STATES = 5
+
+_SILENCE_NAME = "SIL"
+_NON_SPEECH = frozenset({_SILENCE_NAME, SPOKEN_NOISE, "NSN"})
+_SPEECH_HMM: Hmm = tuple(((state, 0.75), (state + 1, 0.25)) for state in range(3))
+_SILENCE_HMM: Hmm = (
+    tuple((state, 0.25) for state in range(4)),
+    *3 * [tuple((state, 0.25) for state in range(1, 5))],
+    ((4, 0.75), (5, 0.25)),
+)
+
+
+@dataclass(frozen=True)
+class PhoneSet:
+    """Phone 0 is none, phone 1 is silence, and then each base phone has one for each position."""
+
+    bases: tuple[str, ...]
+    """The first is silence."""
+
+    @classmethod
+    def of(cls, lexicon: Lexicon) -> Self:
+        used = {phone for variants in lexicon.values() for phones in variants for phone in phones}
+        return cls((_SILENCE_NAME, *sorted(used - {_SILENCE_NAME, "sil"})))
+
+    def __len__(self) -> int:
+        return 2 + len(POSITIONS) * len(self.bases)
+
+    @property
+    def names(self) -> list[str]:
+        placed = (f"{base}_{position}" for base in self.bases for position in POSITIONS)
+        return ["<eps>", _SILENCE_NAME, *placed]
+
+    @cached_property
+    def base(self) -> Array:
+        """By phone. The edge of an utterance, phone 0, counts as silence."""
+        return np.maximum(np.arange(len(self)) - 2, 0) // len(POSITIONS)
+
+    @cached_property
+    def position(self) -> Array:
+        return (np.arange(len(self)) - 2) % len(POSITIONS)
+
+    @cached_property
+    def is_speech(self) -> Array:
+        return np.array([name.upper() not in _NON_SPEECH for name in self.bases])[self.base]
+
+    @cached_property
+    def topology(self) -> dict[int, Hmm]:
+        return {
+            phone: _SPEECH_HMM if self.is_speech[phone] else _SILENCE_HMM
+            for phone in range(1, len(self))
+        }
+
+    @cached_property
+    def _first_phone(self) -> dict[str, int]:
+        firsts = {name: 2 + len(POSITIONS) * index for index, name in enumerate(self.bases)}
+        return firsts | {"sil": firsts[_SILENCE_NAME]}
+
+    def spell(self, pronunciation: tuple[str, ...]) -> tuple[int, ...]:
+        """The phones of a word, each marked with its position."""
+        marks = "S" if len(pronunciation) == 1 else "B" + "I" * (len(pronunciation) - 2) + "E"
+        return tuple(
+            self._first_phone[name] + POSITIONS.index(mark)
+            for name, mark in zip(pronunciation, marks, strict=True)
+        )

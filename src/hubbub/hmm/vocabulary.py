@@ -1,0 +1,50 @@
+"""Words as numbers, each with its pronunciations as phones."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from hubbub.formats.lexicon import Lexicon
+from hubbub.hmm.phones import PhoneSet
+
+UNKNOWN = "<UNK>"
+"""Stands in training for the words that the lexicon lacks."""
+PAUSE_COST = math.log(2)
+"""Of a silence before or after a word, and equally of none."""
+
+_RARER_HOMOPHONE = 0.95
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    words: list[str]
+    """By id. Id 0 is no word."""
+    ids: dict[str, int]
+    pronunciations: list[list[tuple[tuple[int, ...], float]]]
+    """By id: phones and cost."""
+
+    @classmethod
+    def of(cls, lexicon: Lexicon, phones: PhoneSet, words: Iterable[str]) -> Self:
+        chosen = sorted(set(words))
+        spelt = [
+            [(phones.spell(sounds), -math.log(p)) for sounds, p in lexicon[word].items()]
+            for word in chosen
+        ]
+        return cls(["<eps>", *chosen], {w: n for n, w in enumerate(chosen, 1)}, [[], *spelt])
+
+
+def with_ties_broken(lexicon: Lexicon, counts: Counter[str]) -> Lexicon:
+    """Favour the commonest of words that sound alike, too slightly to overrule a language model."""
+    commonest: Counter[tuple[str, ...]] = Counter()
+    for word, variants in lexicon.items():
+        for sounds in variants:
+            commonest[sounds] = max(commonest[sounds], counts[word])
+    return {
+        word: {
+            sounds: p * (_RARER_HOMOPHONE if counts[word] < commonest[sounds] else 1)
+            for sounds, p in variants.items()
+        }
+        for word, variants in lexicon.items()
+    }
