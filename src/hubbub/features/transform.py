@@ -74,6 +74,14 @@ class InputTransform:
         scale = 1 / (np.sqrt(spliced.variance + 1e-7) + 1e-7)
         return cls(offsets, -spliced.mean.astype(np.float32), scale.astype(np.float32), global_mean)
 
+    def to_arrays(self) -> dict[str, Array]:
+        return {f"transform.{name}": v for name, v in vars(self).items() if v is not None}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
+        offsets, shift, scale = (arrays[f"transform.{n}"] for n in ("offsets", "shift", "scale"))
+        return cls(offsets, shift, scale, arrays.get("transform.global_mean"))
+
     def centred(self, features: Array) -> Array:
         if self.global_mean is None:
             return features

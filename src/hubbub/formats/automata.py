@@ -38,6 +38,15 @@ class Fst:
     def states(self) -> int:
         return len(self.final)
 
+    def to_arrays(self) -> dict[str, Array]:
+        return vars(self) | {"start": np.array([self.start])}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
+        names = "source", "target", "label", "word", "cost", "final"
+        source, target, label, word, cost, final = (arrays[name] for name in names)
+        return cls(source, target, label, word, cost, final, int(arrays["start"][0]))
+
 
 @dataclass(frozen=True)
 class Lattice:

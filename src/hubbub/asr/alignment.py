@@ -1,0 +1,128 @@
+"""Alignments of a whole corpus: first from a flat start, later from the network."""
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from hubbub.asr.examples import Banks, Example, total_frames
+from hubbub.asr.network import Scorer
+from hubbub.asr.skips import Skip
+from hubbub.base.arrays import Array
+from hubbub.base.errors import UtteranceError
+from hubbub.features.transform import Moments
+from hubbub.formats.store import Store, store_writer
+from hubbub.hmm.aligner import Aligner
+from hubbub.hmm.flat_start import GmmAligner, flat_start
+from hubbub.hmm.phones import PhoneSet
+from hubbub.hmm.system import HmmSystem
+from hubbub.hmm.vocabulary import Vocabulary
+from hubbub.runtime.mapping import parallel_map
+from hubbub.runtime.team import Team
+
+_Batch = list[tuple[Example, Array]]
+_Aligned = list[tuple[str, Array | UtteranceError]]
+
+
+class Alignments:
+    """Transition-ids by example, on disk."""
+
+    def __init__(self, path: Path) -> None:
+        self._store = Store(path)
+
+    def __call__(self, example: Example) -> Array:
+        return self._store[example.key]["tids"]
+
+    def __contains__(self, example: Example) -> bool:
+        return example.key in self._store
+
+    def tid_counts(self, examples: list[Example], system: HmmSystem) -> Array:
+        counts = np.zeros(len(system.transitions.pdf), np.int64)
+        for example in filter(self.__contains__, examples):
+            np.add.at(counts, self(example), 1)
+        return counts
+
+
+def align_from_nothing(
+    team: Team,
+    train: list[Example],
+    dev: list[Example],
+    banks: Banks,
+    phones: PhoneSet,
+    vocabulary: Vocabulary,
+    states: int | None,
+    rng: np.random.Generator,
+    path: Path,
+) -> tuple[HmmSystem, list[Skip]]:
+    """Tie states, and store alignments at ``path``. Returns also what would not align."""
+    centred = _speaker_centred(train + dev, banks)
+    states = states or round(math.sqrt(total_frames(train)))
+    model = flat_start(team, train, centred, phones, vocabulary, states, rng)
+    items = (
+        [(example, centred(example)) for example, _ in batch]
+        for batch in banks.batches(train + dev, "aligning")
+    )
+    failures = _store(parallel_map(team, _by_gaussians, model, items), path)
+    counts = Alignments(path).tid_counts(train, model.system)
+    return model.system.with_counted_transitions(counts), failures
+
+
+def realign(
+    team: Team,
+    examples: list[Example],
+    banks: Banks,
+    aligner: Aligner,
+    scorer: Scorer,
+    old: Alignments,
+    path: Path,
+) -> Alignments:
+    """Store the network's alignments at ``path``. Where it finds none, the old one stays."""
+    by_key = {example.key: example for example in examples}
+    found = parallel_map(team, _by_network, (aligner, scorer), banks.batches(examples, "realigning"))
+    mended: Iterator[_Aligned] = (
+        [(key, old(by_key[key]) if isinstance(tids, Exception) else tids) for key, tids in batch]
+        for batch in found
+    )
+    _store(mended, path)
+    return Alignments(path)
+
+
+def _speaker_centred(examples: list[Example], banks: Banks) -> Callable[[Example], Array]:
+    speakers: dict[str, Moments] = {}
+    for example in examples:
+        moments = Moments.of(banks(example))
+        speakers.setdefault(example.speaker, Moments(len(moments.mean))).merge(moments)
+    return lambda example: banks(example) - speakers[example.speaker].mean.astype(np.float32)
+
+
+def _store(results: Iterator[_Aligned], path: Path) -> list[Skip]:
+    failures = []
+    with store_writer(path) as add:
+        for key, tids in (entry for batch in results for entry in batch):
+            if isinstance(tids, UtteranceError):
+                failures.append((key, tids.kind, tids.detail))
+            else:
+                add(key, {"tids": tids})
+    return failures
+
+
+def _each(align: Callable[[tuple[str, ...], Array], Array], batch: _Batch) -> _Aligned:
+    aligned: _Aligned = []
+    for example, rows in batch:
+        try:
+            aligned.append((example.key, align(example.words, rows)))
+        except UtteranceError as error:
+            aligned.append((example.key, error))
+    return aligned
+
+
+def _by_gaussians(model: GmmAligner, batch: _Batch) -> _Aligned:
+    return _each(model, batch)
+
+
+def _by_network(context: tuple[Aligner, Scorer], batch: _Batch) -> _Aligned:
+    aligner, scorer = context
+    examples, banks = zip(*batch, strict=True)
+    scored = list(zip(examples, scorer.scores_of_each(list(banks)), strict=True))
+    return _each(lambda words, scores: aligner.align(words, lambda pdfs: scores[:, pdfs]), scored)

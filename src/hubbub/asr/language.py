@@ -1,0 +1,102 @@
+"""The words of a run: their pronunciations, those that have none, and the graphs over them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from hubbub.asr.examples import Example
+from hubbub.base.errors import HubbubError
+from hubbub.base.progress import log
+from hubbub.base.text import some
+from hubbub.formats.arpa import NgramModel
+from hubbub.formats.automata import Fst
+from hubbub.formats.lexicon import RESERVED_WORDS, Lexicon
+from hubbub.hmm.decoding_graph import build_decoding_graph
+from hubbub.hmm.ngram import unigram
+from hubbub.hmm.phones import SPOKEN_NOISE, PhoneSet
+from hubbub.hmm.system import HmmSystem
+from hubbub.hmm.vocabulary import UNKNOWN, Vocabulary, with_ties_broken
+
+_MOST_UNKNOWN = 0.5
+
+
+def spelling_lexicon(words: Iterable[str]) -> Lexicon:
+    """Letters as phones, for when there is no lexicon."""
+    return {word: {tuple(word.lower()): 1.0} for word in sorted(set(words) - RESERVED_WORDS)}
+
+
+def is_unknown_word(word: str) -> bool:
+    return word.upper() == UNKNOWN
+
+
+def unknown_words(
+    sentences: Iterable[Sequence[str]], lexicon: Lexicon, source: object
+) -> Counter[str]:
+    """The words that the lexicon lacks. So many that it must be the wrong one is an error."""
+    counts = Counter(word for sentence in sentences for word in sentence)
+    unknown = Counter({word: count for word, count in counts.items() if word not in lexicon})
+    if unknown.total() > _MOST_UNKNOWN * counts.total():
+        commonest = some([word for word, _ in unknown.most_common()])
+        raise HubbubError(
+            f"{source} lacks {unknown.total() / counts.total():.0%} of the words spoken "
+            f"({commonest}): use the lexicon of this corpus, in the same case as its transcripts"
+        )
+    return unknown
+
+
+@dataclass(frozen=True)
+class Language:
+    lexicon: Lexicon
+    """With the unknown word, if training needs it."""
+    counts: Counter[str]
+    """Of the training transcripts, after unknown words are replaced."""
+
+    @classmethod
+    def of(cls, lexicon: Lexicon, train: list[Example]) -> Self:
+        counts = Counter(w if w in lexicon else UNKNOWN for example in train for w in example.words)
+        if counts[UNKNOWN]:
+            lexicon = {UNKNOWN: {(SPOKEN_NOISE,): 1.0}} | lexicon
+        return cls(lexicon, counts)
+
+    @property
+    def phones(self) -> PhoneSet:
+        return PhoneSet.of(self.lexicon)
+
+    def pronounceable(self, examples: list[Example]) -> list[Example]:
+        """With the unknown word for those that the lexicon lacks; left out if there is none."""
+        replaced = (
+            replace(e, words=tuple(w if w in self.lexicon else UNKNOWN for w in e.words))
+            for e in examples
+        )
+        return [e for e in replaced if all(word in self.lexicon for word in e.words)]
+
+    def vocabulary(self, examples: list[Example]) -> Vocabulary:
+        words = (word for example in examples for word in example.words)
+        return Vocabulary.of(self.lexicon, self.phones, words)
+
+    def competitor_graph(self, system: HmmSystem, train: list[Example]) -> Fst:
+        """Under a unigram, which is weak enough to leave the acoustic model its errors."""
+        model = unigram(example.words for example in train)
+        return build_decoding_graph(system, self.vocabulary(train), model)
+
+    def decoding_vocabulary(self, model: NgramModel) -> Vocabulary:
+        words = sorted(w for w in model.words if w not in RESERVED_WORDS and not is_unknown_word(w))
+        usable = [word for word in words if word in self.lexicon]
+        if not usable:
+            raise HubbubError(
+                f"no word of the language model ({some(words)}) is in the lexicon: "
+                "use a model of this language, in the same case"
+            )
+        if mute := [word for word in words if word not in self.lexicon]:
+            log.warning(
+                "%d words of the language model have no pronunciation and cannot be recognized: %s",
+                len(mute),
+                some(mute),
+            )
+        if unheard := sorted(self._sounds(usable) - self._sounds(self.counts)):
+            log.warning("no training word has the phones %s: they are untrained", some(unheard))
+        return Vocabulary.of(with_ties_broken(self.lexicon, self.counts), self.phones, usable)
+
+    def _sounds(self, words: Iterable[str]) -> set[str]:
+        return {phone for word in words for sounds in self.lexicon[word] for phone in sounds}

@@ -1,0 +1,114 @@
+"""The network in torch: the module that is trained, and the copy that workers score with."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hubbub.asr.acoustic import AcousticModel, Layers
+from hubbub.base.arrays import Array
+from hubbub.features.transform import InputTransform
+from hubbub.training.arithmetic import Arithmetic
+
+ROW_MULTIPLE = 32
+"""oneDNN compiles a kernel for each shape that it meets, so rows are padded to few shapes."""
+
+_BLOCK = 512
+
+
+def initial_layers(sizes: list[int], rng: np.random.Generator) -> Layers:
+    layers = [
+        (math.sqrt(1 / inputs) * rng.standard_normal((outputs, inputs), "f4"), np.zeros(outputs, "f4"))
+        for inputs, outputs in pairwise(sizes)
+    ]
+    return layers
+
+
+class Perceptron(torch.nn.Module):
+    def __init__(
+        self, layers: Layers, arithmetic: Arithmetic, dropout: float, rng: np.random.Generator
+    ) -> None:
+        super().__init__()
+        self.weights = torch.nn.ParameterList(torch.tensor(weight) for weight, _ in layers)
+        self.biases = torch.nn.ParameterList(torch.tensor(bias) for _, bias in layers)
+        self.to(arithmetic.device)
+        self.arithmetic, self.rng, self._dropout = arithmetic, rng, dropout
+        self._noise = torch.zeros(0)
+
+    def hidden(self, inputs: Tensor) -> Tensor:
+        """The last hidden layer."""
+        values = inputs
+        for weight, bias in list(zip(self.weights, self.biases, strict=True))[:-1]:
+            values = self.arithmetic.linear(values, weight, bias).relu_()
+            if self.training and self._dropout:
+                values = values * self._mask(values)
+        return values
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Logits."""
+        return self.arithmetic.linear(self.hidden(inputs), self.weights[-1], self.biases[-1]).float()
+
+    def layers(self) -> Layers:
+        exact = Arithmetic()
+        return [(exact.pack(w), exact.pack(b)) for w, b in zip(self.weights, self.biases, strict=True)]
+
+    def _mask(self, like: Tensor) -> Tensor:
+        # Drawing a mask costs more than a layer's product, so masks are cut from one long draw.
+        size = like.numel()
+        if len(self._noise) < 2 * size:
+            kept = np.random.default_rng(0).random(4 * size + (1 << 20), "f4") >= self._dropout
+            self._noise = (torch.from_numpy(kept) / (1 - self._dropout)).to(like)
+        start = int(self.rng.integers(len(self._noise) - size))
+        return self._noise[start : start + size].view_as(like)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A network in a CPU's fastest arithmetic, as arrays that can travel to a worker."""
+
+    arithmetic: Arithmetic
+    transform: InputTransform
+    layers: Layers
+    """Packed by ``arithmetic``. The last bias is float32, with the log priors taken off."""
+
+    @classmethod
+    def of(
+        cls, module: Perceptron, model: AcousticModel, arithmetic: Arithmetic
+    ) -> Self:
+        """The module's weights as they are now, with the model's transform and priors."""
+        pack = arithmetic.pack
+        layers = [(pack(w), pack(b)) for w, b in zip(module.weights, module.biases, strict=True)]
+        layers[-1] = layers[-1][0], Arithmetic().pack(module.biases[-1]) - model.log_priors
+        return cls(arithmetic, model.transform, layers)
+
+    def inputs(self, banks: Array, frames: Array | None = None) -> Tensor:
+        return torch.from_numpy(self.transform(banks, frames)).to(self.arithmetic.dtype)
+
+    def hidden(self, inputs: Tensor) -> Tensor:
+        """The last hidden layer, with some rows of padding after the real ones."""
+        tensor, blocks = self.arithmetic.tensor, []
+        with torch.inference_mode():
+            for values in inputs.split(_BLOCK):
+                if short := -len(values) % ROW_MULTIPLE:
+                    values = torch.nn.functional.pad(values, (0, 0, 0, short))
+                for weight, bias in self.layers[:-1]:
+                    values = self.arithmetic.linear(values, tensor(weight), tensor(bias)).relu_()
+                blocks.append(values)
+            return torch.cat(blocks)
+
+    def scores(self, inputs: Tensor) -> Array:
+        """As ``AcousticModel.scores``."""
+        weight, bias = map(self.arithmetic.tensor, self.layers[-1])
+        with torch.inference_mode():
+            blocks = self.hidden(inputs).split(_BLOCK)
+            scores = torch.cat([self.arithmetic.linear(block, weight, bias) for block in blocks])
+            return scores[: len(inputs)].float().numpy()
+
+    def scores_of_each(self, utterances: list[Array]) -> list[Array]:
+        """For several utterances' filter banks, which fill blocks better together."""
+        scores = self.scores(torch.cat([self.inputs(banks) for banks in utterances]))
+        return np.split(scores, np.cumsum([len(banks) for banks in utterances[:-1]], dtype=int))

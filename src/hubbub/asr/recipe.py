@@ -1,0 +1,273 @@
+"""The whole recipe, stage by stage: from a corpus to a sequence-trained recognizer."""
+
+import hashlib
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hubbub.asr import cross_entropy
+from hubbub.asr.acoustic import AcousticModel, FrontEnd
+from hubbub.asr.alignment import Alignments, align_from_nothing
+from hubbub.asr.examples import (
+    HOUR,
+    Banks,
+    Example,
+    estimate_transform,
+    extract,
+    fingerprint,
+    hold_out,
+    total_frames,
+    training_rate,
+    under,
+)
+from hubbub.asr.language import Language, spelling_lexicon, unknown_words
+from hubbub.asr.recognizer import Balance, Decoder, WordGraph
+from hubbub.asr.sequence import passes
+from hubbub.asr.sequence.lattices import LATTICES, make_lattices
+from hubbub.asr.settings import TrainSettings
+from hubbub.asr.skips import Skips
+from hubbub.asr.tuning import decode_and_score, tune
+from hubbub.asr.workshop import Workshop
+from hubbub.base.config import dump_settings, load_settings
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import write_json, write_text
+from hubbub.base.progress import log
+from hubbub.base.text import some
+from hubbub.formats.arpa import NgramModel, read_arpa
+from hubbub.formats.corpus import Utterance, read_corpus
+from hubbub.formats.lexicon import Lexicon, read_lexicon
+from hubbub.formats.store import Store
+from hubbub.hmm.decoding_graph import build_decoding_graph
+from hubbub.hmm.ngram import kneser_ney
+from hubbub.runtime.local import LocalTeam, default_workers
+from hubbub.runtime.team import Team
+from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.run import Run, open_run
+
+Place: TypeAlias = str | PathLike[str]
+
+
+@dataclass(frozen=True)
+class _Sources:
+    """The user's files, all read and checked before any work begins."""
+
+    train: list[Utterance]
+    dev: list[Utterance]
+    lexicon: Lexicon
+    lm: NgramModel | None
+    unknown: dict[str, int]
+
+
+def train(
+    corpus: Place,
+    out: Place,
+    *,
+    dev: Place | None = None,
+    lexicon: Place | None = None,
+    lm: Place | None = None,
+    config: Place | Mapping[str, Any] | None = None,
+    overrides: Sequence[str] = (),
+    workers: int | None = None,
+    device: str = "auto",
+    seed: int | None = None,
+    redo: bool = False,
+) -> dict[str, Any]:
+    """Train a recognizer in the run folder ``out``, or go on with it, and return the summary.
+
+    ``config`` is a YAML file or a mapping, and ``overrides`` are ``section.key=value`` strings.
+    """
+    started = time.perf_counter()
+    source = config if config is None or isinstance(config, Mapping) else Path(config)
+    seeded = [*overrides, *([] if seed is None else [f"seed={seed}"])]
+    settings = load_settings(TrainSettings, source, seeded)
+    arithmetic = Arithmetic.choose(device, settings.precision)
+    sources = _read_sources(corpus, dev, lexicon, lm)
+    with (
+        open_run(Path(out), "asr", redo=redo) as run,
+        LocalTeam(workers or default_workers()) as team,
+    ):
+        totals = {"train": len(sources.train)} | ({"dev": len(sources.dev)} if dev else {})
+        skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
+        shop, untrained = _prepare(run, team, sources, settings, arithmetic, skips)
+        summary = _train(shop, untrained, sources)
+        summary |= {
+            "train_utterances": len(shop.train),
+            "train_hours": total_frames(shop.train) / HOUR,
+            "dev_utterances": len(shop.dev),
+            "sample_rate": untrained.front_end.sample_rate,
+            "states": untrained.system.pdfs,
+            "skipped": skips.counts,
+            "unknown_words": len(sources.unknown),
+            "stage_seconds": run.seconds,
+            "seconds": round(time.perf_counter() - started, 2),
+        }
+        write_text(run.path / "config.yaml", dump_settings(settings))
+        write_json(run.path / "summary.json", summary)
+        skips.report()
+        return summary
+
+
+def _read_sources(
+    corpus: Place, dev: Place | None, lexicon: Place | None, lm: Place | None
+) -> _Sources:
+    train = under("train", read_corpus(Path(corpus)))
+    held = [] if dev is None else under("dev", read_corpus(Path(dev)))
+    model = None if lm is None else read_arpa(Path(lm))
+    if lexicon is None:
+        log.warning("there is no --lexicon, so each word's letters serve as its phones")
+        spoken = [word for utterance in train + held for word in utterance.words or ()]
+        words = spelling_lexicon([*spoken, *(model.words if model else ())])
+    else:
+        words = read_lexicon(Path(lexicon))
+    unknown = unknown_words((u.words or () for u in train), words, lexicon)
+    if model and not any(word in words for word in model.words if word[0] != "<"):
+        raise HubbubError(
+            f"no word of {lm} is in {lexicon}: use a model of this language, in the same case"
+        )
+    return _Sources(train, held, words, model, dict(unknown.most_common()))
+
+
+def _prepare(
+    run: Run,
+    team: Team,
+    sources: _Sources,
+    settings: TrainSettings,
+    arithmetic: Arithmetic,
+    skips: Skips,
+) -> tuple[Workshop, AcousticModel]:
+    """The stages before there is a network."""
+    values, utterances = settings.model_dump(), sources.train + sources.dev
+    rate = settings.features.sample_rate or training_rate(sources.train)
+    front_end, longest = FrontEnd(rate, settings.features.bins), settings.data.longest_seconds
+    frames, failures = run.stage(
+        "features",
+        {"the corpus": fingerprint(utterances), "features": values["features"]}
+        | {"data.longest_seconds": longest},
+        lambda folder: extract(team, utterances, front_end, longest, folder / "banks.store"),
+    )
+    skips.add(failures)
+    banks = Banks(run.folder("features") / "banks.store")
+    train, dev = (
+        [Example(u.key, u.speaker, u.words or (), frames[u.key]) for u in part if u.key in frames]
+        for part in (sources.train, sources.dev)
+    )
+    if not dev:
+        train, dev = hold_out(train, settings.data.held_out)
+    language = Language.of(sources.lexicon, train)
+    train, held_out = language.pronounceable(train), language.pronounceable(dev)
+
+    def flat_start(folder: Path) -> Any:
+        system, failures = align_from_nothing(
+            team, train, held_out, banks, language.phones, language.vocabulary(train + held_out),
+            settings.hmm.states, np.random.default_rng(settings.seed), folder / "alignments.store",
+        )  # fmt: skip
+        transform = estimate_transform(team, train, banks, settings.inputs)
+        no_priors = np.zeros(system.pdfs, np.float32)
+        AcousticModel(front_end, transform, system, [], no_priors).save(folder / "hmm.safetensors")
+        log.info("  %d tied states", system.pdfs)
+        return failures
+
+    inputs = {name: values[name] for name in ("seed", "hmm", "inputs")}
+    inputs |= {"the lexicon": _digest(sources.lexicon), "data.held_out": settings.data.held_out}
+    failures = run.stage("flat-start", inputs, flat_start)
+    _list_unknown_words(run.path / "unknown_words.tsv", sources.unknown)
+    skips.add(failures)
+    train, held_out = ([e for e in part if e.key not in skips] for part in (train, held_out))
+    if not train or not held_out:
+        raise HubbubError(
+            f"no {'dev' if train else 'training'} utterance has pronunciations for its words and "
+            "aligns: check the transcripts and the lexicon"
+        )
+    on_cpu = arithmetic if arithmetic.device == "cpu" else Arithmetic.choose("cpu", settings.precision)
+    shop = Workshop(run, team, settings, arithmetic, on_cpu, banks, language, train, held_out, dev)
+    return shop, AcousticModel.load(run.folder("flat-start") / "hmm.safetensors")
+
+
+def _train(shop: Workshop, untrained: AcousticModel, sources: _Sources) -> dict[str, Any]:
+    run, values = shop.run, shop.settings.model_dump()
+
+    def begin(folder: Path) -> Path:
+        """Models of earlier settings must not pass for this run's."""
+        write_text(run.path / "config.yaml", dump_settings(shop.settings))
+        shutil.rmtree(run.path / "model", ignore_errors=True)
+        (run.path / "summary.json").unlink(missing_ok=True)
+        return folder
+
+    first = Alignments(run.folder("flat-start") / "alignments.store")
+    training = run.stage(
+        "cross-entropy",
+        {name: values[name] for name in ("network", "ce")},
+        lambda folder: cross_entropy.train_cross_entropy(shop, untrained, first, begin(folder)),
+        precious=True,
+    )
+    model = AcousticModel.load(run.folder("cross-entropy") / cross_entropy.MODEL)
+    references = Alignments(run.folder("cross-entropy") / cross_entropy.ALIGNMENTS)
+
+    def tune_cross_entropy(folder: Path) -> dict[str, Any]:
+        begin(folder)
+        wanted = shop.settings.decoding
+        balance = Balance(8.0, 0.0, wanted.beam, wanted.max_active)
+        decoder = Decoder(model, _decoding_graph(shop, model, sources), balance)
+        decoder = tune(shop.team, decoder, shop.dev, shop.banks)
+        errors = decode_and_score(shop.team, decoder, shop.dev, shop.banks)
+        log.info("  dev %s", errors)
+        decoder.save(run.path / "ce")
+        return errors.to_dict() | asdict(decoder.balance)
+
+    lm = None if sources.lm is None else _digest(sources.lm.orders)
+    inputs = {"the language model": lm, "decoding": values["decoding"]}
+    before = run.stage("tuning", inputs, tune_cross_entropy)
+    summary = {"wer": before["wer"], "chosen": "ce", "dev": before, "ce": training | before}
+    if not shop.settings.sequence.passes:
+        run.stage("lattices", {"sequence.passes": 0}, lambda folder: None)
+        Decoder.load(run.path / "ce").save(run.path / "model")
+        return summary
+
+    lattices = run.stage(
+        "lattices",
+        {"lattices": values["lattices"]},
+        lambda folder: make_lattices(shop, model, begin(folder) / LATTICES),
+    )
+    after = run.stage(
+        "sequence",
+        {"sequence": values["sequence"]},
+        lambda folder: passes.train_sequence(
+            shop, Decoder.load(run.path / "ce"), before, references,
+            Store(run.folder("lattices") / LATTICES), begin(folder), run.path / "model",
+        ),
+        precious=True,
+    )  # fmt: skip
+    best = after.pop("best")
+    chosen = "sequence" if after["best_pass"] else "ce"
+    found = {"wer": best["wer"], "chosen": chosen, "dev": best}
+    return summary | found | {"lattices": lattices, "sequence": after}
+
+
+def _decoding_graph(shop: Workshop, model: AcousticModel, sources: _Sources) -> WordGraph:
+    lm = sources.lm
+    if lm is None:
+        # Held-out transcripts add their words to the vocabulary, but no counts.
+        spoken = {w for u in sources.train for w in u.words or () if w in shop.language.lexicon}
+        sentences = (example.words for example in shop.train)
+        lm = kneser_ney(sentences, shop.settings.decoding.order, sorted(spoken))
+    vocabulary = shop.language.decoding_vocabulary(lm)
+    return WordGraph(build_decoding_graph(model.system, vocabulary, lm), vocabulary.words)
+
+
+def _list_unknown_words(path: Path, counts: dict[str, int]) -> None:
+    write_text(path, "".join(f"{word}\t{count}\n" for word, count in counts.items()))
+    if counts:
+        log.warning(
+            "%d words are not in the lexicon and train as the unknown word (%s): see %s",
+            len(counts), some(list(counts)), path,
+        )  # fmt: skip
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

@@ -1,0 +1,64 @@
+"""Utterances to samples. Files are read here and decoded wherever they are sent."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from hubbub.base.arrays import Array
+from hubbub.base.errors import UtteranceError
+from hubbub.formats.audio import AudioFile, decode_audio, read_audio_file
+from hubbub.formats.corpus import Utterance
+from hubbub.runtime.mapping import batches
+
+_BATCH_BYTES, _LEAST_BYTES = 1 << 19, 1 << 14
+_OVERSHOOT_SECONDS = 0.5  # Kaldi forgives a segment that ends this far past its recording
+
+
+@dataclass(frozen=True)
+class Recording:
+    """A file's bytes, or why there are none, and the utterances in it."""
+
+    content: AudioFile | UtteranceError
+    utterances: list[Utterance]
+
+    def cut(self, rate: int) -> Iterator[tuple[Utterance, Array | UtteranceError]]:
+        """Each utterance with its samples at ``rate``, or why it has none."""
+        try:
+            if isinstance(self.content, UtteranceError):
+                raise self.content
+            samples, _ = decode_audio(self.content, rate)
+        except UtteranceError as error:
+            yield from ((utterance, error) for utterance in self.utterances)
+            return
+        seconds = len(samples) / rate
+        for utterance in self.utterances:
+            start, end = utterance.start, seconds if utterance.end is None else utterance.end
+            if start > seconds or end > seconds + _OVERSHOOT_SECONDS:
+                detail = (
+                    f"it runs from {start:g} to {end:g} s and {self.content.name} lasts "
+                    f"{seconds:.2f} s: correct the segments file"
+                )
+                yield utterance, UtteranceError("segment outside audio", detail)
+            else:
+                yield utterance, samples[round(start * rate) : round(end * rate)]
+
+
+def recording_batches(utterances: Iterable[Utterance]) -> Iterator[list[Recording]]:
+    """Items for workers. Each file is read once, so utterances may change their order."""
+
+    def size(recording: Recording) -> int:
+        content = recording.content
+        return max(_LEAST_BYTES, len(content.content) if isinstance(content, AudioFile) else 0)
+
+    return batches(_recordings(list(utterances)), size, _BATCH_BYTES)
+
+
+def _recordings(utterances: list[Utterance]) -> Iterator[Recording]:
+    first = {path: n for n, path in enumerate(dict.fromkeys(u.audio for u in utterances))}
+    for path, group in groupby(sorted(utterances, key=lambda u: first[u.audio]), lambda u: u.audio):
+        try:
+            if path is None:
+                raise UtteranceError("missing audio", "wav.scp names no file for it: add a line")
+            yield Recording(read_audio_file(path), list(group))
+        except UtteranceError as error:
+            yield Recording(error, list(group))

@@ -1,0 +1,53 @@
+"""The SGD thread's side of sequence training. It sees frames and occupancies, never a lattice."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hubbub.asr.acoustic import AcousticModel
+from hubbub.asr.network import Perceptron, Scorer
+from hubbub.asr.sequence.outputs import weighted_logits
+from hubbub.asr.sequence.worker import Minibatch
+from hubbub.asr.settings import Sequence
+from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.step import Stepper
+
+
+def sequence_loss(module: Perceptron, minibatch: Minibatch, smoothing: float) -> Tensor:
+    """Its gradient is that of the expected errors, over the acoustic scale. Its value is moot."""
+    tensor = module.arithmetic.tensor
+    inputs, labels = tensor(minibatch.inputs), tensor(minibatch.labels)
+    occupancies = tensor(minibatch.occupancies)
+    if not smoothing:
+        hidden, offsets = module.hidden(inputs), tensor(minibatch.offsets)
+        weight, bias = module.weights[-1], module.biases[-1]
+        return -weighted_logits(hidden, weight, bias, offsets, labels, occupancies)
+    logits = module(inputs)
+    rows = tensor(np.repeat(np.arange(len(inputs)), np.diff(minibatch.offsets)))
+    smooth = torch.nn.functional.cross_entropy(
+        logits, tensor(minibatch.targets), ignore_index=-1, reduction="sum"
+    )
+    return smoothing * smooth - logits[rows, labels].dot(occupancies)
+
+
+class SequenceLearner:
+    def __init__(
+        self,
+        model: AcousticModel,
+        settings: Sequence,
+        arithmetic: Arithmetic,
+        worker_arithmetic: Arithmetic,
+        rng: np.random.Generator,
+    ) -> None:
+        self._model, self._settings, self._worker_arithmetic = model, settings, worker_arithmetic
+        self.module = Perceptron(model.layers, arithmetic, settings.dropout, rng)
+        optimiser = torch.optim.Adam(self.module.parameters(), settings.rate, fused=True)
+        self.stepper = Stepper(self.module, optimiser)
+        self.schedule = 1.0
+
+    def snapshot(self) -> Scorer:
+        return Scorer.of(self.module, self._model, self._worker_arithmetic)
+
+    def learn(self, minibatch: Minibatch) -> None:
+        loss = sequence_loss(self.module, minibatch, self._settings.smoothing)
+        self.stepper.step(loss / self._settings.minibatch, self.schedule)

@@ -1,0 +1,132 @@
+"""Every setting of ``hubbub asr train``. Null means that the size of the corpus decides."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, field_validator
+
+from hubbub.base.config import Settings
+from hubbub.features.augment import Augmentation
+
+
+class Data(Settings):
+    most_skipped: float = Field(0.1, ge=0, le=1)
+    """The run stops if a larger share of the utterances cannot be used."""
+    longest_seconds: float = Field(120, gt=0)
+    """Longer utterances are skipped: cut them with a `segments` file."""
+    held_out: float = Field(0.1, gt=0, le=0.5)
+    """Without `--dev`, the share of the audio to hold out (at most half an hour)."""
+
+
+class Features(Settings):
+    sample_rate: int | None = Field(None, ge=8000, le=48000)
+    """Null takes the corpus's commonest rate, up to 16000."""
+    bins: int = Field(40, ge=13, le=128)
+    """Mel filters."""
+
+
+class Inputs(Settings):
+    context: Annotated[int, Field(ge=0, le=50)] | tuple[int, ...] = (
+        -15, -12, -9, -7, -5, -3, -2, -1, 0, 1, 2, 3, 5, 7, 9, 12, 15,
+    )  # fmt: skip
+    """Offsets of the frames that are spliced, or a number of frames on either side."""
+    normalisation: Literal["online", "global"] = "online"
+    """`online` takes off a running mean before the global transform, as Kaldi's online CMVN."""
+
+    @field_validator("context")
+    @classmethod
+    def _increasing(cls, context: int | tuple[int, ...]) -> int | tuple[int, ...]:
+        if isinstance(context, tuple) and not (context and sorted(set(context)) == list(context)):
+            raise ValueError("list the offsets in increasing order")
+        return context
+
+    @property
+    def offsets(self) -> list[int]:
+        context = self.context
+        return list(range(-context, context + 1) if isinstance(context, int) else context)
+
+
+class Hmm(Settings):
+    states: int | None = Field(None, ge=1, le=30000)
+    """The most tied states. Null takes the square root of the number of frames."""
+
+
+class Network(Settings):
+    layers: int = Field(4, ge=1, le=16)
+    """Hidden layers."""
+    width: int | None = Field(None, ge=8, le=8192)
+    """Units in each."""
+
+
+class CrossEntropy(Settings):
+    epochs: int | None = Field(None, ge=1)
+    """Passes over the frames."""
+    rate: float = Field(1.5e-3, gt=0)
+    """AdamW's highest learning rate. It rises quickly and then falls linearly to nothing."""
+    weight_decay: float = Field(0.1, ge=0)
+    """AdamW's."""
+    minibatch: int = Field(512, ge=1)
+    """Frames a step."""
+    dropout: float = Field(0.1, ge=0, lt=1)
+    """Share of hidden units dropped."""
+    realignments: int = Field(2, ge=0)
+    """How often the network replaces its own targets."""
+    augmentation: Augmentation = Augmentation()
+
+
+class Lattices(Settings):
+    acoustic_scale: float = Field(0.1, gt=0)
+    """For making the lattices and for the criterion."""
+    beam: float = Field(13, gt=0)
+    """Of the search."""
+    lattice_beam: float = Field(7, gt=0)
+    """Paths this much worse than the best are kept."""
+    max_active: int = Field(5000, ge=10)
+    """The most states alive at a frame."""
+
+
+class Sequence(Settings):
+    passes: int = Field(4, ge=0)
+    """Over the lattices. With 0 the model is the cross-entropy one."""
+    rate: float = Field(3e-5, gt=0)
+    """Adam's learning rate."""
+    minibatch: int = Field(512, ge=1)
+    """Frames a step."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """Share of hidden units dropped."""
+    smoothing: float = Field(0.0, ge=0)
+    """Weight of the cross-entropy gradient, beside the MBR occupancies."""
+    least_gradient: float = Field(1e-3, ge=0)
+    """Frames whose occupancies add up to less, in absolute value, are dropped."""
+    randomization: Literal["none", "buffer"] = "buffer"
+    """Which frames are shuffled together."""
+    buffer: int = Field(8192, ge=1)
+    """Frames of audio that a worker takes at a time; fewer if `staleness` needs it."""
+    staleness: int = Field(65536, ge=0)
+    """The most frames of audio learnt from between a gradient's weights and its use."""
+    tolerance: float = Field(0.15, ge=0)
+    """A relative rise of the held-out expected error beyond this is a collapse."""
+
+
+class Decoding(Settings):
+    order: int = Field(3, ge=1, le=5)
+    """Of the n-gram that is estimated without `--lm`."""
+    beam: float = Field(14, gt=0)
+    """Of the search."""
+    max_active: int = Field(7000, ge=10)
+    """The most states alive at a frame."""
+
+
+class TrainSettings(Settings):
+    seed: int = Field(0, ge=0, lt=2**32)
+    """As `--seed`."""
+    precision: Literal["auto", "bf16", "float32"] = "auto"
+    """Of matrix products in training. `auto` takes bf16 where it is faster."""
+    data: Data = Data()
+    features: Features = Features()
+    inputs: Inputs = Inputs()
+    hmm: Hmm = Hmm()
+    network: Network = Network()
+    ce: CrossEntropy = CrossEntropy()
+    lattices: Lattices = Lattices()
+    sequence: Sequence = Sequence()
+    decoding: Decoding = Decoding()

@@ -1,0 +1,74 @@
+"""The language-model weight and word penalty, chosen on dev and confirmed by a fresh decode."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from hubbub.asr.examples import Banks, Example
+from hubbub.asr.recognizer import Decoder
+from hubbub.base.arrays import Array
+from hubbub.runtime.mapping import parallel_map
+from hubbub.runtime.team import Team
+from hubbub.scoring.wer import WordErrors, edits, word_errors
+from hubbub.search.determinize import determinize
+from hubbub.search.lattice import best_words
+
+_WEIGHTS = np.geomspace(3, 30, 21).round(1)
+_PENALTIES = np.arange(-2, 5.1, 0.5)
+_LATTICE_BEAM = 7.0
+_SMOOTHING = 1.5  # grid steps: a small dev set's lowest point is luck, its lowest valley is not
+_TRUSTED_RATIO = 1.5  # lattices made at one weight say little about a weight further off
+
+_Batch = list[tuple[Example, Array]]
+
+
+def tune(team: Team, decoder: Decoder, dev: list[Example], banks: Banks) -> Decoder:
+    """The decoder with the best balance near which its lattices were made."""
+    for _ in range(3):
+        grids = parallel_map(team, _error_grid, decoder, banks.batches(dev, "tuning on dev"))
+        errors = gaussian_filter(sum(grids, np.zeros(1)), _SMOOTHING, mode="nearest")
+        # Among equals, as when there are no errors, stay near where the search was.
+        old = decoder.balance
+        distance = np.add.outer(
+            np.abs(np.log(_WEIGHTS / old.lm_weight)), np.abs(_PENALTIES - old.word_penalty) / 4
+        )
+        row, column = np.unravel_index((errors + 1e-2 * distance).argmin(), errors.shape)
+        new = replace(old, lm_weight=float(_WEIGHTS[row]), word_penalty=float(_PENALTIES[column]))
+        decoder = Decoder(decoder.model, decoder.graph, new)
+        if 1 / _TRUSTED_RATIO < new.lm_weight / old.lm_weight < _TRUSTED_RATIO:
+            break
+    return decoder
+
+
+def decode_and_score(team: Team, decoder: Decoder, dev: list[Example], banks: Banks) -> WordErrors:
+    """Exactly what ``transcribe`` would give."""
+    found = parallel_map(team, _words, decoder, banks.batches(dev, "decoding dev"))
+    hypotheses = {key: words for batch in found for key, words in batch}
+    return word_errors({example.key: example.words for example in dev}, hypotheses)
+
+
+def _words(decoder: Decoder, batch: _Batch) -> list[tuple[str, list[str]]]:
+    return [(example.key, decoder.words(banks)) for example, banks in batch]
+
+
+def _error_grid(decoder: Decoder, batch: _Batch) -> Array:
+    return sum((_errors(decoder, example.words, banks) for example, banks in batch), np.zeros(1))
+
+
+def _errors(decoder: Decoder, reference: tuple[str, ...], banks: Array) -> Array:
+    @cache
+    def errors(words: tuple[int, ...]) -> int:
+        return sum(edits(reference, [decoder.graph.words[word] for word in words]))
+
+    if (states := decoder.lattice(banks, _LATTICE_BEAM)) is None:
+        return np.full((len(_WEIGHTS), len(_PENALTIES)), errors(()))
+    balance = decoder.balance
+    lattice = determinize(states, 1 / balance.lm_weight, _LATTICE_BEAM, balance.word_penalty)
+    return np.array(
+        [
+            [errors(tuple(best_words(lattice, 1 / weight, p).tolist())) for p in _PENALTIES]
+            for weight in _WEIGHTS
+        ]
+    )

@@ -1,0 +1,33 @@
+"""What the training stages of one run share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hubbub.asr.examples import Banks, Example
+from hubbub.asr.language import Language
+from hubbub.asr.settings import TrainSettings
+from hubbub.runtime.team import Team
+from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.run import Run
+
+
+@dataclass(frozen=True)
+class Workshop:
+    run: Run
+    team: Team
+    settings: TrainSettings
+    arithmetic: Arithmetic
+    worker_arithmetic: Arithmetic
+    banks: Banks
+    language: Language
+    train: list[Example]
+    """Those that align, with the unknown word in place of words that the lexicon lacks."""
+    held_out: list[Example]
+    """The same of dev, for objectives."""
+    dev: list[Example]
+    """All of dev with its own words, for error rates."""
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        """Seeded for each round, so that a resumed run draws what an unbroken one would."""
+        return np.random.default_rng([self.settings.seed, *purpose])

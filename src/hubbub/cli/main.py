@@ -1,0 +1,64 @@
+"""The ``hubbub`` command. Each command imports what it needs, so that help comes at once."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+import hubbub
+from hubbub.base.progress import printable, show_progress
+from hubbub.cli import asr, options, score
+
+app = options.command_group("Train speech models without waiting for the slowest machine.")
+app.add_typer(asr.app, name="asr")
+app.add_typer(score.app, name="score")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"hubbub {hubbub.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    show_progress()
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the corpus and the run.")] = Path(
+        "hubbub-demo"
+    ),
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+) -> None:
+    """Synthesise a small corpus, train on it, and transcribe unseen voices."""
+    from hubbub.asr import demonstration
+
+    summary = demonstration.demo(out, workers=workers)
+    options.show(summary, as_json, demonstration.describe(summary))
+
+
+def main() -> None:
+    # A polite kill unwinds as Ctrl-C does, which ends the workers and removes partial files.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        app(prog_name="hubbub")
+    except hubbub.HubbubError as error:
+        _fail(str(error))
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        _fail(f"{place}{error.strerror or error}: check the path, its permissions and free space")
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.exit(1)

@@ -1,0 +1,113 @@
+"""The device, and the fastest matrix product that it has. Master weights are always float32."""
+
+import time
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal, Self
+
+import torch
+from torch import Tensor
+
+from hubbub.base.arrays import Array
+from hubbub.base.errors import HubbubError
+
+Precision = Literal["auto", "bf16", "float32"]
+
+_WORTHWHILE = 1.3  # a clear margin, so that timing noise does not change the choice between runs
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    device: str = "cpu"
+    bf16: bool = False
+    onednn: bool = False
+    """Whether float32 products bypass torch's BLAS, which runs at half speed on AMD's CPUs."""
+
+    @classmethod
+    def choose(cls, device: str = "cpu", precision: Precision = "auto") -> Self:
+        """On a CPU the candidates are timed, which takes some milliseconds."""
+        device = _checked(device)
+        if device != "cpu":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            return cls(device, precision == "bf16" or (precision == "auto" and native))
+        best = cls()
+        rivals = [cls(onednn=True)] if hasattr(torch.ops.mkldnn, "_linear_pointwise") else []
+        if precision == "bf16":
+            return cls(bf16=True)
+        if precision == "auto":
+            rivals.append(cls(bf16=True))
+        for rival in rivals:
+            if _WORTHWHILE * _seconds(rival) < _seconds(best):
+                best = rival
+        return best
+
+    def __str__(self) -> str:
+        return f"{'bf16' if self.bf16 else 'float32'} on {self.device}"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.bf16 else torch.float32
+
+    def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        if self.onednn:
+            return _OneDnnLinear.apply(inputs, weight, bias)
+        dtype = self.dtype
+        return torch.nn.functional.linear(inputs.to(dtype), weight.to(dtype), bias.to(dtype))
+
+    def pack(self, values: Tensor) -> Array:
+        """A copy in this precision, as an array that can travel. NumPy holds bf16 as int16."""
+        copy = values.detach().to("cpu", self.dtype, copy=True)
+        return (copy.view(torch.int16) if self.bf16 else copy).numpy()
+
+    def tensor(self, array: Array) -> Tensor:
+        """An array on the device. On a CPU it is not copied."""
+        values = torch.from_numpy(array)
+        if values.dtype == torch.int16:
+            values = values.view(torch.bfloat16)
+        if self.device == "cpu":
+            return values
+        return values.pin_memory().to(self.device, non_blocking=True)
+
+
+def _checked(device: str) -> str:
+    if device == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = device.partition(":")
+    if device != "cpu" and (kind != "cuda" or not (index or "0").isdecimal()):
+        raise HubbubError(f"--device {device}: there is no such device: use auto, cpu or cuda[:N]")
+    if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
+        raise HubbubError(f"--device {device}: PyTorch finds {found} GPUs here: use --device cpu")
+    return device
+
+
+@cache
+def _seconds(arithmetic: Arithmetic) -> float:
+    inputs, weight = torch.ones(2, 384, 384, dtype=arithmetic.dtype)
+    threads, times = torch.get_num_threads(), []
+    torch.set_num_threads(1)
+    for _ in range(12):
+        start = time.thread_time()
+        arithmetic.linear(inputs, weight, weight[0])
+        times.append(time.thread_time() - start)
+        if len(times) > 2 and min(times) > 0.02:  # emulated bf16
+            break
+    torch.set_num_threads(threads)
+    return min(times)
+
+
+def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``left @ right.T + bias``."""
+    return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        return _product(inputs, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        inputs, weight = context.saved_tensors
+        by_inputs = _product(gradient, weight.T) if context.needs_input_grad[0] else None
+        return by_inputs, _product(gradient.T, inputs.T), gradient.sum(0)
