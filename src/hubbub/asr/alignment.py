@@ -1,6 +1,5 @@
 """Alignments of a whole corpus: first from a flat start, later from the network."""
 
-import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -57,7 +56,7 @@ def align_from_nothing(
 ) -> tuple[HmmSystem, list[Skip]]:
     """Tie states, and store alignments at ``path``. Returns also what would not align."""
     centred = _speaker_centred(train + dev, banks)
-    states = states or round(math.sqrt(total_frames(train)))
+    states = states or round(total_frames(train) ** 0.75 / 40)
     model = flat_start(team, train, centred, phones, vocabulary, states, rng)
     items = (
         [(example, centred(example)) for example, _ in batch]
@@ -123,6 +122,6 @@ def _by_gaussians(model: GmmAligner, batch: _Batch) -> _Aligned:
 
 def _by_network(context: tuple[Aligner, Scorer], batch: _Batch) -> _Aligned:
     aligner, scorer = context
-    examples, banks = zip(*batch, strict=True)
-    scored = list(zip(examples, scorer.scores_of_each(list(banks)), strict=True))
+    all_scores = scorer.scores_of_each([scorer.transform.centred(banks) for _, banks in batch])
+    scored = [(example, scores) for (example, _), scores in zip(batch, all_scores, strict=True)]
     return _each(lambda words, scores: aligner.align(words, lambda pdfs: scores[:, pdfs]), scored)

@@ -83,7 +83,7 @@ def train_cross_entropy(
         guard.notes.update(loss=float(total) / seen, rate=seen / (time.perf_counter() - started))
         scorer = Scorer.of(module, model, shop.worker_arithmetic)  # priors of 1: plain logits
         items = (
-            [(banks, targets_of(example)) for example, banks in batch]
+            [(model.transform.centred(banks), targets_of(example)) for example, banks in batch]
             for batch in shop.banks.batches(shop.held_out, "dev")
         )
         sums = sum(parallel_map(shop.team, _loss_and_hits, scorer, items), np.zeros(2))

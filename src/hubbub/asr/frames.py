@@ -7,7 +7,7 @@ import numpy as np
 
 from hubbub.asr.examples import Banks, Example, total_frames
 from hubbub.base.arrays import Array, offsets_of
-from hubbub.features.augment import Augmentation, augmented_inputs
+from hubbub.features.augment import Augmentation, distorted
 from hubbub.features.transform import InputTransform
 
 _CHUNK_FRAMES = 500_000
@@ -22,19 +22,21 @@ def shuffled_frames(
     minibatch: int,
     rng: np.random.Generator,
 ) -> Iterator[tuple[Array, Array]]:
-    """Inputs and targets of every frame once. Frames mix within random chunks of utterances."""
+    """An epoch of inputs and targets. Frames mix within random chunks of utterances."""
     chunks = math.ceil(total_frames(examples) / _CHUNK_FRAMES)
+    # Each utterance lies between copies of its edges, so splicing never reaches the next.
+    margin = int(np.abs(transform.offsets).max())
     for indices in np.array_split(rng.permutation(len(examples)), chunks):
         chunk = [examples[index] for index in indices]
-        bounds = offsets_of(np.array([example.frames for example in chunk]))
+        bounds = offsets_of(np.array([example.frames + 2 * margin for example in chunk]))
         centred = np.empty((bounds[-1], len(transform.shift) // len(transform.offsets)), "f4")
-        for example, start in zip(chunk, bounds, strict=False):
-            centred[start : start + example.frames] = transform.centred(banks(example))
-        targets = np.concatenate([targets_of(example) for example in chunk]).astype(np.int64)
-        owner = np.repeat(np.arange(len(chunk), dtype=np.int32), np.diff(bounds))
-        order = rng.permutation(len(targets))
+        targets = np.full(bounds[-1], -1)
+        for example, start, end in zip(chunk, bounds[:-1], bounds[1:], strict=True):
+            heard, source = distorted(banks(example), augmentation, rng)
+            rows = np.arange(-margin, example.frames + margin)
+            transform.centred(heard).take(rows, axis=0, mode="clip", out=centred[start:end])
+            targets[start + margin : end - margin] = targets_of(example)[source]
+        order = rng.permutation(np.flatnonzero(targets >= 0))
         for start in range(0, len(order), minibatch):
             frames = order[start : start + minibatch]
-            first, last = bounds[owner[frames]], bounds[owner[frames] + 1] - 1
-            inputs = augmented_inputs(centred, frames, first, last, transform, augmentation, rng)
-            yield inputs, targets[frames]
+            yield transform.of_centred(centred, frames), targets[frames]

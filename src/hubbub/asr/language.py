@@ -13,12 +13,13 @@ from hubbub.formats.arpa import NgramModel
 from hubbub.formats.automata import Fst
 from hubbub.formats.lexicon import RESERVED_WORDS, Lexicon
 from hubbub.hmm.decoding_graph import build_decoding_graph
-from hubbub.hmm.ngram import unigram
+from hubbub.hmm.ngram import kneser_ney, unigram
 from hubbub.hmm.phones import SPOKEN_NOISE, PhoneSet
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.vocabulary import UNKNOWN, Vocabulary, with_ties_broken
 
 _MOST_UNKNOWN = 0.5
+_MOST_UNSPOKEN = 50_000
 
 
 def spelling_lexicon(words: Iterable[str]) -> Lexicon:
@@ -79,6 +80,24 @@ class Language:
         """Under a unigram, which is weak enough to leave the acoustic model its errors."""
         model = unigram(example.words for example in train)
         return build_decoding_graph(system, self.vocabulary(train), model)
+
+    def ngram(self, train: list[Example], order: int) -> NgramModel:
+        """The lexicon's other words get what smoothing sets aside, so they can be recognized."""
+        phones = self.phones
+        unspoken = [
+            word
+            for word, variants in self.lexicon.items()
+            if word not in self.counts
+            and all(phones.is_speech[list(phones.spell(sounds))].any() for sounds in variants)
+        ]
+        if len(unspoken) > _MOST_UNSPOKEN:
+            log.warning(
+                "the lexicon has %d words beyond the transcripts', too many to guess at: to "
+                "recognize them, give --lm",
+                len(unspoken),
+            )
+            unspoken = []
+        return kneser_ney((example.words for example in train), order, unspoken)
 
     def decoding_vocabulary(self, model: NgramModel) -> Vocabulary:
         words = sorted(w for w in model.words if w not in RESERVED_WORDS and not is_unknown_word(w))

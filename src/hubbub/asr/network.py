@@ -85,8 +85,8 @@ class Scorer:
         layers[-1] = layers[-1][0], Arithmetic().pack(module.biases[-1]) - model.log_priors
         return cls(arithmetic, model.transform, layers)
 
-    def inputs(self, banks: Array, frames: Array | None = None) -> Tensor:
-        return torch.from_numpy(self.transform(banks, frames)).to(self.arithmetic.dtype)
+    def inputs(self, centred: Array, frames: Array | None = None) -> Tensor:
+        return torch.from_numpy(self.transform.of_centred(centred, frames)).to(self.arithmetic.dtype)
 
     def hidden(self, inputs: Tensor) -> Tensor:
         """The last hidden layer, with some rows of padding after the real ones."""
@@ -109,6 +109,6 @@ class Scorer:
             return scores[: len(inputs)].float().numpy()
 
     def scores_of_each(self, utterances: list[Array]) -> list[Array]:
-        """For several utterances' filter banks, which fill blocks better together."""
-        scores = self.scores(torch.cat([self.inputs(banks) for banks in utterances]))
-        return np.split(scores, np.cumsum([len(banks) for banks in utterances[:-1]], dtype=int))
+        """For several utterances' centred filter banks, which fill blocks better together."""
+        scores = self.scores(torch.cat([self.inputs(centred) for centred in utterances]))
+        return np.split(scores, np.cumsum([len(centred) for centred in utterances[:-1]], dtype=int))

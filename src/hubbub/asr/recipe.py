@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -28,11 +28,10 @@ from hubbub.asr.examples import (
 )
 from hubbub.asr.language import Language, spelling_lexicon, unknown_words
 from hubbub.asr.recognizer import Balance, Decoder, WordGraph
-from hubbub.asr.sequence import passes
-from hubbub.asr.sequence.lattices import LATTICES, make_lattices
+from hubbub.asr.sequence.passes import SequenceTraining
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.skips import Skips
-from hubbub.asr.tuning import decode_and_score, tune
+from hubbub.asr.tuning import tune
 from hubbub.asr.workshop import Workshop
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
@@ -42,9 +41,7 @@ from hubbub.base.text import some
 from hubbub.formats.arpa import NgramModel, read_arpa
 from hubbub.formats.corpus import Utterance, read_corpus
 from hubbub.formats.lexicon import Lexicon, read_lexicon
-from hubbub.formats.store import Store
 from hubbub.hmm.decoding_graph import build_decoding_graph
-from hubbub.hmm.ngram import kneser_ney
 from hubbub.runtime.local import LocalTeam, default_workers
 from hubbub.runtime.team import Team
 from hubbub.training.arithmetic import Arithmetic
@@ -212,50 +209,36 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: _Sources) -> dict[
     def tune_cross_entropy(folder: Path) -> dict[str, Any]:
         begin(folder)
         wanted = shop.settings.decoding
-        balance = Balance(8.0, 0.0, wanted.beam, wanted.max_active)
+        balance = Balance(10.0, 0.0, wanted.beam, wanted.max_active)
         decoder = Decoder(model, _decoding_graph(shop, model, sources), balance)
-        decoder = tune(shop.team, decoder, shop.dev, shop.banks)
-        errors = decode_and_score(shop.team, decoder, shop.dev, shop.banks)
-        log.info("  dev %s", errors)
+        decoder, result = tune(shop.team, decoder, shop.dev, shop.banks)
+        log.info("  dev WER %.2f%%", result["wer"])
         decoder.save(run.path / "ce")
-        return errors.to_dict() | asdict(decoder.balance)
+        return result
 
     lm = None if sources.lm is None else _digest(sources.lm.orders)
     inputs = {"the language model": lm, "decoding": values["decoding"]}
     before = run.stage("tuning", inputs, tune_cross_entropy)
     summary = {"wer": before["wer"], "chosen": "ce", "dev": before, "ce": training | before}
-    if not shop.settings.sequence.passes:
-        run.stage("lattices", {"sequence.passes": 0}, lambda folder: None)
-        Decoder.load(run.path / "ce").save(run.path / "model")
-        return summary
 
-    lattices = run.stage(
-        "lattices",
-        {"lattices": values["lattices"]},
-        lambda folder: make_lattices(shop, model, begin(folder) / LATTICES),
-    )
-    after = run.stage(
-        "sequence",
-        {"sequence": values["sequence"]},
-        lambda folder: passes.train_sequence(
-            shop, Decoder.load(run.path / "ce"), before, references,
-            Store(run.folder("lattices") / LATTICES), begin(folder), run.path / "model",
-        ),
-        precious=True,
-    )  # fmt: skip
-    best = after.pop("best")
-    chosen = "sequence" if after["best_pass"] else "ce"
-    found = {"wer": best["wer"], "chosen": chosen, "dev": best}
-    return summary | found | {"lattices": lattices, "sequence": after}
+    def train_sequence(folder: Path) -> dict[str, Any] | None:
+        begin(folder)
+        start = Decoder.load(run.path / "ce")
+        if shop.settings.sequence.passes:
+            return SequenceTraining(shop, start, references, folder).run(before, run.path / "model")
+        start.save(run.path / "model")
+        return None
+
+    inputs = {name: values[name] for name in ("lattices", "sequence")}
+    if not (after := run.stage("sequence", inputs, train_sequence, precious=True)):
+        return summary
+    best, chosen = after["best"], "sequence" if after["best_pass"] else "ce"
+    details = {name: value for name, value in after.items() if name != "best"}
+    return summary | {"wer": best["wer"], "chosen": chosen, "dev": best, "sequence": details}
 
 
 def _decoding_graph(shop: Workshop, model: AcousticModel, sources: _Sources) -> WordGraph:
-    lm = sources.lm
-    if lm is None:
-        # Held-out transcripts add their words to the vocabulary, but no counts.
-        spoken = {w for u in sources.train for w in u.words or () if w in shop.language.lexicon}
-        sentences = (example.words for example in shop.train)
-        lm = kneser_ney(sentences, shop.settings.decoding.order, sorted(spoken))
+    lm = sources.lm or shop.language.ngram(shop.train, shop.settings.decoding.order)
     vocabulary = shop.language.decoding_vocabulary(lm)
     return WordGraph(build_decoding_graph(model.system, vocabulary, lm), vocabulary.words)
 

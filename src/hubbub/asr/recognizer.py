@@ -1,10 +1,10 @@
 """A trained recognizer: an acoustic model, a decoding graph, and their balance."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from hubbub.search.graph import SearchGraph
 from hubbub.search.lattice import best_words
 
 _KIND, _GRAPH_KIND, _VERSION = "hubbub-recognizer", "hubbub-graph", 1
+_USUAL_WEIGHT = 10.0
 _LONGEST, _PAUSE = 40 * FRAMES_PER_SECOND, 30  # frames
 
 
@@ -31,6 +32,10 @@ class Balance:
     word_penalty: float
     beam: float
     max_active: int
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        return cls(*(values[field.name] for field in fields(cls)))
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,9 @@ class Decoder:
         """At the level of states."""
         if not len(banks):
             return None
-        beams = Beams(self.balance.beam, lattice_beam, self.balance.max_active)
+        # A low weight magnifies acoustic differences, and the beam must grow with them.
+        beam = self.balance.beam * max(1.0, _USUAL_WEIGHT / self.balance.lm_weight)
+        beams = Beams(beam, lattice_beam, self.balance.max_active)
         scores = self.model.scores(banks)
         return search(self._search_graph, scores, 1 / self.balance.lm_weight, beams, partial=True)
 
@@ -81,12 +88,11 @@ class Decoder:
         folder = _model_folder(path)
         header = read_json(folder / "model.json")
         check_stamp(folder / "model.json", header, _KIND, _VERSION)
-        names = "lm_weight", "word_penalty", "beam", "max_active"
-        values = [header.get(name) for name in names]
-        if not all(isinstance(value, int | float) for value in values) or not values[0] > 0:
-            raise damaged(folder / "model.json", f"it needs numbers for {', '.join(names)}")
+        values = [header.get(field.name) for field in fields(Balance)]
+        if not all(isinstance(value, int | float) for value in values) or header["lm_weight"] <= 0:
+            raise damaged(folder / "model.json", "a number in it is missing or wrong")
         model = AcousticModel.load(folder / "acoustic.safetensors")
-        return cls(model, WordGraph.load(folder / "graph.safetensors"), Balance(*values))
+        return cls(model, WordGraph.load(folder / "graph.safetensors"), Balance.of(header))
 
 
 class Recognizer:

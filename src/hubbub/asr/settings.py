@@ -26,7 +26,7 @@ class Features(Settings):
 
 class Inputs(Settings):
     context: Annotated[int, Field(ge=0, le=50)] | tuple[int, ...] = (
-        -15, -12, -9, -7, -5, -3, -2, -1, 0, 1, 2, 3, 5, 7, 9, 12, 15,
+        -10, -8, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 8, 10,
     )  # fmt: skip
     """Offsets of the frames that are spliced, or a number of frames on either side."""
     normalisation: Literal["online", "global"] = "online"
@@ -47,7 +47,7 @@ class Inputs(Settings):
 
 class Hmm(Settings):
     states: int | None = Field(None, ge=1, le=30000)
-    """The most tied states. Null takes the square root of the number of frames."""
+    """The most tied states. Null gives 360 for an hour of audio, and 2,000 for ten."""
 
 
 class Network(Settings):
@@ -60,9 +60,9 @@ class Network(Settings):
 class CrossEntropy(Settings):
     epochs: int | None = Field(None, ge=1)
     """Passes over the frames."""
-    rate: float = Field(1.5e-3, gt=0)
+    rate: float = Field(2e-3, gt=0)
     """AdamW's highest learning rate. It rises quickly and then falls linearly to nothing."""
-    weight_decay: float = Field(0.1, ge=0)
+    weight_decay: float = Field(0.3, ge=0)
     """AdamW's."""
     minibatch: int = Field(512, ge=1)
     """Frames a step."""
@@ -82,13 +82,16 @@ class Lattices(Settings):
     """Paths this much worse than the best are kept."""
     max_active: int = Field(5000, ge=10)
     """The most states alive at a frame."""
+    augmentation: Augmentation = Augmentation(warp=0.05, flutter=1.0, noise=0.5)
 
 
 class Sequence(Settings):
     passes: int = Field(4, ge=0)
     """Over the lattices. With 0 the model is the cross-entropy one."""
-    rate: float = Field(3e-5, gt=0)
-    """Adam's learning rate."""
+    lattices_every: int = Field(1, ge=0)
+    """Passes after which the lattices are made anew, from new distortions. 0 is never."""
+    rate: float = Field(1e-4, gt=0)
+    """Adam's first learning rate. It falls linearly to nothing."""
     minibatch: int = Field(512, ge=1)
     """Frames a step."""
     dropout: float = Field(0.0, ge=0, lt=1)

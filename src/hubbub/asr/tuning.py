@@ -1,7 +1,8 @@
 """The language-model weight and word penalty, chosen on dev and confirmed by a fresh decode."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -11,12 +12,12 @@ from hubbub.asr.recognizer import Decoder
 from hubbub.base.arrays import Array
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
-from hubbub.scoring.wer import WordErrors, edits, word_errors
+from hubbub.scoring.wer import edits, word_errors
 from hubbub.search.determinize import determinize
 from hubbub.search.lattice import best_words
 
-_WEIGHTS = np.geomspace(3, 30, 21).round(1)
-_PENALTIES = np.arange(-2, 5.1, 0.5)
+_WEIGHTS = np.geomspace(4, 25, 17).round(1)
+_PENALTIES = np.arange(-4, 5.1, 0.5)
 _LATTICE_BEAM = 7.0
 _SMOOTHING = 1.5  # grid steps: a small dev set's lowest point is luck, its lowest valley is not
 _TRUSTED_RATIO = 1.5  # lattices made at one weight say little about a weight further off
@@ -24,8 +25,10 @@ _TRUSTED_RATIO = 1.5  # lattices made at one weight say little about a weight fu
 _Batch = list[tuple[Example, Array]]
 
 
-def tune(team: Team, decoder: Decoder, dev: list[Example], banks: Banks) -> Decoder:
-    """The decoder with the best balance near which its lattices were made."""
+def tune(
+    team: Team, decoder: Decoder, dev: list[Example], banks: Banks
+) -> tuple[Decoder, dict[str, Any]]:
+    """The decoder at its best balance, and that with the errors that ``transcribe`` would make."""
     for _ in range(3):
         grids = parallel_map(team, _error_grid, decoder, banks.batches(dev, "tuning on dev"))
         errors = gaussian_filter(sum(grids, np.zeros(1)), _SMOOTHING, mode="nearest")
@@ -39,14 +42,10 @@ def tune(team: Team, decoder: Decoder, dev: list[Example], banks: Banks) -> Deco
         decoder = Decoder(decoder.model, decoder.graph, new)
         if 1 / _TRUSTED_RATIO < new.lm_weight / old.lm_weight < _TRUSTED_RATIO:
             break
-    return decoder
-
-
-def decode_and_score(team: Team, decoder: Decoder, dev: list[Example], banks: Banks) -> WordErrors:
-    """Exactly what ``transcribe`` would give."""
     found = parallel_map(team, _words, decoder, banks.batches(dev, "decoding dev"))
     hypotheses = {key: words for batch in found for key, words in batch}
-    return word_errors({example.key: example.words for example in dev}, hypotheses)
+    result = word_errors({example.key: example.words for example in dev}, hypotheses)
+    return decoder, result.to_dict() | asdict(decoder.balance)
 
 
 def _words(decoder: Decoder, batch: _Batch) -> list[tuple[str, list[str]]]:

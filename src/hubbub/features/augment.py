@@ -1,4 +1,4 @@
-"""Augmentation of spliced frames. Every example is distorted anew, at little cost."""
+"""Distortions of an utterance's filter banks, as if another speaker had said it elsewhere."""
 
 import numpy as np
 from pydantic import Field
@@ -6,78 +6,71 @@ from pydantic import Field
 from hubbub.base.arrays import Array
 from hubbub.base.config import Settings
 from hubbub.base.kernel import vector_kernel
-from hubbub.features.transform import InputTransform
+
+_SLOW, _QUICK = 50, 12  # frames between the random values of a curve
+_RIPPLES = 8
+_NOISE_DECIBELS = 12, 40  # below the speech
 
 
 class Augmentation(Settings):
-    tempo: float = Field(0.2, ge=0, le=0.5)
-    """Largest relative change of speed."""
+    tempo: float = Field(0.25, ge=0, le=0.6)
+    """Largest relative change of speed, which drifts through the utterance."""
     warp: float = Field(0.03, ge=0, le=0.2)
     """Largest shift along the mel axis, as a share of it: another vocal tract length."""
-    gain: float = Field(0.7, ge=0)
-    """Standard deviation of the change of level, in natural-log units of energy."""
-    colour: float = Field(0.3, ge=0)
-    """The same for each of three smooth ripples across the spectrum: another microphone."""
-    mask: float = Field(0.15, ge=0, le=1)
-    """Widest band that is hidden, as a share of the mel axis."""
+    gain: float = Field(1.0, ge=0)
+    """Standard deviation of the level, in natural-log units of energy."""
+    colour: float = Field(0.4, ge=0)
+    """The same for a fixed shape of the spectrum: another microphone."""
+    flutter: float = Field(0.5, ge=0)
+    """The same for a shape that changes from one sound to the next."""
+    noise: float = Field(0.3, ge=0, le=1)
+    """Share of utterances that get steady noise, 12 to 40 dB below the speech."""
 
 
-def augmented_inputs(
-    centred: Array,
-    frames: Array,
-    first: Array,
-    last: Array,
-    transform: InputTransform,
-    settings: Augmentation,
-    rng: np.random.Generator,
-) -> Array:
-    """Network inputs for rows ``frames`` of ``centred``, whose utterances span first to last."""
-    count, bins = len(frames), centred.shape[1]
-    tempo = 1 + settings.tempo * rng.uniform(-1, 1, (count, 1))
-    rows = frames[:, None] + np.rint(tempo * transform.offsets).astype(np.int64)
-    rows = rows.clip(first[:, None], last[:, None])
+def distorted(banks: Array, settings: Augmentation, rng: np.random.Generator) -> tuple[Array, Array]:
+    """As many frames as before, and for each the frame that it came from."""
+    count, bins = banks.shape
+    speed = 1 + settings.tempo * _curve(rng.uniform(-1, 1, count // _SLOW + 2), _SLOW, count)
+    place = np.cumsum(speed) - speed[0]
+    source = np.rint(place * (count - 1) / max(place[-1], 1e-9)).astype(np.int64)
 
     # A change of vocal tract length moves low frequencies less on the mel axis than high ones.
-    axis = np.arange(bins, dtype=np.float32)
-    reach = np.float32(settings.warp * bins) * np.minimum(2 * axis / bins, 1)
-    sources = axis + reach * (2 * rng.random((count, 1), np.float32) - 1)
+    axis = np.arange(bins)
+    reach = settings.warp * rng.uniform(-1, 1) * np.minimum(2 * axis, bins)
+    ripples = np.cos(np.pi * np.arange(_RIPPLES)[:, None] * (axis + 0.5) / bins)
+    channel = rng.normal(0, [settings.gain, *3 * [settings.colour]]) @ ripples[:4]
+    spread = settings.flutter * np.sqrt(2 / _RIPPLES)
+    shapes = channel + rng.normal(0, spread, (count // _QUICK + 2, _RIPPLES)) @ ripples
+    result = _resampled(banks, source, (axis + reach).clip(0, bins - 1), shapes.astype(np.float32))
 
-    ripples = np.cos(np.pi * np.arange(4)[:, None] * (axis + 0.5) / bins)
-    ripples *= np.array([settings.gain, *3 * [settings.colour]])[:, None]
-    channel = rng.standard_normal((count, 4), np.float32) @ ripples.astype(np.float32)
+    if rng.random() < settings.noise:
+        energy = np.exp(result)
+        shape = np.sqrt(energy.mean(axis=0)) * np.exp(rng.normal(0, 1, 3) @ ripples[1:4])
+        level = energy.mean() * 10 ** (-rng.uniform(*_NOISE_DECIBELS) / 10) / shape.mean()
+        # A filter's energy varies less from frame to frame the wider it is.
+        roughness = np.linspace(0.8, 0.3, bins, dtype=np.float32)
+        variation = np.exp(roughness * rng.standard_normal(banks.shape, np.float32))
+        result = np.log(energy + (level * shape).astype(np.float32) * variation)
+    return result, source
 
-    width = rng.integers(int(settings.mask * bins) + 1, size=(count, 1))
-    low = rng.integers(bins - width + 1)
-    shown = ((axis < low) | (axis >= low + width)).astype(np.float32)
 
-    inputs = np.empty((count, len(transform.offsets), bins), np.float32)
-    shift, scale = transform.shift.reshape(-1, bins), transform.scale.reshape(-1, bins)
-    _gather(centred, rows, sources.clip(0, bins - 1), channel, shown, shift, scale, inputs)
-    return inputs.reshape(count, -1)
+def _curve(knots: Array, step: int, count: int) -> Array:
+    return np.interp(np.arange(count) / step, np.arange(len(knots)), knots)
 
 
 @vector_kernel
-def _gather(
-    centred: Array,
-    rows: Array,
-    sources: Array,
-    channel: Array,
-    shown: Array,
-    shift: Array,
-    scale: Array,
-    inputs: Array,
-) -> None:
-    bins = centred.shape[1]
+def _resampled(banks: Array, source: Array, axis: Array, shapes: Array) -> Array:
+    bins = banks.shape[1]
     below, share = np.empty(bins, np.uint32), np.empty(bins, np.float32)
-    for example in range(len(rows)):
+    for b in range(bins):
+        below[b] = min(int(axis[b]), bins - 2)
+        share[b] = axis[b] - below[b]
+    result = np.empty(banks.shape, np.float32)
+    for frame in range(len(source)):
+        row, before, after = banks[source[frame]], shapes[frame // _QUICK], shapes[frame // _QUICK + 1]
+        along = np.float32(frame % _QUICK / _QUICK)
         for b in range(bins):
-            below[b] = min(int(sources[example, b]), bins - 2)
-            share[b] = sources[example, b] - below[b]
-        for place in range(rows.shape[1]):
-            row, out = centred[rows[example, place]], inputs[example, place]
-            for b in range(bins):
-                low = row[below[b]]
-                out[b] = low + share[b] * (row[below[b] + np.uint32(1)] - low)
-            for b in range(bins):
-                value = out[b] + channel[example, b] + shift[place, b]
-                out[b] = value * scale[place, b] * shown[example, b]
+            low = row[below[b]]
+            value = low + share[b] * (row[below[b] + np.uint32(1)] - low)
+            result[frame, b] = value + before[b] + along * (after[b] - before[b])
+    return result

@@ -7,20 +7,11 @@ import torch
 from torch import Tensor
 
 from hubbub.asr.network import ROW_MULTIPLE, Scorer
+from hubbub.asr.sequence.lattices import Case
 from hubbub.asr.sequence.outputs import cell_scores
 from hubbub.asr.settings import Sequence
 from hubbub.base.arrays import Array, gather_runs, offsets_of
-from hubbub.formats.automata import Lattice
 from hubbub.search.criteria import Accuracy, Cells, expected_accuracy
-
-
-@dataclass(frozen=True)
-class Case:
-    """An utterance with its reference alignment and its competitors."""
-
-    banks: Array
-    reference: Array
-    lattice: Lattice
 
 
 @dataclass(frozen=True)
@@ -93,7 +84,7 @@ class LatticeWorker:
         # Where all paths agree the gradient is nil, so those frames never meet the network.
         found = [Cells.of(case.lattice, self.pdf, contested_only=True) for case in cases]
         pairs = list(zip(cases, found, strict=True))
-        inputs = torch.cat([scorer.inputs(case.banks, cells.frames) for case, cells in pairs])
+        inputs = torch.cat([scorer.inputs(case.centred, cells.frames) for case, cells in pairs])
         offsets = offsets_of(np.concatenate([np.diff(cells.offsets) for cells in found]))
         labels = np.concatenate([cells.labels for cells in found])
         scores = cell_scores(scorer, scorer.hidden(inputs), offsets, labels)
