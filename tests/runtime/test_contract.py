@@ -116,7 +116,7 @@ def test_items_of_a_dead_worker_are_done_by_others_exactly_once(team):
 
 
 def test_item_that_kills_every_worker_ends_the_map(team):
-    with pytest.raises(HubbubError, match="workers in a row died.*status 3"):
+    with pytest.raises(HubbubError, match=r"workers in a row died.*status 3"):
         list(parallel_map(team, lambda *_: os._exit(3), None, [0]))
 
 

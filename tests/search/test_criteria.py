@@ -75,7 +75,9 @@ def test_occupancies_are_the_gradient_by_finite_differences(seed):
     def objective(values):
         return expected_accuracy(cells, values, by_arc, SCALE)[0]
 
-    slopes = [(objective(scored + h) - objective(scored - h)) / 2e-5 for h in 1e-5 * np.eye(len(scored))]
+    slopes = [
+        (objective(scored + h) - objective(scored - h)) / 2e-5 for h in 1e-5 * np.eye(len(scored))
+    ]
     occupancy = expected_accuracy(cells, scored, by_arc, SCALE)[1]
     np.testing.assert_allclose(SCALE * occupancy, slopes, atol=1e-7)
 
@@ -158,5 +160,7 @@ def test_posteriors_equal_kaldis(fixtures, name, boost, silence):
         frames = cells.arc_start[arcs] + np.arange(len(arcs)) - lattice.offsets[arcs]
         heard = phone[lattice.tids]
         wrong = (heard != phone[reference[frames]]) & ~np.isin(heard, silence)
-        _, found = posteriors(cells, loglik, 0.1, boost=boost * np.bincount(arcs, wrong, len(lengths)))
+        _, found = posteriors(
+            cells, loglik, 0.1, boost=boost * np.bincount(arcs, wrong, len(lengths))
+        )
         np.testing.assert_allclose(dense(cells, found, case.tids), wanted, atol=2e-5, rtol=0)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hubbub.asr.examples import Banks, Example, total_frames
+from hubbub.asr.examples import Banks, Example
 from hubbub.asr.network import Scorer
 from hubbub.asr.skips import Skip
 from hubbub.base.arrays import Array
@@ -50,13 +50,12 @@ def align_from_nothing(
     banks: Banks,
     phones: PhoneSet,
     vocabulary: Vocabulary,
-    states: int | None,
+    states: int,
     rng: np.random.Generator,
     path: Path,
 ) -> tuple[HmmSystem, list[Skip]]:
     """Tie states, and store alignments at ``path``. Returns also what would not align."""
     centred = _speaker_centred(train + dev, banks)
-    states = states or round(total_frames(train) ** 0.75 / 40)
     model = flat_start(team, train, centred, phones, vocabulary, states, rng)
     items = (
         [(example, centred(example)) for example, _ in batch]
@@ -78,7 +77,9 @@ def realign(
 ) -> Alignments:
     """Store the network's alignments at ``path``. Where it finds none, the old one stays."""
     by_key = {example.key: example for example in examples}
-    found = parallel_map(team, _by_network, (aligner, scorer), banks.batches(examples, "realigning"))
+    found = parallel_map(
+        team, _by_network, (aligner, scorer), banks.batches(examples, "realigning")
+    )
     mended: Iterator[_Aligned] = (
         [(key, old(by_key[key]) if isinstance(tids, Exception) else tids) for key, tids in batch]
         for batch in found

@@ -11,15 +11,17 @@ from torch.nn.functional import cross_entropy
 
 from hubbub.asr.acoustic import AcousticModel
 from hubbub.asr.alignment import Alignments, realign
-from hubbub.asr.examples import HOUR, Example, total_frames
+from hubbub.asr.examples import Example, total_frames
 from hubbub.asr.frames import shuffled_frames
 from hubbub.asr.network import Perceptron, Scorer, initial_layers
+from hubbub.asr.settings import CrossEntropy
 from hubbub.asr.workshop import Workshop
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log, progress
 from hubbub.hmm.aligner import Aligner
 from hubbub.runtime.mapping import parallel_map
 from hubbub.training.guard import Guard
+from hubbub.training.muon import Muon
 from hubbub.training.step import Stepper
 
 MODEL, ALIGNMENTS = "acoustic.safetensors", "alignments.store"
@@ -29,12 +31,13 @@ _CLIP = 5.0
 _PRIOR_FLOOR = 0.05  # of an even share: a state that is hardly seen must not win by its rarity
 
 
-def default_width(frames: int) -> int:
-    return 256 if frames < HOUR / 4 else 512 if frames < 2 * HOUR else 768
-
-
-def default_epochs(frames: int) -> int:
-    return round(min(max(20 * (frames / HOUR) ** -0.15, 4), 24))
+def cross_entropy_stepper(module: Perceptron, settings: CrossEntropy) -> Stepper:
+    """Muon for the hidden matrices, and AdamW for the rest."""
+    *hidden, output = module.weights
+    groups = [{"params": [output]}, {"params": module.biases, "weight_decay": 0}]
+    rate, decay = settings.rate, settings.weight_decay
+    adam = torch.optim.AdamW(groups, rate, (0.9, 0.98), weight_decay=decay, fused=True)
+    return Stepper(module, adam, Muon(hidden, rate, decay, module.arithmetic), clip=_CLIP)
 
 
 def train_cross_entropy(
@@ -42,17 +45,12 @@ def train_cross_entropy(
 ) -> dict[str, float]:
     """Give ``model`` a network, and leave it in ``folder`` with its own alignments."""
     settings, frames = shop.settings.ce, total_frames(shop.train)
-    epochs = settings.epochs or default_epochs(frames)
-    hidden = shop.settings.network.layers * [shop.settings.network.width or default_width(frames)]
+    epochs, hidden = shop.sizes.epochs, shop.settings.network.layers * [shop.sizes.width]
     sizes = [len(model.transform.shift), *hidden, model.system.pdfs]
     log.info("  %s units, %d epochs, %s", "-".join(map(str, sizes)), epochs, shop.arithmetic)
     rng = shop.rng(1)
     module = Perceptron(initial_layers(sizes, rng), shop.arithmetic, settings.dropout, rng)
-    groups = [{"params": list(module.weights)}, {"params": list(module.biases), "weight_decay": 0}]
-    optimiser = torch.optim.AdamW(
-        groups, settings.rate, (0.9, 0.98), weight_decay=settings.weight_decay, fused=True
-    )
-    stepper = Stepper(module, optimiser, _CLIP)
+    stepper = cross_entropy_stepper(module, settings)
     guard = Guard(stepper, folder / "checkpoint.safetensors")
     aligned, pdf = shop.train + shop.held_out, model.system.transitions.pdf
     aligner = Aligner(model.system, shop.language.vocabulary(aligned))
@@ -68,7 +66,11 @@ def train_cross_entropy(
 
     def train_epoch(epoch: int) -> float:
         module.rng = rng = shop.rng(2, epoch)
-        started, seen, total = time.perf_counter(), 0, torch.zeros((), device=shop.arithmetic.device)
+        started, seen, total = (
+            time.perf_counter(),
+            0,
+            torch.zeros((), device=shop.arithmetic.device),
+        )
         with progress(f"epoch {epoch + 1} of {epochs}", frames) as advance:
             for inputs, targets in shuffled_frames(
                 shop.train, shop.banks, targets_of, model.transform,
@@ -97,7 +99,9 @@ def train_cross_entropy(
     for epoch, _ in guard.rounds(epochs, train_epoch):
         shop.run.record(epoch=epoch + 1, **guard.notes)
         told = "loss {loss:.3f}, dev loss {dev_loss:.3f}, dev accuracy {dev_accuracy:.1%}"
-        log.info(f"  epoch {epoch + 1}: {told}, {{rate:,.0f}} frames a second".format(**guard.notes))
+        log.info(
+            f"  epoch {epoch + 1}: {told}, {{rate:,.0f}} frames a second".format(**guard.notes)
+        )
         if epoch + 1 in realign_after:
             scorer = Scorer.of(module, with_priors(), shop.worker_arithmetic)
             alignments = realign(

@@ -11,7 +11,6 @@ import numpy as np
 
 from hubbub.asr.acoustic import FrontEnd
 from hubbub.asr.recordings import Recording, recording_batches
-from hubbub.asr.settings import Inputs
 from hubbub.asr.skips import Skip
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
@@ -165,7 +164,7 @@ def hold_out(examples: list[Example], share: float) -> tuple[list[Example], list
 
 
 def estimate_transform(
-    team: Team, examples: list[Example], banks: Banks, settings: Inputs
+    team: Team, examples: list[Example], banks: Banks, offsets: Array, online: bool
 ) -> InputTransform:
     def moments(offsets: Array, mean: Array | None) -> Moments:
         total = Moments(len(offsets) * banks(examples[0]).shape[1])
@@ -174,9 +173,7 @@ def estimate_transform(
             total.merge(part)
         return total
 
-    online = settings.normalisation == "online"
     mean = moments(np.zeros(1, np.int64), None).mean if online else None
-    offsets = np.array(settings.offsets)
     return InputTransform.standardising(offsets, moments(offsets, mean), mean)
 
 

@@ -21,11 +21,10 @@ _BLOCK = 512
 
 
 def initial_layers(sizes: list[int], rng: np.random.Generator) -> Layers:
-    layers = [
-        (math.sqrt(1 / inputs) * rng.standard_normal((outputs, inputs), "f4"), np.zeros(outputs, "f4"))
+    return [
+        (rng.standard_normal((outputs, inputs), "f4") / math.sqrt(inputs), np.zeros(outputs, "f4"))
         for inputs, outputs in pairwise(sizes)
     ]
-    return layers
 
 
 class Perceptron(torch.nn.Module):
@@ -50,11 +49,15 @@ class Perceptron(torch.nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Logits."""
-        return self.arithmetic.linear(self.hidden(inputs), self.weights[-1], self.biases[-1]).float()
+        return self.arithmetic.linear(
+            self.hidden(inputs), self.weights[-1], self.biases[-1]
+        ).float()
 
     def layers(self) -> Layers:
         exact = Arithmetic()
-        return [(exact.pack(w), exact.pack(b)) for w, b in zip(self.weights, self.biases, strict=True)]
+        return [
+            (exact.pack(w), exact.pack(b)) for w, b in zip(self.weights, self.biases, strict=True)
+        ]
 
     def _mask(self, like: Tensor) -> Tensor:
         # Drawing a mask costs more than a layer's product, so masks are cut from one long draw.
@@ -76,9 +79,7 @@ class Scorer:
     """Packed by ``arithmetic``. The last bias is float32, with the log priors taken off."""
 
     @classmethod
-    def of(
-        cls, module: Perceptron, model: AcousticModel, arithmetic: Arithmetic
-    ) -> Self:
+    def of(cls, module: Perceptron, model: AcousticModel, arithmetic: Arithmetic) -> Self:
         """The module's weights as they are now, with the model's transform and priors."""
         pack = arithmetic.pack
         layers = [(pack(w), pack(b)) for w, b in zip(module.weights, module.biases, strict=True)]
@@ -86,7 +87,9 @@ class Scorer:
         return cls(arithmetic, model.transform, layers)
 
     def inputs(self, centred: Array, frames: Array | None = None) -> Tensor:
-        return torch.from_numpy(self.transform.of_centred(centred, frames)).to(self.arithmetic.dtype)
+        return torch.from_numpy(self.transform.of_centred(centred, frames)).to(
+            self.arithmetic.dtype
+        )
 
     def hidden(self, inputs: Tensor) -> Tensor:
         """The last hidden layer, with some rows of padding after the real ones."""

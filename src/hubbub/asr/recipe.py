@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -30,6 +30,7 @@ from hubbub.asr.language import Language, spelling_lexicon, unknown_words
 from hubbub.asr.recognizer import Balance, Decoder, WordGraph
 from hubbub.asr.sequence.passes import SequenceTraining
 from hubbub.asr.settings import TrainSettings
+from hubbub.asr.sizes import Sizes
 from hubbub.asr.skips import Skips
 from hubbub.asr.tuning import tune
 from hubbub.asr.workshop import Workshop
@@ -98,13 +99,12 @@ def train(
             "train_hours": total_frames(shop.train) / HOUR,
             "dev_utterances": len(shop.dev),
             "sample_rate": untrained.front_end.sample_rate,
-            "states": untrained.system.pdfs,
+            "sizes": asdict(shop.sizes) | {"states": untrained.system.pdfs},
             "skipped": skips.counts,
             "unknown_words": len(sources.unknown),
             "stage_seconds": run.seconds,
             "seconds": round(time.perf_counter() - started, 2),
         }
-        write_text(run.path / "config.yaml", dump_settings(settings))
         write_json(run.path / "summary.json", summary)
         skips.report()
         return summary
@@ -158,13 +158,15 @@ def _prepare(
         train, dev = hold_out(train, settings.data.held_out)
     language = Language.of(sources.lexicon, train)
     train, held_out = language.pronounceable(train), language.pronounceable(dev)
+    sizes = Sizes.of(settings, total_frames(train))
 
     def flat_start(folder: Path) -> Any:
         system, failures = align_from_nothing(
             team, train, held_out, banks, language.phones, language.vocabulary(train + held_out),
-            settings.hmm.states, np.random.default_rng(settings.seed), folder / "alignments.store",
+            sizes.states, np.random.default_rng(settings.seed), folder / "alignments.store",
         )  # fmt: skip
-        transform = estimate_transform(team, train, banks, settings.inputs)
+        online = settings.inputs.normalisation == "online"
+        transform = estimate_transform(team, train, banks, np.array(sizes.offsets), online)
         no_priors = np.zeros(system.pdfs, np.float32)
         AcousticModel(front_end, transform, system, [], no_priors).save(folder / "hmm.safetensors")
         log.info("  %d tied states", system.pdfs)
@@ -181,8 +183,12 @@ def _prepare(
             f"no {'dev' if train else 'training'} utterance has pronunciations for its words and "
             "aligns: check the transcripts and the lexicon"
         )
-    on_cpu = arithmetic if arithmetic.device == "cpu" else Arithmetic.choose("cpu", settings.precision)
-    shop = Workshop(run, team, settings, arithmetic, on_cpu, banks, language, train, held_out, dev)
+    on_cpu = (
+        arithmetic if arithmetic.device == "cpu" else Arithmetic.choose("cpu", settings.precision)
+    )
+    shop = Workshop(
+        run, team, settings, sizes, arithmetic, on_cpu, banks, language, train, held_out, dev
+    )
     return shop, AcousticModel.load(run.folder("flat-start") / "hmm.safetensors")
 
 

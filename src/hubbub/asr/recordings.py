@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from pathlib import Path
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
@@ -50,15 +50,17 @@ def recording_batches(utterances: Iterable[Utterance]) -> Iterator[list[Recordin
         content = recording.content
         return max(_LEAST_BYTES, len(content.content) if isinstance(content, AudioFile) else 0)
 
-    return batches(_recordings(list(utterances)), size, _BATCH_BYTES)
+    return batches(_recordings(utterances), size, _BATCH_BYTES)
 
 
-def _recordings(utterances: list[Utterance]) -> Iterator[Recording]:
-    first = {path: n for n, path in enumerate(dict.fromkeys(u.audio for u in utterances))}
-    for path, group in groupby(sorted(utterances, key=lambda u: first[u.audio]), lambda u: u.audio):
+def _recordings(utterances: Iterable[Utterance]) -> Iterator[Recording]:
+    by_file: dict[Path | None, list[Utterance]] = {}
+    for utterance in utterances:
+        by_file.setdefault(utterance.audio, []).append(utterance)
+    for path, group in by_file.items():
         try:
             if path is None:
                 raise UtteranceError("missing audio", "wav.scp names no file for it: add a line")
-            yield Recording(read_audio_file(path), list(group))
+            yield Recording(read_audio_file(path), group)
         except UtteranceError as error:
-            yield Recording(error, list(group))
+            yield Recording(error, group)

@@ -1,11 +1,13 @@
 """Every setting of ``hubbub asr train``. Null means that the size of the corpus decides."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field, field_validator
 
 from hubbub.base.config import Settings
 from hubbub.features.augment import Augmentation
+
+_FURTHEST = 50
 
 
 class Data(Settings):
@@ -25,29 +27,26 @@ class Features(Settings):
 
 
 class Inputs(Settings):
-    context: Annotated[int, Field(ge=0, le=50)] | tuple[int, ...] = (
-        -10, -8, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6, 8, 10,
-    )  # fmt: skip
+    context: int | tuple[int, ...] | None = None
     """Offsets of the frames that are spliced, or a number of frames on either side."""
     normalisation: Literal["online", "global"] = "online"
     """`online` takes off a running mean before the global transform, as Kaldi's online CMVN."""
 
     @field_validator("context")
     @classmethod
-    def _increasing(cls, context: int | tuple[int, ...]) -> int | tuple[int, ...]:
-        if isinstance(context, tuple) and not (context and sorted(set(context)) == list(context)):
-            raise ValueError("list the offsets in increasing order")
+    def _sensible(cls, context: int | tuple[int, ...] | None) -> int | tuple[int, ...] | None:
+        if isinstance(context, int) and not 0 <= context <= _FURTHEST:
+            raise ValueError(f"give 0 to {_FURTHEST} frames")
+        if isinstance(context, tuple) and (
+            not context or list(context) != sorted({n for n in context if abs(n) <= _FURTHEST})
+        ):
+            raise ValueError(f"list offsets within ±{_FURTHEST}, in increasing order")
         return context
-
-    @property
-    def offsets(self) -> list[int]:
-        context = self.context
-        return list(range(-context, context + 1) if isinstance(context, int) else context)
 
 
 class Hmm(Settings):
     states: int | None = Field(None, ge=1, le=30000)
-    """The most tied states. Null gives 360 for an hour of audio, and 2,000 for ten."""
+    """The most tied states."""
 
 
 class Network(Settings):
@@ -60,15 +59,15 @@ class Network(Settings):
 class CrossEntropy(Settings):
     epochs: int | None = Field(None, ge=1)
     """Passes over the frames."""
-    rate: float = Field(2e-3, gt=0)
-    """AdamW's highest learning rate. It rises quickly and then falls linearly to nothing."""
-    weight_decay: float = Field(0.3, ge=0)
-    """AdamW's."""
-    minibatch: int = Field(512, ge=1)
+    rate: float = Field(1e-2, gt=0)
+    """The highest learning rate. It rises quickly and then falls linearly to nothing."""
+    weight_decay: float = Field(0.2, ge=0)
+    """Each step shrinks the weights by this times the rate."""
+    minibatch: int = Field(4096, ge=1)
     """Frames a step."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """Share of hidden units dropped."""
-    realignments: int = Field(2, ge=0)
+    realignments: int = Field(3, ge=0)
     """How often the network replaces its own targets."""
     augmentation: Augmentation = Augmentation()
 
@@ -82,7 +81,7 @@ class Lattices(Settings):
     """Paths this much worse than the best are kept."""
     max_active: int = Field(5000, ge=10)
     """The most states alive at a frame."""
-    augmentation: Augmentation = Augmentation(warp=0.05, flutter=1.0, noise=0.5)
+    augmentation: Augmentation = Augmentation()
 
 
 class Sequence(Settings):
@@ -90,13 +89,13 @@ class Sequence(Settings):
     """Over the lattices. With 0 the model is the cross-entropy one."""
     lattices_every: int = Field(1, ge=0)
     """Passes after which the lattices are made anew, from new distortions. 0 is never."""
-    rate: float = Field(1e-4, gt=0)
+    rate: float = Field(6e-5, gt=0)
     """Adam's first learning rate. It falls linearly to nothing."""
     minibatch: int = Field(512, ge=1)
     """Frames a step."""
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: float = Field(0.1, ge=0, lt=1)
     """Share of hidden units dropped."""
-    smoothing: float = Field(0.0, ge=0)
+    smoothing: float = Field(0.1, ge=0)
     """Weight of the cross-entropy gradient, beside the MBR occupancies."""
     least_gradient: float = Field(1e-3, ge=0)
     """Frames whose occupancies add up to less, in absolute value, are dropped."""
@@ -106,7 +105,7 @@ class Sequence(Settings):
     """Frames of audio that a worker takes at a time; fewer if `staleness` needs it."""
     staleness: int = Field(65536, ge=0)
     """The most frames of audio learnt from between a gradient's weights and its use."""
-    tolerance: float = Field(0.15, ge=0)
+    tolerance: float = Field(0.3, ge=0)
     """A relative rise of the held-out expected error beyond this is a collapse."""
 
 

@@ -16,8 +16,8 @@ from hubbub.scoring.wer import edits, word_errors
 from hubbub.search.determinize import determinize
 from hubbub.search.lattice import best_words
 
-_WEIGHTS = np.geomspace(4, 25, 17).round(1)
-_PENALTIES = np.arange(-4, 5.1, 0.5)
+_WEIGHTS = np.geomspace(3, 24, 19).round(1)
+_PENALTIES = np.arange(-4, 6.1, 0.5)
 _LATTICE_BEAM = 7.0
 _SMOOTHING = 1.5  # grid steps: a small dev set's lowest point is luck, its lowest valley is not
 _TRUSTED_RATIO = 1.5  # lattices made at one weight say little about a weight further off

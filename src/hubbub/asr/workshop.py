@@ -7,6 +7,7 @@ import numpy as np
 from hubbub.asr.examples import Banks, Example
 from hubbub.asr.language import Language
 from hubbub.asr.settings import TrainSettings
+from hubbub.asr.sizes import Sizes
 from hubbub.runtime.team import Team
 from hubbub.training.arithmetic import Arithmetic
 from hubbub.training.run import Run
@@ -17,6 +18,7 @@ class Workshop:
     run: Run
     team: Team
     settings: TrainSettings
+    sizes: Sizes
     arithmetic: Arithmetic
     worker_arithmetic: Arithmetic
     banks: Banks

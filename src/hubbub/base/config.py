@@ -67,7 +67,7 @@ def load_settings(
 
     defaults = kind().model_dump()
     known = [name for name, _ in flatten(defaults)]
-    nested: dict[str, Any] = {}
+    nested = kind().model_dump()
     for name, (value, where) in given.items():
         if value is None and isinstance(defaults.get(name), dict):
             continue  # a section whose keys are all commented out
@@ -76,13 +76,16 @@ def load_settings(
         *sections, key = name.split(".")
         place = nested
         for section in sections:
-            place = place.setdefault(section, {})
+            place = place[section]
         place[key] = value
     try:
         return kind.model_validate(nested)
     except ValidationError as error:
         first = error.errors()[0]
         name = ".".join(part for part in first["loc"] if isinstance(part, str))
+        name = next(
+            (key for key in known if name.startswith(f"{key}.")), name
+        )  # less a union's arm
         where = given[name][1] if name in given else origin
         cause = first["msg"].removeprefix("Value error, ")
         value = f" cannot be {first['input']!r}" if name in known else ""

@@ -23,11 +23,13 @@ class Augmentation(Settings):
     """The same for a fixed shape of the spectrum: another microphone."""
     flutter: float = Field(0.5, ge=0)
     """The same for a shape that changes from one sound to the next."""
-    noise: float = Field(0.3, ge=0, le=1)
+    noise: float = Field(0.25, ge=0, le=1)
     """Share of utterances that get steady noise, 12 to 40 dB below the speech."""
 
 
-def distorted(banks: Array, settings: Augmentation, rng: np.random.Generator) -> tuple[Array, Array]:
+def distorted(
+    banks: Array, settings: Augmentation, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """As many frames as before, and for each the frame that it came from."""
     count, bins = banks.shape
     speed = 1 + settings.tempo * _curve(rng.uniform(-1, 1, count // _SLOW + 2), _SLOW, count)
@@ -67,7 +69,11 @@ def _resampled(banks: Array, source: Array, axis: Array, shapes: Array) -> Array
         share[b] = axis[b] - below[b]
     result = np.empty(banks.shape, np.float32)
     for frame in range(len(source)):
-        row, before, after = banks[source[frame]], shapes[frame // _QUICK], shapes[frame // _QUICK + 1]
+        row, before, after = (
+            banks[source[frame]],
+            shapes[frame // _QUICK],
+            shapes[frame // _QUICK + 1],
+        )
         along = np.float32(frame % _QUICK / _QUICK)
         for b in range(bins):
             low = row[below[b]]

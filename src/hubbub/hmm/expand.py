@@ -23,7 +23,9 @@ def expand_hmms(fst: Fst, triphones: Array, system: HmmSystem) -> Fst:
     staying = _staying(model)
     passing = np.flatnonzero(centres[fst.label] == 0)
     moved = np.where(fst.label[passing] > 0, fst.label[passing] + len(model.row) - 1, 0)
-    parts = [(fst.source[passing], fst.target[passing], moved, fst.word[passing], fst.cost[passing])]
+    parts = [
+        (fst.source[passing], fst.target[passing], moved, fst.word[passing], fst.cost[passing])
+    ]
     states = fst.states
     for speech in (True, False):
         chosen = (centres > 0) & (system.phones.is_speech[centres] == speech)
@@ -43,7 +45,9 @@ def expand_hmms(fst: Fst, triphones: Array, system: HmmSystem) -> Fst:
         tids = (first_tids[:, state] + choice)[np.searchsorted(labels, fst.label[arcs])]
         entering = state == 0
         costs = np.log1p(-staying[tids]) - model.log_probs[tids] + fst.cost[arcs, None] * entering
-        parts.append((nodes[:, state], nodes[:, following], tids, fst.word[arcs, None] * entering, costs))
+        parts.append(
+            (nodes[:, state], nodes[:, following], tids, fst.word[arcs, None] * entering, costs)
+        )
         states += inner.size
     return _assembled(parts, fst, states)
 
@@ -57,7 +61,9 @@ def add_self_loops(fst: Fst, model: TransitionModel) -> Fst:
     cost = fst.cost - SELF_LOOP_SCALE * np.log1p(-_staying(model))[fst.label]
 
     # A state that is entered in several ways gets a porch for each loop, and an arc onwards.
-    ways = np.append(fst.target.astype(np.int64) * len(model.row) + loop, fst.start * len(model.row))
+    ways = np.append(
+        fst.target.astype(np.int64) * len(model.row) + loop, fst.start * len(model.row)
+    )
     entries, entry_of_arc = np.unique(ways, return_inverse=True)
     home, loop = np.divmod(entries, len(model.row))
     porches = np.flatnonzero((np.bincount(home)[home] > 1) & (loop > 0))
@@ -86,7 +92,11 @@ def _staying(model: TransitionModel) -> Array:
 def _assembled(parts: list[tuple[Array, Array, Array, Array, Array]], old: Fst, states: int) -> Fst:
     source, target, label, word, cost = (
         np.concatenate([part.ravel() for part in column], dtype=kind, casting="unsafe")
-        for column, kind in zip(zip(*parts, strict=True), [np.int32] * 4 + [np.float32], strict=True)
+        for column, kind in zip(
+            zip(*parts, strict=True), [np.int32] * 4 + [np.float32], strict=True
+        )
     )
     final = np.append(old.final, np.full(states - old.states, np.inf, np.float32))
-    return replace(old, source=source, target=target, label=label, word=word, cost=cost, final=final)
+    return replace(
+        old, source=source, target=target, label=label, word=word, cost=cost, final=final
+    )

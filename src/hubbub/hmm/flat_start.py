@@ -149,7 +149,9 @@ def _even_split(
 
 def _gaussian_sums(model: GmmAligner, batch: _Loaded) -> list[tuple[Array, Array]]:
     pdf = model.system.transitions.pdf
-    return _merged([(model.gmm.assign(rows, pdf[tids]), rows) for rows, tids in model.aligned(batch)])
+    return _merged(
+        [(model.gmm.assign(rows, pdf[tids]), rows) for rows, tids in model.aligned(batch)]
+    )
 
 
 def _context_sums(model: GmmAligner, batch: _Loaded) -> list[tuple[Array, Array]]:

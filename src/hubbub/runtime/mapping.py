@@ -51,7 +51,9 @@ def parallel_map(
     team.publish("map", None)
 
 
-def batches(items: Iterable[Item], size_of: Callable[[Item], float], size: float) -> Iterator[list[Item]]:
+def batches(
+    items: Iterable[Item], size_of: Callable[[Item], float], size: float
+) -> Iterator[list[Item]]:
     """Runs of items whose sizes add up to at most ``size``. A larger item goes alone."""
     batch: list[Item] = []
     total = 0.0

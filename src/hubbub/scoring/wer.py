@@ -49,7 +49,7 @@ class WordErrors:
 
 
 def word_errors(reference: Transcripts, hypothesis: Transcripts) -> WordErrors:
-    """Score transcripts by id. Each side is a mapping, a file of ``id words`` lines, or a corpus."""
+    """Score transcripts by id. Each side is a mapping, a file of ``id words``, or a corpus."""
     (wanted, wanted_name), (found, found_name) = _read(reference), _read(hypothesis)
     if strangers := [key for key in found if key not in wanted]:
         raise HubbubError(
@@ -67,7 +67,9 @@ def word_errors(reference: Transcripts, hypothesis: Transcripts) -> WordErrors:
 
     # Utterances with equal counts are drawn together, which keeps a large test set quick.
     kinds, sizes = np.unique(np.stack([errors, lengths], axis=1), axis=0, return_counts=True)
-    draws = np.random.default_rng(0).multinomial(len(errors), sizes / len(errors), _RESAMPLES) @ kinds
+    draws = (
+        np.random.default_rng(0).multinomial(len(errors), sizes / len(errors), _RESAMPLES) @ kinds
+    )
     low, high = np.percentile(100 * draws[:, 0] / np.maximum(draws[:, 1], 1), [2.5, 97.5])
     return WordErrors(
         float(100 * errors.sum() / lengths.sum()),
@@ -91,6 +93,8 @@ def edits(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int
 
 def _read(source: Transcripts) -> tuple[Mapping[str, Sequence[str]], str]:
     if isinstance(source, Mapping):
-        return {k: tokens(text) if isinstance(text, str) else text for k, text in source.items()}, ""
+        return {
+            k: tokens(text) if isinstance(text, str) else text for k, text in source.items()
+        }, ""
     path = Path(source) / "text" if Path(source).is_dir() else Path(source)
     return read_transcripts(path), str(path)

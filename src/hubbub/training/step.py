@@ -19,34 +19,35 @@ class NonFiniteStep(ArithmeticError):
 
 class Stepper:
     def __init__(
-        self, module: torch.nn.Module, optimiser: torch.optim.Optimizer, clip: float = math.inf
+        self, module: torch.nn.Module, *optimisers: torch.optim.Optimizer, clip: float = math.inf
     ) -> None:
-        self.module, self._optimiser, self._clip = module, optimiser, clip
-        self._rates = [group["lr"] for group in optimiser.param_groups]
-        self._parameters = [p for group in optimiser.param_groups for p in group["params"]]
+        self.module, self._optimisers, self._clip = module, optimisers, clip
+        self._rates = [group["lr"] for group in self._groups()]
         self.caution = 1.0
         """A factor on every rate, which the guard lowers."""
 
     def step(self, loss: Tensor, schedule: float = 1.0) -> None:
         """Descend on ``loss``, at the optimiser's rate times ``schedule``."""
-        self._optimiser.zero_grad()
+        self.module.zero_grad()
         loss.backward()
-        gradients = [p.grad for p in self._parameters if p.grad is not None]
+        gradients = [p.grad for p in self.module.parameters() if p.grad is not None]
         norm = math.sqrt(torch.stack([g.flatten().dot(g.flatten()) for g in gradients]).sum())
         if not math.isfinite(norm):
             raise NonFiniteStep
         if norm > self._clip:
             for gradient in gradients:
                 gradient.mul_(self._clip / norm)
-        for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
+        for group, rate in zip(self._groups(), self._rates, strict=True):
             group["lr"] = rate * schedule * self.caution
-        self._optimiser.step()
+        for optimiser in self._optimisers:
+            optimiser.step()
 
     def save(self, path: Path, notes: dict[str, Any]) -> None:
         """Weights, the optimiser's state, and ``notes``, which must suit JSON."""
         tensors = {f"module.{name}": value for name, value in self.module.state_dict().items()}
-        for index, state in self._optimiser.state_dict()["state"].items():
-            tensors |= {f"optimiser.{index}.{name}": value for name, value in state.items()}
+        for number, optimiser in enumerate(self._optimisers):
+            for index, state in optimiser.state_dict()["state"].items():
+                tensors |= {f"{number}.{index}.{name}": value for name, value in state.items()}
         arrays = {name: value.cpu().numpy() for name, value in tensors.items() if value is not None}
         save_arrays(path, arrays, stamp(_KIND, _VERSION) | {"notes": notes})
 
@@ -54,17 +55,21 @@ class Stepper:
         """Go back to a checkpoint, and return its notes."""
         arrays, header = load_arrays(path, _KIND, _VERSION)
         weights: dict[str, Tensor] = {}
-        state: dict[int, dict[str, Tensor]] = {}
+        states: list[dict[int, dict[str, Tensor]]] = [{} for _ in self._optimisers]
         for key, array in arrays.items():
             part, _, name = key.partition(".")
             if part == "module":
                 weights[name] = torch.tensor(array)
             else:
                 index, _, name = name.partition(".")
-                state.setdefault(int(index), {})[name] = torch.tensor(array)
+                states[int(part)].setdefault(int(index), {})[name] = torch.tensor(array)
         try:
             self.module.load_state_dict(weights)
         except RuntimeError as error:
             raise damaged(path, "it is of another network") from error
-        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state})
+        for optimiser, state in zip(self._optimisers, states, strict=True):
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
         return header["notes"]
+
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimiser in self._optimisers for group in optimiser.param_groups]

@@ -62,7 +62,9 @@ def make_lattices(
     )
     frames = arc_frames = 0
     with store_writer(path) as add:
-        for batch in parallel_map(shop.team, _cases, (scorer, graph, shop.settings.lattices), items):
+        for batch in parallel_map(
+            shop.team, _cases, (scorer, graph, shop.settings.lattices), items
+        ):
             for key, case in batch:
                 add(key, case.to_arrays())
                 frames += len(case.reference)

@@ -29,7 +29,9 @@ _NOISE = 1e-3  # expected errors a frame: keeps a near-perfect dev set from cryi
 
 
 class SequenceTraining:
-    def __init__(self, shop: Workshop, start: Decoder, references: Alignments, folder: Path) -> None:
+    def __init__(
+        self, shop: Workshop, start: Decoder, references: Alignments, folder: Path
+    ) -> None:
         self._shop, self._start, self._references, self._folder = shop, start, references, folder
         self._settings = settings = shop.settings.sequence
         system = start.model.system
@@ -96,7 +98,11 @@ class SequenceTraining:
             load=lambda item: (item[0], _cases(item[1], lattices)),
             staleness=settings.staleness,
         )
-        total, frames, rounds = Tally(), total_frames(examples), settings.passes * self._rounds_a_pass
+        total, frames, rounds = (
+            Tally(),
+            total_frames(examples),
+            settings.passes * self._rounds_a_pass,
+        )
         learner.schedule = 1 - index / rounds
         with (
             progress(f"pass {number + 1} of {settings.passes}", frames) as advance,
@@ -144,7 +150,9 @@ class SequenceTraining:
         shop, latest = self._shop, self._latest
         model = replace(self._start.model, layers=self._learner.module.layers())
         model.save(self._folder / f"pass-{number}.safetensors")
-        _, result = tune(shop.team, Decoder(model, self._start.graph, balance), shop.dev, shop.banks)
+        _, result = tune(
+            shop.team, Decoder(model, self._start.graph, balance), shop.dev, shop.banks
+        )
         shop.run.record(**{"pass": number, "dev_wer": result["wer"]})
         log.info(
             f"  pass {number}: expected accuracy {latest['train_accuracy']:.2%}, on dev "

@@ -16,7 +16,7 @@ from hubbub.search.criteria import Accuracy, Cells, expected_accuracy
 
 @dataclass(frozen=True)
 class Minibatch:
-    """Row ``i`` has the occupancies ``offsets[i] : offsets[i + 1]``. The last rows may be padding."""
+    """Row ``i`` has the occupancies ``offsets[i] : offsets[i + 1]``. Padding has none."""
 
     inputs: Array
     offsets: Array
@@ -35,7 +35,9 @@ class Tally:
     kept: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Tally(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     @property
     def accuracy(self) -> float:
@@ -62,7 +64,9 @@ class LatticeWorker:
     acoustic_scale: float
     settings: Sequence
 
-    def __call__(self, scorer: Scorer, work: tuple[int, list[Case]]) -> tuple[list[Minibatch], Tally]:
+    def __call__(
+        self, scorer: Scorer, work: tuple[int, list[Case]]
+    ) -> tuple[list[Minibatch], Tally]:
         seed, cases = work
         gradient = self._gradient(scorer, cases)
         size = np.add.reduceat(np.abs(np.append(gradient.occupancies, 0)), gradient.offsets[:-1])

@@ -1,0 +1,33 @@
+"""The settings that the amount of audio decides, unless the user has."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from hubbub.asr.examples import HOUR
+from hubbub.asr.settings import TrainSettings
+
+# With little audio, a wide context lets the network learn the training sentences by heart.
+_NARROW = -7, -5, -3, -2, -1, 0, 1, 2, 3, 5, 7
+_WIDE = -15, -12, -9, -7, *range(-5, 6), 7, 9, 12, 15
+_LITTLE_HOURS = 2
+
+
+@dataclass(frozen=True)
+class Sizes:
+    offsets: tuple[int, ...]
+    states: int
+    width: int
+    epochs: int
+
+    @classmethod
+    def of(cls, settings: TrainSettings, frames: int) -> Self:
+        hours, context = frames / HOUR, settings.inputs.context
+        little = hours < _LITTLE_HOURS
+        if context is None:
+            context = _NARROW if little else _WIDE
+        return cls(
+            tuple(range(-context, context + 1)) if isinstance(context, int) else context,
+            settings.hmm.states or min(round(360 * hours**0.75) + 1, 9000),
+            settings.network.width or (256 if hours < 0.4 else 384 if little else 768),
+            settings.ce.epochs or round(min(max(19 * hours**-0.15, 4), 24)),
+        )

@@ -1,0 +1,51 @@
+import io
+
+import numpy as np
+import pytest
+import soundfile
+
+from hubbub.base.errors import UtteranceError
+from hubbub.formats.audio import FULL_SCALE, AudioFile, decode_audio
+
+
+def tone(rate):
+    return 0.5 * np.sin(2 * np.pi * 440 * np.arange(3 * rate) / rate)
+
+
+def encoded(samples, rate, kind, subtype=None):
+    soundfile.write(buffer := io.BytesIO(), samples, rate, subtype, format=kind)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("rate", "kind", "subtype", "channels"),
+    [
+        (16000, "WAV", "PCM_16", 1),
+        (16000, "WAV", "FLOAT", 1),
+        (44100, "WAV", "PCM_24", 2),
+        (8000, "FLAC", None, 1),
+        (16000, "NIST", None, 1),
+    ],
+)
+def test_every_encoding_gives_the_same_samples(rate, kind, subtype, channels):
+    content = encoded(np.tile(tone(rate)[:, None], channels), rate, kind, subtype)
+    samples, found_rate = decode_audio(AudioFile("f", content), 16000)
+    assert found_rate == rate
+    np.testing.assert_allclose(samples[200:-200] / FULL_SCALE, tone(16000)[200:-200], atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["WAV", "FLAC", "OGG", "MP3", "NIST", "AIFF"])
+def test_a_cut_file_is_refused_and_a_whole_one_is_not(kind):
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, 48000)
+    content = encoded(noise, 16000, kind)
+    assert len(decode_audio(AudioFile("f", content), 16000)[0]) >= 48000
+    with pytest.raises(UtteranceError, match="truncated audio"):
+        decode_audio(AudioFile("f", content[: len(content) * 2 // 3]), 16000)
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"not audio" * 99, encoded(np.full(99, np.nan), 16000, "WAV", "FLOAT")]
+)
+def test_what_is_not_audio_is_refused(content):
+    with pytest.raises(UtteranceError, match="corrupt audio"):
+        decode_audio(AudioFile("f", content), 16000)

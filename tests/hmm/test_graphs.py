@@ -1,0 +1,117 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+from hubbub.base.errors import UtteranceError
+from hubbub.formats.arpa import BEGIN, END
+from hubbub.formats.kaldi.transitions import read_transition_model
+from hubbub.hmm.aligner import Aligner
+from hubbub.hmm.decoding_graph import build_decoding_graph
+from hubbub.hmm.ngram import kneser_ney, unigram
+from hubbub.hmm.phones import PhoneSet
+from hubbub.hmm.system import HmmSystem
+from hubbub.hmm.tree import Tree, grow_tree
+from hubbub.hmm.vocabulary import Vocabulary
+from hubbub.search.decoder import align
+from hubbub.search.graph import SearchGraph
+
+LEXICON = {
+    "ab": {("a", "b"): 1.0},
+    "ba": {("b", "a"): 1.0, ("b", "a", "c"): 0.5},
+    "c": {("c",): 1.0},
+    "see": {("c",): 0.8},
+}
+PHONES = PhoneSet.of(LEXICON)
+VOCABULARY = Vocabulary.of(LEXICON, PHONES, LEXICON)
+SENTENCES = [("ab", "c"), ("ba", "ab", "ab"), ("c",), ("see", "ba"), ("ab", "c", "c")]
+
+
+@pytest.fixture(scope="module")
+def system():
+    """Tied on made-up statistics in which every context sounds different."""
+    rng = np.random.default_rng(0)
+    phones = range(1, len(PHONES))
+    sides = [0, 1, *range(2, len(PHONES), 4)]
+    contexts = np.array(list(itertools.product(sides, phones, sides, range(3))))
+    means = sum(rng.normal(size=(len(PHONES), 2))[PHONES.base[contexts[:, n]]] for n in range(3))
+    sums = 100 * np.hstack([np.ones((len(means), 1)), means, means**2 + 0.1])
+    tied = HmmSystem.of(PHONES, grow_tree(PHONES, contexts, sums, 60))
+    assert tied.pdfs > HmmSystem.of(PHONES, Tree.monophone(PHONES)).pdfs + 20
+    return tied.with_counted_transitions(rng.integers(5, 50, len(tied.transitions.pdf)))
+
+
+def best(fst, system, loglik):
+    path = align(SearchGraph.build(fst, system.transitions.pdf), loglik, 1.0, 1e4)
+    return path, path.graph_cost + path.acoustic_cost if path else math.inf
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_decoding_graph_finds_the_best_of_all_sentences_aligned_one_by_one(system, seed):
+    model = unigram(SENTENCES)
+    loglik = np.random.default_rng(seed).normal(0, 4, (14, system.pdfs)).astype(np.float32)
+    costs = {}
+    for words in (w for n in range(5) for w in itertools.product(LEXICON, repeat=n)):
+        language = -math.log(10) * sum(model.log10_probability((), w) for w in (*words, END))
+        graph = Aligner(system, VOCABULARY).graph(words)
+        costs[words] = language + best(graph, system, loglik)[1]
+    path, cost = best(build_decoding_graph(system, VOCABULARY, model), system, loglik)
+    assert cost == pytest.approx(min(costs.values()), abs=0.02)
+    assert costs[tuple(VOCABULARY.words[w] for w in path.words)] == pytest.approx(cost, abs=0.02)
+
+
+@pytest.mark.parametrize("words", [("ab", "c", "c"), ("ba", "ba", "ab", "ba")])
+def test_the_graph_charges_the_trigrams_cost_with_its_back_off(system, words):
+    model, aligner = kneser_ney(SENTENCES, 3), Aligner(system, VOCABULARY)
+    noise = np.random.default_rng(0).normal(0, 4, (60, system.pdfs)).astype(np.float32)
+    pdfs = system.transitions.pdf[aligner.align(words, lambda needed: noise[:, needed])]
+    loglik = np.where(np.arange(system.pdfs) == pdfs[:, None], 0, -100).astype(np.float32)
+    padded = BEGIN, *words, END
+    language = sum(model.log10_probability(padded[:n], padded[n]) for n in range(1, len(padded)))
+    _, cost = best(build_decoding_graph(system, VOCABULARY, model), system, loglik)
+    expected = best(aligner.graph(words), system, loglik)[1] - math.log(10) * language
+    assert cost == pytest.approx(expected, abs=0.02)
+
+
+def test_alignments_use_cross_word_contexts_and_word_positions(system):
+    loglik = np.random.default_rng(0).normal(0, 4, (40, system.pdfs)).astype(np.float32)
+    tids = Aligner(system, VOCABULARY).align(("ab", "c"), lambda needed: loglik[:, needed])
+    contexts = system.contexts_of(tids)
+    assert system.tree.pdfs_of(contexts).tolist() == system.transitions.pdf[tids].tolist()
+    names = [PHONES.names[phone] for phone, _ in itertools.groupby(contexts[:, 1])]
+    assert [name for name in names if name != "SIL"] == ["a_B", "b_E", "c_S"]
+
+
+def test_too_few_frames_will_not_align(system):
+    with pytest.raises(UtteranceError, match="will not align"):
+        Aligner(system, VOCABULARY).align(("ab",), lambda pdfs: np.zeros((5, len(pdfs)), "f4"))
+
+
+def test_transition_ids_are_numbered_as_kaldi_numbers_them(kaldi, tmp_path):
+    entries = "".join(
+        f"<TopologyEntry> <ForPhones> {phone} </ForPhones> "
+        + "".join(
+            f"<State> {state} <PdfClass> {state} "
+            + "".join(f"<Transition> {to} {p} " for to, p in arcs)
+            + "</State> "
+            for state, arcs in enumerate(hmm)
+        )
+        + f"<State> {len(hmm)} </State> </TopologyEntry> "
+        for phone, hmm in PHONES.topology.items()
+    )
+    (tmp_path / "topo").write_text(f"<Topology> {entries}</Topology>")
+    kaldi("gmm-init-mono", tmp_path / "topo", 3, tmp_path / "mdl", tmp_path / "tree")
+    theirs = read_transition_model(tmp_path / "mdl")
+    ours = HmmSystem.of(PHONES, Tree.monophone(PHONES)).transitions
+    for name in ("phone", "state", "is_self_loop", "log_probs"):
+        np.testing.assert_allclose(getattr(ours, name)[1:], getattr(theirs, name)[1:], atol=1e-6)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 4])
+def test_kneser_ney_sums_to_one_after_any_history(order):
+    model = kneser_ney(SENTENCES, order, ["unseen"])
+    for history in itertools.product([BEGIN, *model.words], model.words, model.words):
+        total = sum(10 ** model.log10_probability(history, word) for word in (*model.words, END))
+        assert total == pytest.approx(1)
+    assert model.log10_probability((BEGIN,), "unseen") > -3

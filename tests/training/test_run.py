@@ -1,0 +1,52 @@
+import pytest
+
+from hubbub import HubbubError
+from hubbub.training.run import open_run
+
+
+def go(path, first=1, second=1, redo=False, fail=False):
+    """The stages that had to be made, and what each found in its folder."""
+    made = {}
+
+    def make(folder):
+        made[folder.name] = [entry.name for entry in folder.iterdir()]
+        (folder / "file").touch()
+        run.record(value=second)
+        if fail and folder.name == "b":
+            raise KeyboardInterrupt
+        return folder.name
+
+    with open_run(path, "task", redo=redo) as run:
+        assert run.stage("a", {"first": first}, make) == "a"
+        assert run.stage("b", {"section": {"second": second}}, make, precious=True) == "b"
+    return made
+
+
+def test_an_interrupted_stage_resumes_and_finished_ones_stay_even_if_moved(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        go(tmp_path / "run", fail=True)
+    assert go(tmp_path / "run") == {"b": ["file"]}
+    assert go((tmp_path / "run").rename(tmp_path / "moved")) == {}
+
+
+def test_changed_inputs_restart_an_unfinished_run(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        go(tmp_path, fail=True)
+    assert go(tmp_path, first=2) == {"a": [], "b": []}
+
+
+def test_a_trained_model_is_replaced_only_on_request(tmp_path):
+    go(tmp_path)
+    with pytest.raises(HubbubError, match=r"section\.second changed .* --redo"):
+        go(tmp_path, second=2)
+    assert go(tmp_path) == {}
+    assert go(tmp_path, second=2, redo=True) == {"b": []}
+    lines = (tmp_path / "metrics.jsonl").read_text().splitlines()
+    assert [line[-2] for line in lines] == ["1", "2"]
+
+
+def test_a_folder_in_use_or_of_other_files_is_refused(tmp_path):
+    with open_run(tmp_path / "run", "task"), pytest.raises(HubbubError, match="another command"):
+        go(tmp_path / "run")
+    with pytest.raises(HubbubError, match="is not a run"):
+        go(tmp_path)
