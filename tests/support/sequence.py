@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from hubbub.asr.sequence.lattices import Case
-from hubbub.search.lattice import state_times
+from hubbub.search.lattice import ordered, state_times
 from support.brute_force import lattice_walks, random_lattice
 
 PDF = np.array([0, 0, 0, 1, 1, 2, 3, 4, 5], np.int32)
@@ -12,7 +12,7 @@ SCALE = 0.3
 
 
 def random_case(rng):
-    lattice = random_lattice(rng, len(PDF) - 1)
+    lattice = ordered(random_lattice(rng, len(PDF) - 1))
     frames = state_times(lattice)[-1]
     reference = rng.integers(1, len(PDF), frames).astype(np.int32)
     return Case(rng.normal(size=(frames, 4)).astype("f4"), reference, lattice)
@@ -27,6 +27,6 @@ def dense_objective(module, model, case):
     scores, correct = [], []
     for walk in lattice_walks(case.lattice):
         pdfs = PDF[list(walk.tids)]
-        scores.append(SCALE * loglik[np.arange(len(pdfs)), pdfs].sum() - walk.graph_cost)
+        scores.append(SCALE * loglik[np.arange(len(pdfs)), pdfs].sum() - walk.graph)
         correct.append(float((pdfs == PDF[case.reference]).sum()))
     return torch.stack(scores).softmax(dim=0) @ torch.tensor(correct, dtype=torch.float64)

@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,6 +35,7 @@ _PRIOR_FLOOR = 0.05  # of an even share: a state that is hardly seen must not wi
 def cross_entropy_stepper(module: Perceptron, settings: CrossEntropy) -> Stepper:
     """Muon for the hidden matrices, and AdamW for the rest."""
     *hidden, output = module.weights
+    groups: list[dict[str, Any]]
     groups = [{"params": [output]}, {"params": module.biases, "weight_decay": 0}]
     rate, decay = settings.rate, settings.weight_decay
     adam = torch.optim.AdamW(groups, rate, (0.9, 0.98), weight_decay=decay, fused=True)

@@ -154,7 +154,7 @@ def hold_out(examples: list[Example], share: float) -> tuple[list[Example], list
     sizes = small if by_speaker else {example.key: example.frames for example in examples}
     # The same for every seed, so that runs can be compared.
     names = np.random.default_rng(0).permutation(sorted(sizes)).tolist()
-    enough = np.searchsorted(np.cumsum([sizes[name] for name in names]), 0.9 * wanted) + 1
+    enough = int(np.abs(np.cumsum([sizes[name] for name in names]) - wanted).argmin()) + 1
     held = set(names[: min(enough, len(examples) - 1)])
     train = [e for e in examples if (e.speaker if by_speaker else e.key) not in held]
     dev = [e for e in examples if (e.speaker if by_speaker else e.key) in held]

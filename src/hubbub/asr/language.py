@@ -57,7 +57,7 @@ class Language:
     def of(cls, lexicon: Lexicon, train: list[Example]) -> Self:
         counts = Counter(w if w in lexicon else UNKNOWN for example in train for w in example.words)
         if counts[UNKNOWN]:
-            lexicon = {UNKNOWN: {(SPOKEN_NOISE,): 1.0}} | lexicon
+            lexicon = {UNKNOWN: {(SPOKEN_NOISE,): 1.0}, **lexicon}
         return cls(lexicon, counts)
 
     @property

@@ -11,18 +11,18 @@ _FURTHEST = 50
 
 
 class Data(Settings):
-    most_skipped: float = Field(0.1, ge=0, le=1)
+    most_skipped: float = Field(default=0.1, ge=0, le=1)
     """The run stops if a larger share of the utterances cannot be used."""
-    longest_seconds: float = Field(120, gt=0)
+    longest_seconds: float = Field(default=120, gt=0)
     """Longer utterances are skipped: cut them with a `segments` file."""
-    held_out: float = Field(0.1, gt=0, le=0.5)
+    held_out: float = Field(default=0.1, gt=0, le=0.5)
     """Without `--dev`, the share of the audio to hold out (at most half an hour)."""
 
 
 class Features(Settings):
-    sample_rate: int | None = Field(None, ge=8000, le=48000)
+    sample_rate: int | None = Field(default=None, ge=8000, le=48000)
     """Null takes the corpus's commonest rate, up to 16000."""
-    bins: int = Field(40, ge=13, le=128)
+    bins: int = Field(default=40, ge=13, le=128)
     """Mel filters."""
 
 
@@ -45,81 +45,81 @@ class Inputs(Settings):
 
 
 class Hmm(Settings):
-    states: int | None = Field(None, ge=1, le=30000)
+    states: int | None = Field(default=None, ge=1, le=30000)
     """The most tied states."""
 
 
 class Network(Settings):
-    layers: int = Field(4, ge=1, le=16)
+    layers: int = Field(default=4, ge=1, le=16)
     """Hidden layers."""
-    width: int | None = Field(None, ge=8, le=8192)
+    width: int | None = Field(default=None, ge=8, le=8192)
     """Units in each."""
 
 
 class CrossEntropy(Settings):
-    epochs: int | None = Field(None, ge=1)
+    epochs: int | None = Field(default=None, ge=1)
     """Passes over the frames."""
-    rate: float = Field(1e-2, gt=0)
+    rate: float = Field(default=1e-2, gt=0)
     """The highest learning rate. It rises quickly and then falls linearly to nothing."""
-    weight_decay: float = Field(0.2, ge=0)
+    weight_decay: float = Field(default=0.2, ge=0)
     """Each step shrinks the weights by this times the rate."""
-    minibatch: int = Field(4096, ge=1)
+    minibatch: int = Field(default=4096, ge=1)
     """Frames a step."""
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     """Share of hidden units dropped."""
-    realignments: int = Field(3, ge=0)
+    realignments: int = Field(default=3, ge=0)
     """How often the network replaces its own targets."""
     augmentation: Augmentation = Augmentation()
 
 
 class Lattices(Settings):
-    acoustic_scale: float = Field(0.1, gt=0)
+    acoustic_scale: float = Field(default=0.1, gt=0)
     """For making the lattices and for the criterion."""
-    beam: float = Field(13, gt=0)
+    beam: float = Field(default=13, gt=0)
     """Of the search."""
-    lattice_beam: float = Field(7, gt=0)
+    lattice_beam: float = Field(default=7, gt=0)
     """Paths this much worse than the best are kept."""
-    max_active: int = Field(5000, ge=10)
+    max_active: int = Field(default=5000, ge=10)
     """The most states alive at a frame."""
     augmentation: Augmentation = Augmentation()
 
 
 class Sequence(Settings):
-    passes: int = Field(4, ge=0)
+    passes: int = Field(default=4, ge=0)
     """Over the lattices. With 0 the model is the cross-entropy one."""
-    lattices_every: int = Field(1, ge=0)
+    lattices_every: int = Field(default=1, ge=0)
     """Passes after which the lattices are made anew, from new distortions. 0 is never."""
-    rate: float = Field(6e-5, gt=0)
+    rate: float = Field(default=6e-5, gt=0)
     """Adam's first learning rate. It falls linearly to nothing."""
-    minibatch: int = Field(512, ge=1)
+    minibatch: int = Field(default=512, ge=1)
     """Frames a step."""
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     """Share of hidden units dropped."""
-    smoothing: float = Field(0.1, ge=0)
+    smoothing: float = Field(default=0.1, ge=0)
     """Weight of the cross-entropy gradient, beside the MBR occupancies."""
-    least_gradient: float = Field(1e-3, ge=0)
+    least_gradient: float = Field(default=1e-3, ge=0)
     """Frames whose occupancies add up to less, in absolute value, are dropped."""
     randomization: Literal["none", "buffer"] = "buffer"
     """Which frames are shuffled together."""
-    buffer: int = Field(8192, ge=1)
+    buffer: int = Field(default=8192, ge=1)
     """Frames of audio that a worker takes at a time; fewer if `staleness` needs it."""
-    staleness: int = Field(65536, ge=0)
+    staleness: int = Field(default=65536, ge=0)
     """The most frames of audio learnt from between a gradient's weights and its use."""
-    tolerance: float = Field(0.3, ge=0)
+    tolerance: float = Field(default=0.3, ge=0)
     """A relative rise of the held-out expected error beyond this is a collapse."""
 
 
 class Decoding(Settings):
-    order: int = Field(3, ge=1, le=5)
+    order: int = Field(default=3, ge=1, le=5)
     """Of the n-gram that is estimated without `--lm`."""
-    beam: float = Field(14, gt=0)
+    beam: float = Field(default=14, gt=0)
     """Of the search."""
-    max_active: int = Field(7000, ge=10)
+    max_active: int = Field(default=7000, ge=10)
     """The most states alive at a frame."""
 
 
 class TrainSettings(Settings):
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     """As `--seed`."""
     precision: Literal["auto", "bf16", "float32"] = "auto"
     """Of matrix products in training. `auto` takes bf16 where it is faster."""

@@ -1,7 +1,7 @@
 """How kernels are compiled: on first use, cached on disk, and free of the GIL."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -9,6 +9,9 @@ import numpy as np
 from hubbub.base.arrays import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+wide = cast(Callable[[int], int], np.int64)
+"""An integer whose type is not its value. Numba compiles a callee anew for each literal."""
 
 
 def kernel(function: Function) -> Function:

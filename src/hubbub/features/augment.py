@@ -13,17 +13,17 @@ _NOISE_DECIBELS = 12, 40  # below the speech
 
 
 class Augmentation(Settings):
-    tempo: float = Field(0.25, ge=0, le=0.6)
+    tempo: float = Field(default=0.25, ge=0, le=0.6)
     """Largest relative change of speed, which drifts through the utterance."""
-    warp: float = Field(0.03, ge=0, le=0.2)
+    warp: float = Field(default=0.03, ge=0, le=0.2)
     """Largest shift along the mel axis, as a share of it: another vocal tract length."""
-    gain: float = Field(1.0, ge=0)
+    gain: float = Field(default=1.0, ge=0)
     """Standard deviation of the level, in natural-log units of energy."""
-    colour: float = Field(0.4, ge=0)
+    colour: float = Field(default=0.4, ge=0)
     """The same for a fixed shape of the spectrum: another microphone."""
-    flutter: float = Field(0.5, ge=0)
+    flutter: float = Field(default=0.5, ge=0)
     """The same for a shape that changes from one sound to the next."""
-    noise: float = Field(0.25, ge=0, le=1)
+    noise: float = Field(default=0.25, ge=0, le=1)
     """Share of utterances that get steady noise, 12 to 40 dB below the speech."""
 
 

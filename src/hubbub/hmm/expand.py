@@ -71,7 +71,7 @@ def add_self_loops(fst: Fst, model: TransitionModel) -> Fst:
     place[porches] = fst.states + np.arange(len(porches))
     looping, nothing = place[loop > 0], np.zeros(len(porches), np.int32)
     loop = loop[loop > 0]
-    parts = [
+    parts: list[tuple[Array, Array, Array, Array, Array]] = [
         (fst.source, place[entry_of_arc[:-1]], fst.label, fst.word, cost),
         (looping, looping, loop, 0 * loop, -SELF_LOOP_SCALE * model.log_probs[loop]),
         (place[porches], home[porches], nothing, nothing, nothing),

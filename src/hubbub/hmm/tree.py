@@ -73,7 +73,8 @@ def grow_tree(phones: PhoneSet, contexts: Array, moments: Array, leaves: int) ->
     splitter = _Splitter(phones, contexts, moments)
     pdfs = int(~start.roots.min()) + 1
     # While it grows, a leaf is known by the slot that points at it: the roots', then children's.
-    slots, columns, members = [~pdf for pdf in range(pdfs)], [], []
+    slots, members = [~pdf for pdf in range(pdfs)], []
+    columns: list[int] = []
     rows_of = {pdf: np.flatnonzero(root_of == pdf) for pdf in range(pdfs)}
     splittable = np.unique(root_of[phones.is_speech[contexts[:, CENTRE]]]).tolist()
     candidates = [(*splitter.best(rows_of[slot]), slot) for slot in splittable]

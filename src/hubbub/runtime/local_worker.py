@@ -51,7 +51,8 @@ class _LocalWorker(Worker):
         """Take orders until the parent is gone, and then go too, even in the middle of a task."""
         try:
             while descriptors := parcel.collect(self._control):
-                self._obey(*parcel.unpack(descriptors[0]), descriptors[-1])
+                order, subject = parcel.unpack(descriptors[0])
+                self._obey(order, subject, descriptors[-1])
         except Exception:
             traceback.print_exc()
             os._exit(1)

@@ -31,7 +31,8 @@ def parallel_map(
         return
     team.publish("map", (function, context))
     pool: WorkPool[tuple[int, Item]] = WorkPool(team)
-    numbered, early, due = enumerate(items), {}, 0
+    early: dict[int, Result] = {}
+    numbered, due = enumerate(items), 0
     while True:
         room = _WINDOW_PER_WORKER * len(team.ranks) - len(pool) - len(early)
         while (rank := pool.free_worker(_DEPTH)) is not None:

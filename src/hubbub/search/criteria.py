@@ -12,7 +12,7 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
-from hubbub.base.kernel import kernel
+from hubbub.base.kernel import kernel, wide
 from hubbub.formats.automata import Lattice
 from hubbub.search.lattice import state_times
 
@@ -236,8 +236,8 @@ def _forward_backward(
     source: Array, target: Array, states: int, scores: Array, accuracy: Array
 ) -> tuple[float, float, Array, Array]:
     """Total log-score, mean accuracy, and by arc: posterior, and mean accuracy of its paths."""
-    alpha, before = _sweep(source, target, states, scores, accuracy, np.int64(1))
-    beta, after = _sweep(target, source, states, scores, accuracy, np.int64(-1))
+    alpha, before = _sweep(source, target, states, scores, accuracy, wide(1))
+    beta, after = _sweep(target, source, states, scores, accuracy, wide(-1))
     posterior, conditional = np.zeros(len(source), np.float64), np.zeros(len(source), np.float64)
     for arc in range(len(source)):
         posterior[arc] = np.exp(alpha[source[arc]] + scores[arc] + beta[target[arc]] - beta[0])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hubbub.base.arrays import Array, offsets_of
-from hubbub.base.kernel import grown, kernel
+from hubbub.base.kernel import grown, kernel, wide
 from hubbub.formats.automata import Lattice
 from hubbub.search.graph import SearchGraph
 from hubbub.search.lattice import Path, best_path, ordered
@@ -142,7 +142,7 @@ def _forward(
     stacked = np.zeros(len(cost), np.bool_)
     acoustic, histogram = np.empty(loglik.shape[1], np.float32), np.empty(_BINS, np.int32)
     live[0], cost[start] = start, 0.0
-    count, limit = np.int64(1), beam
+    count, limit = wide(1), beam
     for frame in range(frames + 1):
         count = _follow_epsilons(bounds, arcs, cost, live, count, limit, stack, stacked)
         first = frame_start[frame]
@@ -180,7 +180,7 @@ def _emit(
     live: Array,
 ) -> tuple[np.int64, np.float32]:
     """Take every emitting arc that stays within ``width`` of the best so far."""
-    count = np.int64(0)
+    count = wide(0)
     for position in range(len(tokens)):
         state, so_far = np.uint64(tokens[position].state), tokens[position].cost
         if so_far > cutoff:

@@ -10,7 +10,7 @@ import heapq
 import numpy as np
 
 from hubbub.base.arrays import Array, offsets_of
-from hubbub.base.kernel import grown, kernel
+from hubbub.base.kernel import grown, kernel, wide
 from hubbub.formats.automata import Lattice
 from hubbub.search.lattice import (
     ROUNDING,
@@ -110,9 +110,9 @@ def _determinize(
     best = nodes[0].to_end
     # State 0 holds node 0 alone. Its one arc has no word and covers what all paths start with.
     states[0].count = 1
-    state_count = member_count = np.int64(1)
-    arc_count = string_end = tid_count = end = np.int64(0)
-    tasks = [(best, np.int64(0), np.int64(0))]
+    state_count = member_count = wide(1)
+    arc_count = string_end = tid_count = end = wide(0)
+    tasks = [(best, wide(0), wide(0))]
     while tasks:
         promise, source, word = heapq.heappop(tasks)
         if tid_count > max_frames and end and promise > best + ROUNDING:
@@ -157,7 +157,7 @@ def _determinize(
             promise = state.cost + word_cost[words[index] + 1]
             word_cost[words[index] + 1] = np.inf
             if promise <= best + beam + ROUNDING:
-                heapq.heappush(tasks, (promise, state_count, np.int64(words[index])))
+                heapq.heappush(tasks, (promise, state_count, wide(words[index])))
         state_count += 1
         member_count += count
         string_end = rest_end
@@ -254,7 +254,7 @@ def _factor_out(
     for index in range(len(fresh)):
         if fresh[index].cost < arc.cost:
             arc.cost, arc.acoustic = fresh[index].cost, fresh[index].acoustic
-    digest = np.int64(time)
+    digest = wide(time)
     for index in range(len(fresh)):
         member = fresh[index]
         member.cost -= arc.cost

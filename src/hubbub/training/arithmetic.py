@@ -50,7 +50,7 @@ class Arithmetic:
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if self.onednn:
-            return _OneDnnLinear.apply(inputs, weight, bias)
+            return _OneDnnLinear.apply(inputs, weight, bias)  # type: ignore[no-untyped-call]
         dtype = self.dtype
         return torch.nn.functional.linear(inputs.to(dtype), weight.to(dtype), bias.to(dtype))
 

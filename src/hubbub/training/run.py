@@ -44,7 +44,7 @@ class Run:
 
     def __init__(self, path: Path, task: str, redo: bool) -> None:
         self.path, self._redo, self._reached = path, redo, 0
-        self._ledger = stamp(_KIND, _VERSION) | {"task": task, "stages": []}
+        self._ledger: dict[str, Any] = stamp(_KIND, _VERSION) | {"task": task, "stages": []}
         if (path / _LEDGER).exists():
             self._ledger = read_json(path / _LEDGER)
             check_stamp(path / _LEDGER, self._ledger, _KIND, _VERSION)

@@ -84,7 +84,7 @@ class Stream:
 
     def detect_binary(self) -> None:
         """Read the two bytes with which a binary object starts, if they are there."""
-        self.binary = self.peek(2) == b"\0B"
+        self.binary = bytes(self.peek(2)) == b"\0B"
         self._position += 2 * self.binary
 
     def token(self) -> str:
@@ -94,7 +94,7 @@ class Stream:
         assert match is not None
         if match.end() == _LONGEST_TOKEN:
             raise self.error("this is not a Kaldi file", "check the path")
-        self._position += match.end() + (window[match.end() : match.end() + 1] in (b" ", b"\t"))
+        self._position += match.end() + (bytes(window[match.end() :][:1]) in (b" ", b"\t"))
         return match[1].decode(errors="backslashreplace")
 
     def expect(self, *wanted: str) -> str:

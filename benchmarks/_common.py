@@ -1,0 +1,83 @@
+"""What the benchmarks share: the data, Kaldi, measuring a command, and the report."""
+
+import argparse
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from hubbub.runtime.local import usable_cores
+
+CACHE = Path(__file__).parent / ".cache"
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    found = argparse.ArgumentParser(description=description)
+    found.add_argument("--json", action="store_true", help="print one JSON object")
+    return found
+
+
+def set_up() -> Path:
+    """Put Kaldi on the path, let OpenBLAS choose its best kernels, and return the data folder."""
+    for name, what in (("HUBBUB_DATA", "the test data"), ("HUBBUB_KALDI", "Kaldi's programs")):
+        if not os.environ.get(name) or not Path(os.environ[name]).is_dir():
+            sys.exit(f"error: set {name} to the folder of {what}")
+    if os.environ.pop("OPENBLAS_CORETYPE", None):  # it was read when NumPy was imported
+        os.execv(sys.executable, [sys.executable, *sys.argv])
+    os.environ["PATH"] += f"{os.pathsep}{Path(os.environ['HUBBUB_KALDI']).resolve()}"
+    return Path(os.environ["HUBBUB_DATA"]).resolve()
+
+
+@dataclass(frozen=True)
+class Measured:
+    output: str
+    wall_seconds: float
+    cpu_seconds: float
+    peak_gib: float
+    """The proportional set size of all its processes, sampled twice a second."""
+
+
+def measure(*command: object) -> Measured:
+    started, before, peak = time.perf_counter(), os.times(), 0
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen(list(map(str, command)), stdout=output)
+        while process.poll() is None:
+            peak = max(peak, _proportional_size(process.pid))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.5)
+        wall, after = time.perf_counter() - started, os.times()
+        if process.returncode:
+            sys.exit(f"error: {' '.join(map(str, command))} failed")
+        output.seek(0)
+        cpu = sum(after[2:4]) - sum(before[2:4])
+        return Measured(output.read(), wall, cpu, peak / 2**30)
+
+
+def _proportional_size(pid: int) -> int:
+    total = 0
+    with suppress(psutil.Error):
+        for process in (root := psutil.Process(pid), *root.children(recursive=True)):
+            with suppress(psutil.Error):
+                memory = process.memory_full_info()
+                total += getattr(memory, "pss", memory.uss)
+    return total
+
+
+def report(ratios: dict[str, float], details: dict[str, Any], as_json: bool) -> None:
+    cpu, flags = platform.processor(), ""
+    with suppress(OSError):
+        rows = [line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines()]
+        facts = {name.strip(): value.strip() for name, _, value in rows}
+        cpu, flags = facts.get("model name", cpu), facts.get("flags", "")
+    hardware = {"cpu": cpu, "cores": usable_cores(), "bf16": "bf16" in flags}
+    result = {"ratios": ratios, **details, "hardware": hardware}
+    print(json.dumps(result, indent=None if as_json else 1))

@@ -1,0 +1,43 @@
+import json
+
+import numpy as np
+import pytest
+
+from hubbub.asr import synthetic
+from support.commands import hubbub
+
+QUICK = """
+network: {layers: 2, width: 128}
+ce: {epochs: 8, minibatch: 1024, realignments: 1}
+sequence: {passes: 2}
+"""
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """Five minutes of synthetic speech at 8 kHz, with settings that train on it quickly."""
+    folder, rng = tmp_path_factory.mktemp("corpus"), np.random.default_rng(0)
+    voices = ["m1", "m2", "m3", "m4", "m5", "m6", "f1", "f2", "f3"]
+    synthetic.write_corpus(folder / "train", voices, 16, rng, rate=8000)
+    synthetic.write_corpus(folder / "dev", ["m7", "f4"], 10, rng, rate=8000)
+    synthetic.write_pronunciations(folder / "lexicon.txt")
+    (folder / "quick.yaml").write_text(QUICK)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def training(corpus):
+    """The arguments that train on it."""
+    return [
+        *("asr", "train", corpus / "train", "--dev", corpus / "dev", "--json", "--workers", 2),
+        *("--lexicon", corpus / "lexicon.txt", "--config", corpus / "quick.yaml"),
+    ]
+
+
+@pytest.fixture(scope="session")
+def trained(training, tmp_path_factory):
+    """A finished run, moved from where it was trained."""
+    folder = tmp_path_factory.mktemp("runs")
+    summary = json.loads(hubbub(*training, "--out", folder / "first").stdout)
+    assert summary == json.loads((folder / "first/summary.json").read_text())
+    return (folder / "first").rename(folder / "moved")

@@ -1,0 +1,137 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import soundfile
+
+from hubbub.asr.examples import Example, hold_out
+from hubbub.formats.arpa import write_arpa
+from hubbub.formats.corpus import read_transcripts
+from hubbub.hmm.ngram import unigram
+from support.commands import COMMAND, hubbub
+
+
+def summary_of(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def test_the_recipe_learns_and_keeps_the_best_model(trained):
+    summary = summary_of(trained)
+    passes = summary["sequence"]["passes"]
+    assert summary["sample_rate"] == 8000
+    assert summary["wer"] == min(summary["ce"]["wer"], *(p["dev"]["wer"] for p in passes)) < 40
+    assert passes[-1]["dev_accuracy"] > summary["sequence"]["dev_accuracy_before"]
+
+
+def test_the_same_command_does_nothing_again_and_another_is_refused(training, trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    assert "epoch" not in hubbub(*training, "--out", run).stderr
+    assert summary_of(run)["sequence"] == summary_of(trained)["sequence"]
+    done = hubbub(*training, "--out", run, "--set", "ce.dropout=0.3", fails=True)
+    assert "ce.dropout changed" in done.stderr
+    assert (run / "config.yaml").read_text() == (trained / "config.yaml").read_text()
+    assert (run / "model/model.json").exists()
+
+
+def test_a_new_language_model_needs_no_new_network(training, trained, corpus, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    sentences = read_transcripts(corpus / "train/text").values()
+    write_arpa(tmp_path / "lm", unigram([*sentences, ("unsayable",)]))
+    more = "--lm", tmp_path / "lm", "--redo", "--set", "sequence.passes=0"
+    done = hubbub(*training, "--out", run, *more)
+    assert "cross-entropy: already done" in done.stderr and "unsayable" in done.stderr
+    assert summary_of(run)["chosen"] == "ce"
+    assert summary_of(trained)["ce"]["wer"] < summary_of(run)["wer"] < 60
+
+
+@pytest.mark.parametrize("rate", [0.03, 1e30])
+def test_a_ruinous_rate_cannot_make_the_model_worse(training, trained, tmp_path, rate):
+    run = shutil.copytree(trained, tmp_path / "run")
+    done = hubbub(*training, "--out", run, "--redo", "--set", f"sequence.rate={rate}")
+    assert "going back to the last checkpoint" in done.stderr
+    assert summary_of(run)["wer"] <= summary_of(trained)["ce"]["wer"]
+
+
+@pytest.fixture
+def damaged(corpus, tmp_path):
+    folder = shutil.copytree(corpus / "train", tmp_path / "damaged")
+    audio, texts = folder / "audio", read_transcripts(folder / "text")
+    (audio / "m1-00.wav").unlink()
+    (audio / "m1-01.wav").write_bytes((audio / "m1-01.wav").read_bytes()[:9000])
+    (audio / "m1-02.wav").write_bytes(b"no audio" * 500)
+    soundfile.write(audio / "m1-03.wav", np.zeros(0), 8000)
+    texts |= {"m2-00": (), "m2-01": 30 * texts["m2-01"], "m2-02": ("zorp", *texts["m2-02"][1:])}
+    del texts["m2-03"]
+    (folder / "text").write_text("".join(f"{k} {' '.join(w)}\n" for k, w in texts.items()))
+    return folder
+
+
+def test_bad_utterances_are_skipped_named_and_counted(corpus, damaged, tmp_path):
+    run, quick = tmp_path / "run", ("--config", corpus / "quick.yaml", "--set", "sequence.passes=1")
+    done = hubbub(
+        "asr", "train", damaged, "--lexicon", corpus / "lexicon.txt", "--out", run, *quick
+    )
+    rows = [line.split("\t") for line in (run / "skipped.tsv").read_text().splitlines()]
+    assert {key.removeprefix("train/"): kind for key, kind, _ in rows} == {
+        "m1-00": "missing audio",
+        "m1-01": "truncated audio",
+        "m1-02": "corrupt audio",
+        "m1-03": "too short",
+        "m2-00": "empty transcript",
+        "m2-01": "will not align",
+        "m2-03": "no transcript",
+    }
+    assert all(f"skipping {key}: {kind}" in done.stderr for key, kind, _ in rows)
+    assert "skipped 7 utterances" in done.stderr.splitlines()[-1]
+    assert (run / "unknown_words.tsv").read_text() == "zorp\t1\n"
+    assert "holding out 1 speakers" in done.stderr and summary_of(run)["wer"] < 40
+
+
+def test_too_many_failures_stop_the_run(corpus, damaged, tmp_path):
+    more = "--lexicon", corpus / "lexicon.txt", "--set", "data.most_skipped=0.02"
+    done = hubbub("asr", "train", damaged, "--out", tmp_path / "run", *more, fails=True)
+    assert "6 of the 144 train utterances cannot be used" in done.stderr.splitlines()[-1]
+
+
+def test_the_wrong_lexicon_is_refused_before_any_work(corpus, tmp_path):
+    (tmp_path / "lexicon").write_text((corpus / "lexicon.txt").read_text().upper())
+    more = "--lexicon", tmp_path / "lexicon", "--out", tmp_path / "run"
+    assert "same case" in hubbub("asr", "train", corpus / "train", *more, fails=True).stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_ctrl_c_leaves_nothing_behind_and_the_run_resumes(training, tmp_path):
+    def shared_memory():
+        return set(Path("/dev/shm").glob("*"))
+
+    arguments, before = [*training, "--out", tmp_path / "run"], shared_memory()
+    for moment in ("epoch 3:", "expected frame accuracy"):
+        command = [*COMMAND, *map(str, arguments)]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as run:
+            told = ""
+            while moment not in told:
+                told += (line := run.stderr.readline())
+                assert line, told
+            workers = psutil.Process(run.pid).children(recursive=True)
+            os.killpg(run.pid, signal.SIGINT)
+            assert "Traceback" not in run.stderr.read()
+        assert run.returncode == 130 and len(workers) == 2
+        assert not any(worker.is_running() for worker in workers)
+        assert shared_memory() == before and not list(tmp_path.rglob("*.partial"))
+    assert "resuming" in told and "epoch 1:" not in told
+    assert json.loads(hubbub(*arguments).stdout)["wer"] < 40
+
+
+@pytest.mark.parametrize(("speakers", "whole"), [(20, True), (3, False), (1, False)])
+def test_speakers_are_held_out_unless_they_are_few(speakers, whole):
+    examples = [Example(str(n), str(n % speakers), ("x",), 100) for n in range(200)]
+    train, dev = hold_out(examples, 0.1)
+    assert sorted(train + dev, key=lambda example: int(example.key)) == examples
+    assert 18 <= len(dev) <= 20
+    assert {e.speaker for e in train}.isdisjoint(e.speaker for e in dev) == whole

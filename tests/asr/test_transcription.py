@@ -1,0 +1,86 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+from hubbub import HubbubError, asr
+from hubbub.formats.corpus import read_transcripts
+from hubbub.scoring import word_errors
+from support.commands import hubbub
+
+
+@pytest.fixture(scope="module")
+def heard(trained, corpus):
+    return {found.id: found.text for found in asr.transcribe(trained, corpus / "dev")}
+
+
+@pytest.mark.parametrize(("folder", "part"), [(".", "dev"), ("ce", "ce")])
+def test_the_commands_reproduce_the_runs_dev_errors(trained, corpus, tmp_path, folder, part):
+    hubbub("asr", "transcribe", trained / folder, corpus / "dev", "--out", tmp_path / "heard")
+    scored = json.loads(hubbub("score", "wer", corpus / "dev", tmp_path / "heard", "--json").stdout)
+    assert scored.items() <= json.loads((trained / "summary.json").read_text())[part].items()
+
+
+def test_a_lone_file_and_samples_in_memory_give_what_the_corpus_does(trained, corpus, heard):
+    recognizer = asr.Recognizer(trained)
+    for key, text in heard.items():
+        path = corpus / "dev" / "audio" / f"{key}.wav"
+        assert [found.text for found in asr.transcribe(trained, path)] == [text]
+        assert recognizer.transcribe(*soundfile.read(path)) == text
+        assert recognizer.transcribe(*soundfile.read(path, dtype="int16")) == text
+
+
+def test_workers_change_neither_the_words_nor_their_order(trained, corpus):
+    alone, together = (list(asr.transcribe(trained, corpus / "train", workers=n)) for n in (1, 3))
+    assert word_errors(*({t.id: t.text for t in each} for each in (alone, together))).wer < 0.5
+    assert [found.id for found in together] == sorted(read_transcripts(corpus / "train/text"))
+
+
+def test_stereo_at_another_rate_is_heard_alike(trained, corpus, heard, tmp_path):
+    for path in (corpus / "dev/audio").iterdir():
+        samples = soxr.resample(soundfile.read(path)[0], 8000, 44100)
+        soundfile.write(tmp_path / f"{path.stem}.flac", np.stack([samples, samples], 1), 44100)
+    found = json.loads(hubbub("asr", "transcribe", trained, tmp_path, "--format", "json").stdout)
+    assert word_errors(heard, {entry["id"]: entry["text"] for entry in found}).wer < 10
+
+
+def test_long_audio_is_cut_without_losing_its_words(trained, corpus):
+    said = read_transcripts(corpus / "train/text")
+    keys = list(said)[:48]
+    samples = np.concatenate([soundfile.read(corpus / f"train/audio/{k}.wav")[0] for k in keys])
+    assert len(samples) > 90 * 8000
+    text = asr.Recognizer(trained).transcribe(samples, 8000)
+    assert word_errors({"a": [word for key in keys for word in said[key]]}, {"a": text}).wer < 40
+
+
+@pytest.mark.parametrize("length", [0, 50, 250, 16000])
+def test_silence_of_any_length_is_no_error(trained, length):
+    assert len(asr.Recognizer(trained).transcribe(np.zeros(length), 8000).split()) <= 2
+
+
+def test_an_unreadable_file_fails_the_command_but_not_the_others(trained, corpus, heard, tmp_path):
+    (tmp_path / "bad.wav").write_bytes(b"junk")
+    inputs = tmp_path / "bad.wav", corpus / "dev/audio/f4-00.wav"
+    done = hubbub("asr", "transcribe", trained, *inputs, fails=True)
+    assert done.stdout == f"f4-00 {heard['f4-00']}\n" and "bad.wav" in done.stderr
+    assert len(hubbub("asr", "transcribe", trained, inputs[0], fails=True).stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize("name", ["model.json", "acoustic.safetensors", "graph.safetensors"])
+def test_a_damaged_model_is_named(trained, tmp_path, name):
+    path = shutil.copytree(trained / "model", tmp_path / "model") / name
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(HubbubError, match=f"{name} is missing or damaged"):
+        asr.Recognizer(tmp_path / "model")
+
+
+def test_neither_help_nor_transcribing_imports_torch(trained, corpus):
+    for arguments in (["--help"], ["asr", "transcribe", trained, corpus / "dev/audio/f4-00.wav"]):
+        command = [sys.executable, "-X", "importtime", "-m", "hubbub", *map(str, arguments)]
+        imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert "hubbub.cli.main" in imports and " torch" not in imports
