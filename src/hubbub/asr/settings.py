@@ -85,17 +85,17 @@ class Lattices(Settings):
 
 
 class Sequence(Settings):
-    passes: int = Field(default=4, ge=0)
+    passes: int = Field(default=6, ge=0)
     """Over the lattices. With 0 the model is the cross-entropy one."""
-    lattices_every: int = Field(default=1, ge=0)
-    """Passes after which the lattices are made anew, from new distortions. 0 is never."""
-    rate: float = Field(default=6e-5, gt=0)
+    lattices: Literal["fresh", "each-pass", "once"] = "fresh"
+    """When lattices are made: by the workers as they go, before each pass, or before the first."""
+    rate: float = Field(default=1.5e-4, gt=0)
     """Adam's first learning rate. It falls linearly to nothing."""
     minibatch: int = Field(default=512, ge=1)
     """Frames a step."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
     """Share of hidden units dropped."""
-    smoothing: float = Field(default=0.1, ge=0)
+    smoothing: float = Field(default=1.0, ge=0)
     """Weight of the cross-entropy gradient, beside the MBR occupancies."""
     least_gradient: float = Field(default=1e-3, ge=0)
     """Frames whose occupancies add up to less, in absolute value, are dropped."""
@@ -103,7 +103,7 @@ class Sequence(Settings):
     """Which frames are shuffled together."""
     buffer: int = Field(default=8192, ge=1)
     """Frames of audio that a worker takes at a time; fewer if `staleness` needs it."""
-    staleness: int = Field(default=65536, ge=0)
+    staleness: int = Field(default=32768, ge=0)
     """The most frames of audio learnt from between a gradient's weights and its use."""
     tolerance: float = Field(default=0.3, ge=0)
     """A relative rise of the held-out expected error beyond this is a collapse."""

@@ -247,7 +247,7 @@ def _forward_backward(
 
 @kernel
 def _sweep(
-    near: Array, far: Array, states: int, scores: Array, accuracy: Array, step: np.int64
+    near: Array, far: Array, states: int, scores: Array, accuracy: Array, step: int
 ) -> tuple[Array, Array]:
     """By state, the log-score and mean accuracy of the partial paths, forwards or backwards."""
     total, mean = np.zeros(states, np.float64), np.zeros(states, np.float64)

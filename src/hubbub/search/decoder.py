@@ -178,7 +178,7 @@ def _emit(
     limit: np.float32,
     cost: Array,
     live: Array,
-) -> tuple[np.int64, np.float32]:
+) -> tuple[int, np.float32]:
     """Take every emitting arc that stays within ``width`` of the best so far."""
     count = wide(0)
     for position in range(len(tokens)):
@@ -206,11 +206,11 @@ def _follow_epsilons(
     arcs: Array,
     cost: Array,
     live: Array,
-    count: np.int64,
+    count: int,
     limit: np.float32,
     stack: Array,
     stacked: Array,
-) -> np.int64:
+) -> int:
     size = 0
     for position in range(count):
         state = live[position]
@@ -237,7 +237,7 @@ def _follow_epsilons(
 
 @kernel
 def _narrow(
-    cost: Array, live: Array, count: np.int64, beam: np.float32, max_active: int, histogram: Array
+    cost: Array, live: Array, count: int, beam: np.float32, max_active: int, histogram: Array
 ) -> tuple[int, np.float32]:
     """The best state, and the beam that leaves about ``max_active`` states."""
     best_state, best = live[0], cost[live[0]]
@@ -264,7 +264,7 @@ def _keep(
     bounds: Array,
     cost: Array,
     live: Array,
-    count: np.int64,
+    count: int,
     cutoff: np.float32,
     tokens: Array,
     end: int,

@@ -14,7 +14,7 @@ _KIND, _VERSION = "hubbub-checkpoint", 1
 
 
 class NonFiniteStep(ArithmeticError):
-    """A gradient was infinite or not a number. It has not been applied."""
+    """A gradient, or a score that it needs, was not finite. It has not been applied."""
 
 
 class Stepper:

@@ -1,11 +1,11 @@
 """Competitor lattices: what the network could mistake each utterance for.
 
 A trained network makes almost no errors on its own training audio, and sequence training learns
-from errors. So the lattices are made from distorted audio, which is stored beside them.
+from errors. So the lattices are made from distorted audio.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -24,6 +24,9 @@ from hubbub.runtime.mapping import parallel_map
 from hubbub.search.decoder import Beams, search
 from hubbub.search.determinize import determinize
 from hubbub.search.graph import SearchGraph
+from hubbub.training.step import NonFiniteStep
+
+_SANE_SCORE = 1e5
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Case:
     """Filter banks, after ``InputTransform.centred``."""
     reference: Array
     lattice: Lattice
+    scores: Array | None = None
+    """Of every state at every frame, while the weights that made the lattice are still current."""
 
     def to_arrays(self) -> Record:
         return self.lattice.to_arrays() | {"centred": self.centred, "reference": self.reference}
@@ -43,48 +48,62 @@ class Case:
         return cls(arrays["centred"], arrays["reference"], Lattice.from_arrays(arrays))
 
 
-_Item = tuple[np.random.Generator | None, list[tuple[str, Array, Array]]]
+Aligned = list[tuple[Array, Array]]
+"""Filter banks and reference alignments."""
 
 
-def make_lattices(
+@dataclass(frozen=True)
+class LatticeMaker:
+    graph: SearchGraph
+    settings: Lattices
+
+    def __call__(self, scorer: Scorer, seed: int | None, batch: Aligned) -> list[Case]:
+        """A case for each utterance, distorted unless there is no seed."""
+        settings, rng, heard = self.settings, np.random.default_rng(seed), []
+        for banks, reference in batch:
+            if seed is not None:
+                banks, source = distorted(banks, settings.augmentation, rng)
+                reference = reference[source]
+            heard.append((scorer.transform.centred(banks), reference))
+        all_scores = scorer.scores_of_each([centred for centred, _ in heard])
+        return [
+            Case(centred, reference, self._lattice(scores), scores)
+            for (centred, reference), scores in zip(heard, all_scores, strict=True)
+        ]
+
+    def _lattice(self, scores: Array) -> Lattice:
+        settings, scale = self.settings, self.settings.acoustic_scale
+        beams = Beams(settings.beam, settings.lattice_beam, settings.max_active)
+        # Every state of the graph can go on, so only broken weights leave no path.
+        if not np.abs(scores).max() < _SANE_SCORE:
+            raise NonFiniteStep
+        if not (states := search(self.graph, scores, scale, beams, partial=True)):
+            raise NonFiniteStep
+        return determinize(states, scale, settings.lattice_beam)
+
+
+def store_lattices(
     shop: Workshop,
     examples: list[Example],
     references: Alignments,
-    graph: SearchGraph,
+    maker: LatticeMaker,
     scorer: Scorer,
     rng: np.random.Generator | None,
     path: Path,
-) -> float:
-    """Store a case for each example, distorted if there is an ``rng``. Returns the mean depth."""
-    items: Iterator[_Item] = (
-        (rng and rng.spawn(1)[0], [(e.key, banks, references(e)) for e, banks in batch])
+) -> None:
+    """Store a case for each example, distorted if there is an ``rng``."""
+    items = (
+        (int(rng.integers(2**32)) if rng else None, [(banks, references(e)) for e, banks in batch])
         for batch in shop.banks.batches(examples, "lattices")
     )
-    frames = arc_frames = 0
+    records = chain.from_iterable(parallel_map(shop.team, _records, (maker, scorer), items))
     with store_writer(path) as add:
-        for batch in parallel_map(
-            shop.team, _cases, (scorer, graph, shop.settings.lattices), items
-        ):
-            for key, case in batch:
-                add(key, case.to_arrays())
-                frames += len(case.reference)
-                arc_frames += len(case.lattice.tids)
-    return arc_frames / max(frames, 1)
+        for example, record in zip(examples, records, strict=True):
+            add(example.key, record)
 
 
-def _cases(context: tuple[Scorer, SearchGraph, Lattices], item: _Item) -> list[tuple[str, Case]]:
-    (scorer, graph, settings), (rng, batch) = context, item
-    heard = []
-    for key, banks, reference in batch:
-        if rng:
-            banks, source = distorted(banks, settings.augmentation, rng)
-            reference = reference[source]
-        heard.append((key, scorer.transform.centred(banks), reference))
-    beams = Beams(settings.beam, settings.lattice_beam, settings.max_active)
-    scale, cases = settings.acoustic_scale, []
-    all_scores = scorer.scores_of_each([centred for _, centred, _ in heard])
-    for (key, centred, reference), scores in zip(heard, all_scores, strict=True):
-        if states := search(graph, scores, scale, beams, partial=True):
-            lattice = determinize(states, scale, settings.lattice_beam)
-            cases.append((key, Case(centred, reference, lattice)))
-    return cases
+def _records(
+    context: tuple[LatticeMaker, Scorer], item: tuple[int | None, Aligned]
+) -> list[Record]:
+    maker, scorer = context
+    return [case.to_arrays() for case in maker(scorer, *item)]

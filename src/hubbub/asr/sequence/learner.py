@@ -44,6 +44,13 @@ class SequenceLearner:
         optimiser = torch.optim.Adam(self.module.parameters(), settings.rate, fused=True)
         self.stepper = Stepper(self.module, optimiser)
         self.schedule = 1.0
+        self.average = Perceptron(model.layers, arithmetic, 0.0, rng)
+        """Of recent weights. It is what gets judged and kept, as single steps are noisy."""
+
+    def average_in(self, share: float) -> None:
+        with torch.no_grad():
+            for mean, now in zip(self.average.parameters(), self.module.parameters(), strict=True):
+                mean.lerp_(now, share) if share < 1 else mean.copy_(now)
 
     def snapshot(self) -> Scorer:
         return Scorer.of(self.module, self._model, self._worker_arithmetic)

@@ -2,18 +2,21 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hubbub.asr.acoustic import AcousticModel
 from hubbub.asr.alignment import Alignments
 from hubbub.asr.examples import HOUR, Example, total_frames
+from hubbub.asr.network import Scorer
 from hubbub.asr.recognizer import Balance, Decoder
-from hubbub.asr.sequence.lattices import Case, make_lattices
+from hubbub.asr.sequence.lattices import Case, LatticeMaker, store_lattices
 from hubbub.asr.sequence.learner import SequenceLearner
-from hubbub.asr.sequence.worker import LatticeWorker, Tally
+from hubbub.asr.sequence.worker import FreshLatticeWorker, LatticeWorker, Tally
 from hubbub.asr.tuning import tune
 from hubbub.asr.workshop import Workshop
 from hubbub.base.progress import log, progress
@@ -21,7 +24,7 @@ from hubbub.formats.store import Store
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.search.criteria import Accuracy
 from hubbub.search.graph import SearchGraph
-from hubbub.training.feed import Feed
+from hubbub.training.feed import Feed, Producer
 from hubbub.training.guard import Collapse, Guard
 
 _ROUND_FRAMES = 10 * HOUR  # the most that a collapse can cost
@@ -36,7 +39,8 @@ class SequenceTraining:
         self._settings = settings = shop.settings.sequence
         system = start.model.system
         pdf = system.transitions.pdf
-        self._graph = SearchGraph.build(shop.language.competitor_graph(system, shop.train), pdf)
+        graph = SearchGraph.build(shop.language.competitor_graph(system, shop.train), pdf)
+        self._maker = LatticeMaker(graph, shop.settings.lattices)
         accuracy = Accuracy.of("smbr", pdf, system.transitions.phone, system.silence_phones)
         self._worker = LatticeWorker(pdf, accuracy, shop.settings.lattices.acoustic_scale, settings)
         self._learner = SequenceLearner(
@@ -85,17 +89,17 @@ class SequenceTraining:
     def _train_round(self, index: int) -> float:
         shop, settings, learner = self._shop, self._settings, self._learner
         number, part = divmod(index, self._rounds_a_pass)
-        lattices = self._training_lattices(number)
+        produce, load = self._work(number)
         order = shop.rng(4, number).permutation(len(shop.train))[part :: self._rounds_a_pass]
         examples = [shop.train[position] for position in order]
         learner.module.rng = rng = shop.rng(5, index)
-        items = [(int(rng.integers(2**32)), each) for each in self._buffers(examples, lattices)]
+        items = [(int(rng.integers(2**32)), each) for each in self._buffers(examples)]
         feed: Feed[tuple[int, list[Example]]] = Feed(
             shop.team,
-            self._worker,
+            produce,
             learner,
             size_of=lambda item: total_frames(item[1]),
-            load=lambda item: (item[0], _cases(item[1], lattices)),
+            load=lambda item: (item[0], load(item[1])),
             staleness=settings.staleness,
         )
         total, frames, rounds = (
@@ -110,45 +114,46 @@ class SequenceTraining:
         ):
             for tally in tallies:
                 total += tally
+                learner.average_in(tally.frames / total.frames)
                 learner.schedule = 1 - (index + total.frames / frames) / rounds
                 advance(tally.frames)
         self._latest |= feed.statistics.summary(len(shop.team.ranks)) | {
             "train_accuracy": total.accuracy,
-            "kept": total.kept / max(total.frames, 1),
+            "kept": total.kept / total.frames,
+            "lattice_depth": total.arc_frames / total.frames,
             "dev_accuracy": self._dev_accuracy(),
         }
         return 1 + _NOISE - self._latest["dev_accuracy"]
 
-    def _training_lattices(self, number: int) -> Store:
-        every = self._settings.lattices_every
-        generation = number // every if every else 0
-        path = self._folder / f"lattices-{generation}.store"
-        self._latest["lattice_seconds"] = 0.0
+    def _work(self, number: int) -> tuple[Producer, Callable[[list[Example]], object]]:
+        """What workers do in this pass, and what they are sent for some examples."""
+        shop, references, when = self._shop, self._references, self._settings.lattices
+        if when == "fresh":
+            worker = FreshLatticeWorker(self._maker, self._worker)
+            return worker, lambda examples: [(shop.banks(e), references(e)) for e in examples]
+        generation = number if when == "each-pass" else 0
+        path, started = self._folder / f"lattices-{generation}.store", time.perf_counter()
         if not path.exists():
             (self._folder / f"lattices-{generation - 1}.store").unlink(missing_ok=True)
-            started, shop = time.perf_counter(), self._shop
-            self._latest["lattice_depth"] = make_lattices(
-                shop, shop.train, self._references, self._graph, self._learner.snapshot(),
-                shop.rng(6, generation), path,
-            )  # fmt: skip
-            self._latest["lattice_seconds"] = time.perf_counter() - started
-        return Store(path)
+            scorer, rng = self._learner.snapshot(), shop.rng(6, generation)
+            store_lattices(shop, shop.train, references, self._maker, scorer, rng, path)
+        self._latest["lattice_seconds"] = time.perf_counter() - started
+        return self._worker, partial(_cases, Store(path))
 
     def _dev_accuracy(self) -> float:
-        shop, scorer = self._shop, self._learner.snapshot()
+        shop = self._shop
+        scorer = Scorer.of(self._learner.average, self._start.model, shop.worker_arithmetic)
         if not (path := self._folder / "dev-lattices.store").exists():
-            make_lattices(shop, shop.held_out, self._references, self._graph, scorer, None, path)
-        lattices = Store(path)
-        items = (_cases(each, lattices) for each in self._buffers(shop.held_out, lattices))
+            store_lattices(shop, shop.held_out, self._references, self._maker, scorer, None, path)
+        items = map(partial(_cases, Store(path)), self._buffers(shop.held_out))
         return sum(parallel_map(shop.team, self._worker.measure, scorer, items), Tally()).accuracy
 
-    def _buffers(self, examples: list[Example], lattices: Store) -> list[list[Example]]:
-        present = (example for example in examples if example.key in lattices)
-        return list(batches(present, lambda example: example.frames, self._buffer))
+    def _buffers(self, examples: list[Example]) -> list[list[Example]]:
+        return list(batches(examples, lambda example: example.frames, self._buffer))
 
     def _judge(self, number: int, balance: Balance) -> dict[str, Any]:
         shop, latest = self._shop, self._latest
-        model = replace(self._start.model, layers=self._learner.module.layers())
+        model = replace(self._start.model, layers=self._learner.average.layers())
         model.save(self._folder / f"pass-{number}.safetensors")
         _, result = tune(
             shop.team, Decoder(model, self._start.graph, balance), shop.dev, shop.banks
@@ -162,5 +167,5 @@ class SequenceTraining:
         return result
 
 
-def _cases(examples: list[Example], lattices: Store) -> list[Case]:
+def _cases(lattices: Store, examples: list[Example]) -> list[Case]:
     return [Case.from_arrays(lattices[example.key]) for example in examples]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hubbub.asr.network import ROW_MULTIPLE, Scorer
-from hubbub.asr.sequence.lattices import Case
+from hubbub.asr.sequence.lattices import Aligned, Case, LatticeMaker
 from hubbub.asr.sequence.outputs import cell_scores
 from hubbub.asr.settings import Sequence
 from hubbub.base.arrays import Array, gather_runs, offsets_of
@@ -33,6 +33,7 @@ class Tally:
     """Expected frames."""
     scored: int = 0
     kept: int = 0
+    arc_frames: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(
@@ -91,7 +92,11 @@ class LatticeWorker:
         inputs = torch.cat([scorer.inputs(case.centred, cells.frames) for case, cells in pairs])
         offsets = offsets_of(np.concatenate([np.diff(cells.offsets) for cells in found]))
         labels = np.concatenate([cells.labels for cells in found])
-        scores = cell_scores(scorer, scorer.hidden(inputs), offsets, labels)
+        known = [c.scores[f.frames[f.rows], f.labels] for c, f in pairs if c.scores is not None]
+        if known:
+            scores = np.concatenate(known)
+        else:
+            scores = cell_scores(scorer, scorer.hidden(inputs), offsets, labels)
 
         occupancies, correct, start = np.empty(len(labels), np.float32), 0.0, 0
         for case, cells in pairs:
@@ -103,7 +108,19 @@ class LatticeWorker:
             correct += mean
         targets = np.concatenate([self.pdf[case.reference[cells.frames]] for case, cells in pairs])
         tally = Tally(sum(cells.length for cells in found), correct, len(inputs))
+        tally += Tally(arc_frames=sum(len(case.lattice.tids) for case in cases))
         return _Gradient(inputs, offsets, labels, occupancies, targets, tally)
+
+
+@dataclass(frozen=True)
+class FreshLatticeWorker:
+    """Makes each lattice with the weights that it is for, so none is ever out of date."""
+
+    maker: LatticeMaker
+    worker: LatticeWorker
+
+    def __call__(self, scorer: Scorer, work: tuple[int, Aligned]) -> tuple[list[Minibatch], Tally]:
+        return self.worker(scorer, (work[0], self.maker(scorer, *work)))
 
 
 def _minibatch(scorer: Scorer, gradient: _Gradient, rows: Array) -> Minibatch:
