@@ -30,6 +30,7 @@ def training(corpus):
     """The arguments that train on it."""
     return [
         *("asr", "train", corpus / "train", "--dev", corpus / "dev", "--json", "--workers", 2),
+        *("--device", "cpu"),
         *("--lexicon", corpus / "lexicon.txt", "--config", corpus / "quick.yaml"),
     ]
 

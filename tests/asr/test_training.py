@@ -58,6 +58,28 @@ def test_a_ruinous_rate_cannot_make_the_model_worse(training, trained, tmp_path,
     assert summary_of(run)["wer"] <= summary_of(trained)["ce"]["wer"]
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        "criterion=mpe lattices=once randomization=trainer smoothing=0",
+        "criterion=mmi boost=0.05 lattices=each-pass",
+    ],
+)
+def test_other_criteria_on_stored_lattices_learn_too(training, trained, tmp_path, changes):
+    run = shutil.copytree(trained, tmp_path / "run")
+    hubbub(*training, "--out", run, "--redo", *(f"--set=sequence.{c}" for c in changes.split()))
+    sequence = summary_of(run)["sequence"]
+    assert sequence["passes"][-1]["dev_accuracy"] > sequence["dev_accuracy_before"]
+
+
+@pytest.mark.cuda
+def test_a_gpu_trains_as_well_as_a_cpu(training, trained, tmp_path):
+    done = hubbub(*training, "--out", tmp_path, "--device", "cuda")
+    assert "on cuda" in done.stderr
+    on_gpu, on_cpu = (summary_of(run)["ce"]["dev_loss"] for run in (tmp_path, trained))
+    assert on_gpu == pytest.approx(on_cpu, rel=0.1)
+
+
 @pytest.fixture
 def damaged(corpus, tmp_path):
     folder = shutil.copytree(corpus / "train", tmp_path / "damaged")

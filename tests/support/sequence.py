@@ -1,4 +1,4 @@
-"""sMBR by listing every path, through a dense network and autograd."""
+"""The sequence criteria by listing every path, through a dense network and autograd."""
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from hubbub.search.lattice import ordered, state_times
 from support.brute_force import lattice_walks, random_lattice
 
 PDF = np.array([0, 0, 0, 1, 1, 2, 3, 4, 5], np.int32)
+PHONE = np.array([0, 1, 1, 1, 1, 2, 2, 3, 3], np.int32)  # the first is silence
 SCALE = 0.3
 
 
@@ -18,15 +19,29 @@ def random_case(rng):
     return Case(rng.normal(size=(frames, 4)).astype("f4"), reference, lattice)
 
 
-def dense_objective(module, model, case):
-    """The expected number of correct frames."""
+def dense_objective(module, model, case, settings):
+    """What the criterion maximises."""
     values = torch.from_numpy(model.transform.of_centred(case.centred)).double()
     for index, (weight, bias) in enumerate(zip(module.weights, module.biases, strict=True)):
         values = (values.relu() if index else values) @ weight.T + bias
-    loglik = values.log_softmax(dim=1) - torch.from_numpy(model.log_priors)
+    log_posteriors = values.log_softmax(dim=1)
+    loglik = log_posteriors - torch.from_numpy(model.log_priors)
+    reference, frames = case.reference, np.arange(len(case.reference))
+    unit = PHONE if settings.criterion == "mpe" else PDF
     scores, correct = [], []
     for walk in lattice_walks(case.lattice):
-        pdfs = PDF[list(walk.tids)]
-        scores.append(SCALE * loglik[np.arange(len(pdfs)), pdfs].sum() - walk.graph)
-        correct.append(float((pdfs == PDF[case.reference]).sum()))
-    return torch.stack(scores).softmax(dim=0) @ torch.tensor(correct, dtype=torch.float64)
+        tids = list(walk.tids)
+        silent, right = PHONE[tids] == 1, unit[tids] == unit[reference]
+        boost = settings.boost * ((PHONE[tids] != PHONE[reference]) & ~silent).sum()
+        scores.append(SCALE * loglik[frames, PDF[tids]].sum() - walk.graph + boost)
+        if settings.silence == "one-class":
+            right |= silent & (PHONE[reference] == 1)
+        elif settings.silence == "ignored":
+            right &= ~silent
+        correct.append(float(right.sum()))
+    scores = torch.stack(scores)
+    if settings.criterion == "mmi":
+        objective = SCALE * loglik[frames, PDF[reference]].sum() - scores.logsumexp(dim=0)
+    else:
+        objective = scores.softmax(dim=0) @ torch.tensor(correct, dtype=torch.float64)
+    return objective + SCALE * settings.smoothing * log_posteriors[frames, PDF[reference]].sum()

@@ -16,7 +16,8 @@ class Counter:
         self.applied, self.lags, self.threads, self._pause = [], [], set(), pause
 
     def snapshot(self):
-        return len(self.applied)
+        applied = len(self.applied)
+        return lambda: applied
 
     def learn(self, minibatch):
         time.sleep(self._pause)
@@ -26,12 +27,14 @@ class Counter:
         self.threads.add(threading.current_thread())
 
 
-def feed(team, learner, staleness, before=lambda item: None):
+def feed(team, learner, staleness, before=lambda item: None, mix=None):
     def produce(weights, item):
         before(item)
         return [(item, weights)], item
 
-    return Feed(team, produce, learner, size_of=lambda _: 1, load=lambda i: i, staleness=staleness)
+    return Feed(
+        team, produce, learner, size_of=lambda _: 1, load=lambda i: i, staleness=staleness, mix=mix
+    )
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +52,15 @@ def test_each_item_is_applied_once_and_never_staler_than_the_bound(team, bound):
     assert max(learner.lags) == running.statistics.most_staleness <= bound
     assert (max(learner.lags) > 0) == (bound == 6)
     assert learner.threads == {threading.current_thread()}
+
+
+@pytest.mark.parametrize("bound", [0, 3, 12])
+def test_mixing_across_workers_keeps_the_bound(team, bound):
+    learner, groups = Counter(pause=0.002), []
+    running = feed(team, learner, bound, mix=lambda group: groups.append(group) or group[::-1])
+    assert sorted(running.run(range(60))) == sorted(learner.applied) == list(range(60))
+    assert max(learner.lags) <= running.statistics.most_staleness <= bound
+    assert max(map(len, groups)) == {0: 1, 3: 2, 12: 3}[bound]
 
 
 def test_a_slow_worker_holds_no_one_up_and_its_stale_work_is_made_again(team, tmp_path):

@@ -15,7 +15,6 @@ from hubbub.asr.alignment import Alignments, realign
 from hubbub.asr.examples import Example, total_frames
 from hubbub.asr.frames import shuffled_frames
 from hubbub.asr.network import Perceptron, Scorer, initial_layers
-from hubbub.asr.settings import CrossEntropy
 from hubbub.asr.workshop import Workshop
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log, progress
@@ -32,12 +31,11 @@ _CLIP = 5.0
 _PRIOR_FLOOR = 0.05  # of an even share: a state that is hardly seen must not win by its rarity
 
 
-def cross_entropy_stepper(module: Perceptron, settings: CrossEntropy) -> Stepper:
+def _stepper(module: Perceptron, rate: float, decay: float) -> Stepper:
     """Muon for the hidden matrices, and AdamW for the rest."""
     *hidden, output = module.weights
     groups: list[dict[str, Any]]
     groups = [{"params": [output]}, {"params": module.biases, "weight_decay": 0}]
-    rate, decay = settings.rate, settings.weight_decay
     adam = torch.optim.AdamW(groups, rate, (0.9, 0.98), weight_decay=decay, fused=True)
     return Stepper(module, adam, Muon(hidden, rate, decay, module.arithmetic), clip=_CLIP)
 
@@ -52,7 +50,7 @@ def train_cross_entropy(
     log.info("  %s units, %d epochs, %s", "-".join(map(str, sizes)), epochs, shop.arithmetic)
     rng = shop.rng(1)
     module = Perceptron(initial_layers(sizes, rng), shop.arithmetic, settings.dropout, rng)
-    stepper = cross_entropy_stepper(module, settings)
+    stepper = _stepper(module, shop.sizes.ce_rate, settings.weight_decay)
     guard = Guard(stepper, folder / "checkpoint.safetensors")
     aligned, pdf = shop.train + shop.held_out, model.system.transitions.pdf
     aligner = Aligner(model.system, shop.language.vocabulary(aligned))

@@ -1,7 +1,9 @@
 """The network in torch: the module that is trained, and the copy that workers score with."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Self
 
@@ -54,10 +56,8 @@ class Perceptron(torch.nn.Module):
         ).float()
 
     def layers(self) -> Layers:
-        exact = Arithmetic()
-        return [
-            (exact.pack(w), exact.pack(b)) for w, b in zip(self.weights, self.biases, strict=True)
-        ]
+        copy = partial(self.arithmetic.copy_out, dtype=torch.float32)
+        return [(copy(w)(), copy(b)()) for w, b in zip(self.weights, self.biases, strict=True)]
 
     def _mask(self, like: Tensor) -> Tensor:
         # Drawing a mask costs more than a layer's product, so masks are cut from one long draw.
@@ -76,15 +76,28 @@ class Scorer:
     arithmetic: Arithmetic
     transform: InputTransform
     layers: Layers
-    """Packed by ``arithmetic``. The last bias is float32, with the log priors taken off."""
+    """In that arithmetic. The last bias is float32, with the log priors taken off."""
 
     @classmethod
     def of(cls, module: Perceptron, model: AcousticModel, arithmetic: Arithmetic) -> Self:
         """The module's weights as they are now, with the model's transform and priors."""
-        pack = arithmetic.pack
-        layers = [(pack(w), pack(b)) for w, b in zip(module.weights, module.biases, strict=True)]
-        layers[-1] = layers[-1][0], Arithmetic().pack(module.biases[-1]) - model.log_priors
-        return cls(arithmetic, model.transform, layers)
+        return cls.soon(module, model, arithmetic)()
+
+    @classmethod
+    def soon(
+        cls, module: Perceptron, model: AcousticModel, arithmetic: Arithmetic
+    ) -> Callable[[], Self]:
+        """The same, to be collected by another thread, so that this one never waits for a GPU."""
+        copy, dtype = module.arithmetic.copy_out, arithmetic.dtype
+        *hidden, (weight, bias) = zip(module.weights, module.biases, strict=True)
+        copies = [(copy(w, dtype), copy(b, dtype)) for w, b in hidden]
+        last_weight, last_bias = copy(weight, dtype), copy(bias, torch.float32)
+
+        def collect() -> Self:
+            last = last_weight(), last_bias() - model.log_priors
+            return cls(arithmetic, model.transform, [*((w(), b()) for w, b in copies), last])
+
+        return collect
 
     def inputs(self, centred: Array, frames: Array | None = None) -> Tensor:
         return torch.from_numpy(self.transform.of_centred(centred, frames)).to(

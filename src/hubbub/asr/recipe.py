@@ -230,7 +230,7 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: _Sources) -> dict[
     def train_sequence(folder: Path) -> dict[str, Any] | None:
         begin(folder)
         start = Decoder.load(run.path / "ce")
-        if shop.settings.sequence.passes:
+        if shop.sizes.passes:
             return SequenceTraining(shop, start, references, folder).run(before, run.path / "model")
         start.save(run.path / "model")
         return None

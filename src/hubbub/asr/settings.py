@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from hubbub.base.config import Settings
 from hubbub.features.augment import Augmentation
@@ -59,7 +59,7 @@ class Network(Settings):
 class CrossEntropy(Settings):
     epochs: int | None = Field(default=None, ge=1)
     """Passes over the frames."""
-    rate: float = Field(default=1e-2, gt=0)
+    rate: float | None = Field(default=None, gt=0)
     """The highest learning rate. It rises quickly and then falls linearly to nothing."""
     weight_decay: float = Field(default=0.2, ge=0)
     """Each step shrinks the weights by this times the rate."""
@@ -85,28 +85,47 @@ class Lattices(Settings):
 
 
 class Sequence(Settings):
-    passes: int = Field(default=6, ge=0)
+    passes: int | None = Field(default=None, ge=0)
     """Over the lattices. With 0 the model is the cross-entropy one."""
+    criterion: Literal["smbr", "mpe", "mmi"] = "smbr"
+    """`smbr`, `mpe` (by frame, as in Kaldi) or `mmi`."""
+    boost: float = Field(default=0.0, ge=0)
+    """For boosted MMI: what a competitor gains for each frame of a wrong phone. Try 0.05."""
+    drop_frames: bool = True
+    """For MMI: leave out frames whose reference state is not in the lattice."""
+    silence: Literal["one-class", "ignored", "plain"] = "one-class"
+    """Any silence state matches any other (`one-class`), none scores (`ignored`), or `plain`."""
     lattices: Literal["fresh", "each-pass", "once"] = "fresh"
-    """When lattices are made: by the workers as they go, before each pass, or before the first."""
-    rate: float = Field(default=1.5e-4, gt=0)
+    """When lattices are made: `fresh` by the workers as they go, before `each-pass`, or `once`."""
+    rate: float | None = Field(default=None, gt=0)
     """Adam's first learning rate. It falls linearly to nothing."""
     minibatch: int = Field(default=512, ge=1)
     """Frames a step."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
     """Share of hidden units dropped."""
     smoothing: float = Field(default=1.0, ge=0)
-    """Weight of the cross-entropy gradient, beside the MBR occupancies."""
+    """Weight of the cross-entropy gradient, beside the occupancies, on the frames that are kept."""
+    sparse_outputs: bool = True
+    """Compute only the outputs that a lattice names, where smoothing allows it."""
+    skip_uncontested: bool = True
+    """Skip frames on which all paths agree, where the criterion allows it."""
     least_gradient: float = Field(default=1e-3, ge=0)
     """Frames whose occupancies add up to less, in absolute value, are dropped."""
-    randomization: Literal["none", "buffer"] = "buffer"
-    """Which frames are shuffled together."""
+    randomization: Literal["none", "utterance", "buffer", "trainer"] = "buffer"
+    """Shuffle `none`, each `utterance`, a worker's `buffer`, or all workers' at the `trainer`."""
     buffer: int = Field(default=8192, ge=1)
     """Frames of audio that a worker takes at a time; fewer if `staleness` needs it."""
     staleness: int = Field(default=32768, ge=0)
     """The most frames of audio learnt from between a gradient's weights and its use."""
     tolerance: float = Field(default=0.3, ge=0)
     """A relative rise of the held-out expected error beyond this is a collapse."""
+
+    @field_validator("boost")
+    @classmethod
+    def _with_mmi(cls, boost: float, others: ValidationInfo) -> float:
+        if boost and others.data.get("criterion") != "mmi":
+            raise ValueError("only MMI is boosted, so set sequence.criterion=mmi too")
+        return boost
 
 
 class Decoding(Settings):

@@ -18,11 +18,15 @@ class Sizes:
     states: int
     width: int
     epochs: int
+    ce_rate: float
+    passes: int
+    sequence_rate: float
 
     @classmethod
     def of(cls, settings: TrainSettings, frames: int) -> Self:
         hours, context = frames / HOUR, settings.inputs.context
         little = hours < _LITTLE_HOURS
+        caution = max(hours, 1) ** -0.5  # more steps can each be smaller
         if context is None:
             context = _NARROW if little else _WIDE
         return cls(
@@ -30,4 +34,7 @@ class Sizes:
             settings.hmm.states or min(round(360 * hours**0.75) + 1, 9000),
             settings.network.width or (256 if hours < 0.4 else 384 if little else 768),
             settings.ce.epochs or round(min(max(19 * hours**-0.15, 4), 24)),
+            settings.ce.rate or 1e-2 * caution,
+            (6 if little else 4) if settings.sequence.passes is None else settings.sequence.passes,
+            settings.sequence.rate or 1.5e-4 * caution,
         )

@@ -92,5 +92,5 @@ def _describe(summary: dict[str, Any], out: Path) -> str:
 
     lines = [line("cross-entropy:", summary["ce"])]
     if summary["chosen"] == "sequence":
-        lines.append(line(f"sMBR, pass {summary['sequence']['best_pass']}: ", summary["dev"]))
+        lines.append(line(f"sequence, pass {summary['sequence']['best_pass']}:", summary["dev"]))
     return "\n".join([*lines, f"To use the model: hubbub asr transcribe {out} AUDIO"])

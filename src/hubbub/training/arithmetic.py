@@ -1,6 +1,7 @@
 """The device, and the fastest matrix product that it has. Master weights are always float32."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, Self
@@ -54,19 +55,48 @@ class Arithmetic:
         dtype = self.dtype
         return torch.nn.functional.linear(inputs.to(dtype), weight.to(dtype), bias.to(dtype))
 
-    def pack(self, values: Tensor) -> Array:
-        """A copy in this precision, as an array that can travel. NumPy holds bf16 as int16."""
-        copy = values.detach().to("cpu", self.dtype, copy=True)
-        return (copy.view(torch.int16) if self.bf16 else copy).numpy()
+    @staticmethod
+    def array(values: Tensor) -> Array:
+        """A CPU tensor as an array that can travel, not copied. NumPy holds bf16 as int16."""
+        return (values.view(torch.int16) if values.dtype == torch.bfloat16 else values).numpy()
 
     def tensor(self, array: Array) -> Tensor:
-        """An array on the device. On a CPU it is not copied."""
+        """An array on the device. On a CPU it is not copied; to a GPU it goes beside the work."""
         values = torch.from_numpy(array)
         if values.dtype == torch.int16:
             values = values.view(torch.bfloat16)
         if self.device == "cpu":
             return values
-        return values.pin_memory().to(self.device, non_blocking=True)
+        working, copying = torch.cuda.current_stream(self.device), _stream(self.device, "up")
+        with torch.cuda.stream(copying):
+            values = values.pin_memory().to(self.device, non_blocking=True)
+        working.wait_stream(copying)
+        values.record_stream(working)
+        return values
+
+    def copy_out(self, values: Tensor, dtype: torch.dtype) -> Callable[[], Array]:
+        """A copy of the values as they are now. A GPU's is waited for by whoever calls for it."""
+        copy = values.detach().to(dtype, copy=True)
+        if self.device == "cpu":
+            return lambda: self.array(copy)
+        copying = _stream(self.device, "down")
+        copying.wait_stream(torch.cuda.current_stream(self.device))
+        with torch.cuda.stream(copying):
+            pinned = torch.empty_like(copy, device="cpu", pin_memory=True)
+            pinned.copy_(copy, non_blocking=True)
+        copy.record_stream(copying)
+        arrived = copying.record_event()
+
+        def wait() -> Array:
+            arrived.synchronize()
+            return self.array(pinned)
+
+        return wait
+
+
+@cache
+def _stream(device: str, direction: str) -> Any:
+    return torch.cuda.Stream(device)
 
 
 def _checked(device: str) -> str:

@@ -24,14 +24,17 @@ Item = TypeVar("Item")
 Producer = Callable[[Any, Any], tuple[list[Any], Any]]
 """From weights and an item's data to minibatches and a report. It runs in a worker."""
 
+Mixer = Callable[[list[Any]], list[Any]]
+"""Makes new minibatches of those of several items. It runs on the exchange thread."""
+
 _QUEUED = 2  # items that may wait for the SGD thread beyond those that workers hold
 
 
 class Learner(Protocol):
     """The SGD thread's side of a task."""
 
-    def snapshot(self) -> Any:
-        """The weights for the workers, in a copy that later steps leave alone."""
+    def snapshot(self) -> Callable[[], Any]:
+        """Copy the weights for the workers. The exchange thread calls the result to collect it."""
 
     def learn(self, minibatch: Any) -> None: ...
 
@@ -42,6 +45,17 @@ class _Delivery:
     minibatches: list[Any]
     report: Any
     seconds: float
+
+
+@dataclass(frozen=True)
+class _Arrival:
+    """One item for the SGD thread, or several mixed."""
+
+    sizes: list[int]
+    version: int
+    """Of the oldest weights behind it."""
+    minibatches: list[Any]
+    reports: list[Any]
 
 
 @dataclass
@@ -80,33 +94,35 @@ class Feed(Generic[Item]):
         size_of: Callable[[Item], int],
         load: Callable[[Item], Any],
         staleness: int,
+        mix: Mixer | None = None,
     ) -> None:
-        self._team, self._produce, self._learner = team, produce, learner
-        self._size_of, self._load, self._bound = size_of, load, staleness
+        self.team, self._produce, self._learner = team, produce, learner
+        self.size_of, self.load, self.bound, self.mix = size_of, load, staleness, mix
         self.statistics = FeedStatistics()
 
     def run(self, items: Iterable[Item]) -> Generator[Any, None, None]:
         """Learn from each item once, on this thread, and yield its report. Close it if left."""
         started, statistics = time.perf_counter(), self.statistics
-        self._team.publish("producer", self._produce)
-        exchange = _Exchange(self._team, items, self._size_of, self._load, self._bound, statistics)
+        self.team.publish("producer", self._produce)
+        exchange = _Exchange(self, items)
         exchange.offer(0, self._learner.snapshot())
         cores, threads, applied = usable_cores(), torch.get_num_threads(), 0
         exchange.start()
         try:
             while arrival := exchange.next_arrival():
-                size, delivery = arrival
-                statistics.total_staleness += (staleness := applied - delivery.version)
+                # Of mixed items, the oldest is still being applied when the last would begin.
+                staleness = applied + sum(arrival.sizes[:-1]) - arrival.version
+                statistics.total_staleness += staleness * len(arrival.sizes)
                 statistics.most_staleness = max(statistics.most_staleness, staleness)
-                for minibatch in delivery.minibatches:
+                for minibatch in arrival.minibatches:
                     # The SGD thread takes the cores that no worker is using just now.
                     torch.set_num_threads(max(1, min(threads, cores - exchange.busy_workers)))
                     self._learner.learn(minibatch)
-                applied += size
+                applied += sum(arrival.sizes)
                 exchange.offer(applied, self._learner.snapshot())
-                statistics.size += size
-                statistics.items += 1
-                yield delivery.report
+                statistics.size += sum(arrival.sizes)
+                statistics.items += len(arrival.sizes)
+                yield from arrival.reports
         finally:
             exchange.finish()
             torch.set_num_threads(threads)
@@ -116,42 +132,34 @@ class Feed(Generic[Item]):
 class _Exchange(threading.Thread, Generic[Item]):
     """Lends work, receives minibatches and publishes weights. It alone touches the team."""
 
-    def __init__(
-        self,
-        team: Team,
-        items: Iterable[Item],
-        size_of: Callable[[Item], int],
-        load: Callable[[Item], Any],
-        bound: int,
-        statistics: FeedStatistics,
-    ) -> None:
+    def __init__(self, feed: Feed[Item], items: Iterable[Item]) -> None:
         super().__init__(name="hubbub-exchange", daemon=True)
-        self._team, self._size_of, self._load, self._bound = team, size_of, load, bound
-        self._statistics = statistics
-        self._pool: WorkPool[Item] = WorkPool(team)
+        self._feed, workers = feed, len(feed.team.ranks)
+        self._pool: WorkPool[Item] = WorkPool(feed.team)
         self._pool.add(items)
-        self._capacity = len(team.ranks) + _QUEUED
-        self._queue: queue.Queue[tuple[int, _Delivery] | BaseException | None]
-        self._queue = queue.Queue(self._capacity + 1)  # the last place is for the end or an error
-        self._offered: tuple[int, Any] = (0, None)
+        self._capacity, self._group = workers + _QUEUED, max(workers, 2) if feed.mix else 1
+        # The last place is for the end, or an error.
+        self._queue: queue.Queue[_Arrival | BaseException | None] = queue.Queue(self._capacity + 1)
+        self._held: list[tuple[int, _Delivery]] = []
+        self._offered: tuple[int, Callable[[], Any]] = 0, lambda: None
         self._published, self._accepted, self._finished = -1, 0, False
         self.busy_workers = 0
 
-    def offer(self, version: int, weights: Any) -> None:
+    def offer(self, version: int, weights: Callable[[], Any]) -> None:
         self._offered = version, weights
-        self._team.wake()
+        self._feed.team.wake()
 
-    def next_arrival(self) -> tuple[int, _Delivery] | None:
+    def next_arrival(self) -> _Arrival | None:
         started = time.perf_counter()
         arrival = self._queue.get()
-        self._statistics.trainer_waited += time.perf_counter() - started
+        self._feed.statistics.trainer_waited += time.perf_counter() - started
         if isinstance(arrival, BaseException):
             raise arrival
         return arrival
 
     def finish(self) -> None:
         self._finished = True
-        self._team.wake()
+        self._feed.team.wake()
         self.join()
 
     def run(self) -> None:
@@ -159,35 +167,54 @@ class _Exchange(threading.Thread, Generic[Item]):
             while self._pool and not self._finished:
                 self._lend()
                 self.busy_workers = len(self._pool.leases)
+                if not self.busy_workers:  # nothing more can come before these are applied
+                    self._pass_on()
                 for lease, delivery in self._pool.answers():
                     self._receive(lease.item, delivery)
             self.busy_workers = 0
+            self._pass_on()
             self._queue.put_nowait(None)
         except BaseException as error:
             self._queue.put_nowait(error)
 
     def _lend(self) -> None:
-        pool = self._pool
+        feed, pool = self._feed, self._pool
         while pool.waiting and (rank := pool.free_worker()) is not None:
-            version, _ = offered = self._offered
-            ahead = self._accepted + sum(self._size_of(lease.item) for lease in pool.leases)
-            full = self._queue.qsize() + len(pool.leases) >= self._capacity
+            version, weights = self._offered
+            ahead = self._accepted + sum(feed.size_of(lease.item) for lease in pool.leases)
+            full = self._queue.qsize() + bool(self._held) + len(pool.leases) >= self._capacity
             # Half the bound is kept for being overtaken by quicker workers.
-            if full or ahead - version > self._bound // 2:
+            if full or ahead - version > feed.bound // 2:
                 return
             if version != self._published:
-                self._team.publish("weights", offered)
+                feed.team.publish("weights", (version, weights()))
                 self._published = version
-            pool.lend(rank, _make, self._load)
+            pool.lend(rank, _make, feed.load)
 
     def _receive(self, item: Item, delivery: _Delivery) -> None:
-        self._statistics.workers_worked += delivery.seconds
-        if self._accepted - delivery.version > self._bound:
-            self._statistics.redone += 1
+        feed = self._feed
+        feed.statistics.workers_worked += delivery.seconds
+        if self._accepted - delivery.version > feed.bound:
+            feed.statistics.redone += 1
             self._pool.retry(item)
-        else:
-            self._accepted += (size := self._size_of(item))
-            self._queue.put_nowait((size, delivery))
+            return
+        if any(self._accepted - held.version > feed.bound for _, held in self._held):
+            self._pass_on()
+        self._held.append((size := feed.size_of(item), delivery))
+        self._accepted += size
+        if len(self._held) == self._group:
+            self._pass_on()
+
+    def _pass_on(self) -> None:
+        if held := self._held:
+            self._held, mix = [], self._feed.mix or list
+            arrival = _Arrival(
+                [size for size, _ in held],
+                min(delivery.version for _, delivery in held),
+                mix([minibatch for _, delivery in held for minibatch in delivery.minibatches]),
+                [delivery.report for _, delivery in held],
+            )
+            self._queue.put_nowait(arrival)
 
 
 def _make(worker: Worker, data: Any) -> _Delivery:

@@ -14,7 +14,7 @@ _KIND, _VERSION = "hubbub-checkpoint", 1
 
 
 class NonFiniteStep(ArithmeticError):
-    """A gradient, or a score that it needs, was not finite. It has not been applied."""
+    """A gradient, or a score that it needs, was not finite."""
 
 
 class Stepper:
@@ -31,12 +31,14 @@ class Stepper:
         self.module.zero_grad()
         loss.backward()
         gradients = [p.grad for p in self.module.parameters() if p.grad is not None]
-        norm = math.sqrt(torch.stack([g.flatten().dot(g.flatten()) for g in gradients]).sum())
-        if not math.isfinite(norm):
+        norm = torch.stack([g.flatten().dot(g.flatten()) for g in gradients]).sum().sqrt()
+        # Looking would stall a GPU. There NaN reaches the weights, and the guard takes it back.
+        if not norm.is_cuda and not norm.isfinite():
             raise NonFiniteStep
-        if norm > self._clip:
+        if self._clip < math.inf and (norm.is_cuda or norm > self._clip):
+            shrink = (self._clip / norm).clamp(max=1)
             for gradient in gradients:
-                gradient.mul_(self._clip / norm)
+                gradient.mul_(shrink)
         for group, rate in zip(self._groups(), self._rates, strict=True):
             group["lr"] = rate * schedule * self.caution
         for optimiser in self._optimisers:

@@ -1,33 +1,37 @@
 """The SGD thread's side of sequence training. It sees frames and occupancies, never a lattice."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from hubbub.asr.acoustic import AcousticModel
 from hubbub.asr.network import Perceptron, Scorer
+from hubbub.asr.sequence.minibatch import Frames
 from hubbub.asr.sequence.outputs import weighted_logits
-from hubbub.asr.sequence.worker import Minibatch
 from hubbub.asr.settings import Sequence
 from hubbub.training.arithmetic import Arithmetic
 from hubbub.training.step import Stepper
 
 
-def sequence_loss(module: Perceptron, minibatch: Minibatch, smoothing: float) -> Tensor:
-    """Its gradient is that of the expected errors, over the acoustic scale. Its value is moot."""
+def sequence_loss(module: Perceptron, minibatch: Frames, settings: Sequence) -> Tensor:
+    """Its gradient is the criterion's, negated and over the acoustic scale. Its value is moot."""
     tensor = module.arithmetic.tensor
     inputs, labels = tensor(minibatch.inputs), tensor(minibatch.labels)
     occupancies = tensor(minibatch.occupancies)
-    if not smoothing:
+    if settings.sparse_outputs and not settings.smoothing:  # smoothing needs the whole softmax
         hidden, offsets = module.hidden(inputs), tensor(minibatch.offsets)
         weight, bias = module.weights[-1], module.biases[-1]
         return -weighted_logits(hidden, weight, bias, offsets, labels, occupancies)
     logits = module(inputs)
     rows = tensor(np.repeat(np.arange(len(inputs)), np.diff(minibatch.offsets)))
-    smooth = torch.nn.functional.cross_entropy(
-        logits, tensor(minibatch.targets), ignore_index=-1, reduction="sum"
-    )
-    return smoothing * smooth - logits[rows, labels].dot(occupancies)
+    loss = -logits[rows, labels].dot(occupancies)
+    if settings.smoothing:
+        loss = loss + settings.smoothing * torch.nn.functional.cross_entropy(
+            logits, tensor(minibatch.targets), ignore_index=-1, reduction="sum"
+        )
+    return loss
 
 
 class SequenceLearner:
@@ -35,26 +39,30 @@ class SequenceLearner:
         self,
         model: AcousticModel,
         settings: Sequence,
+        rate: float,
         arithmetic: Arithmetic,
         worker_arithmetic: Arithmetic,
         rng: np.random.Generator,
     ) -> None:
         self._model, self._settings, self._worker_arithmetic = model, settings, worker_arithmetic
         self.module = Perceptron(model.layers, arithmetic, settings.dropout, rng)
-        optimiser = torch.optim.Adam(self.module.parameters(), settings.rate, fused=True)
+        optimiser = torch.optim.Adam(self.module.parameters(), rate, fused=True)
         self.stepper = Stepper(self.module, optimiser)
         self.schedule = 1.0
         self.average = Perceptron(model.layers, arithmetic, 0.0, rng)
         """Of recent weights. It is what gets judged and kept, as single steps are noisy."""
 
+    @torch.no_grad()
     def average_in(self, share: float) -> None:
-        with torch.no_grad():
-            for mean, now in zip(self.average.parameters(), self.module.parameters(), strict=True):
-                mean.lerp_(now, share) if share < 1 else mean.copy_(now)
+        for mean, now in zip(self.average.parameters(), self.module.parameters(), strict=True):
+            if share < 1:
+                mean.lerp_(now, share)
+            else:  # a round that was taken back may have left NaN, which lerp would keep
+                mean.copy_(now)
 
-    def snapshot(self) -> Scorer:
-        return Scorer.of(self.module, self._model, self._worker_arithmetic)
+    def snapshot(self) -> Callable[[], Scorer]:
+        return Scorer.soon(self.module, self._model, self._worker_arithmetic)
 
-    def learn(self, minibatch: Minibatch) -> None:
-        loss = sequence_loss(self.module, minibatch, self._settings.smoothing)
+    def learn(self, minibatch: Frames) -> None:
+        loss = sequence_loss(self.module, minibatch, self._settings)
         self.stepper.step(loss / self._settings.minibatch, self.schedule)

@@ -14,15 +14,16 @@ from hubbub.asr.alignment import Alignments
 from hubbub.asr.examples import HOUR, Example, total_frames
 from hubbub.asr.network import Scorer
 from hubbub.asr.recognizer import Balance, Decoder
+from hubbub.asr.sequence.criterion import Criterion
 from hubbub.asr.sequence.lattices import Case, LatticeMaker, store_lattices
 from hubbub.asr.sequence.learner import SequenceLearner
+from hubbub.asr.sequence.minibatch import remixed
 from hubbub.asr.sequence.worker import FreshLatticeWorker, LatticeWorker, Tally
 from hubbub.asr.tuning import tune
 from hubbub.asr.workshop import Workshop
 from hubbub.base.progress import log, progress
 from hubbub.formats.store import Store
 from hubbub.runtime.mapping import batches, parallel_map
-from hubbub.search.criteria import Accuracy
 from hubbub.search.graph import SearchGraph
 from hubbub.training.feed import Feed, Producer
 from hubbub.training.guard import Collapse, Guard
@@ -41,15 +42,22 @@ class SequenceTraining:
         pdf = system.transitions.pdf
         graph = SearchGraph.build(shop.language.competitor_graph(system, shop.train), pdf)
         self._maker = LatticeMaker(graph, shop.settings.lattices)
-        accuracy = Accuracy.of("smbr", pdf, system.transitions.phone, system.silence_phones)
-        self._worker = LatticeWorker(pdf, accuracy, shop.settings.lattices.acoustic_scale, settings)
+        scale, phone = shop.settings.lattices.acoustic_scale, system.transitions.phone
+        criterion = Criterion.of(settings, scale, pdf, phone, system.silence_phones)
+        self._worker = LatticeWorker(criterion)
         self._learner = SequenceLearner(
-            start.model, settings, shop.arithmetic, shop.worker_arithmetic, shop.rng(3)
+            start.model,
+            settings,
+            shop.sizes.sequence_rate,
+            shop.arithmetic,
+            shop.worker_arithmetic,
+            shop.rng(3),
         )
         # Small enough that every worker can be busy within the bound on staleness.
         share = settings.staleness // (2 * len(shop.team.ranks) + 2)
         self._buffer = min(settings.buffer, share or settings.buffer)
         self._rounds_a_pass = math.ceil(total_frames(shop.train) / _ROUND_FRAMES)
+        self._passes = shop.sizes.passes
         self._latest: dict[str, float] = {}
 
     def run(self, start_result: dict[str, Any], out: Path) -> dict[str, Any]:
@@ -60,7 +68,7 @@ class SequenceTraining:
         guard = Guard(self._learner.stepper, checkpoint, settings.tolerance)
         history: list[dict[str, Any]] = guard.notes.setdefault("passes", [])
         results = [start_result, *(entry["dev"] for entry in history)]
-        rounds = settings.passes * self._rounds_a_pass
+        rounds = self._passes * self._rounds_a_pass
         try:
             for index, _ in guard.rounds(rounds, self._train_round, 1 + _NOISE - before):
                 self._shop.run.record(round=index + 1, **self._latest)
@@ -94,6 +102,7 @@ class SequenceTraining:
         examples = [shop.train[position] for position in order]
         learner.module.rng = rng = shop.rng(5, index)
         items = [(int(rng.integers(2**32)), each) for each in self._buffers(examples)]
+        mix = partial(remixed, size=settings.minibatch, rng=shop.rng(7, index))
         feed: Feed[tuple[int, list[Example]]] = Feed(
             shop.team,
             produce,
@@ -101,15 +110,16 @@ class SequenceTraining:
             size_of=lambda item: total_frames(item[1]),
             load=lambda item: (item[0], load(item[1])),
             staleness=settings.staleness,
+            mix=mix if settings.randomization == "trainer" else None,
         )
         total, frames, rounds = (
             Tally(),
             total_frames(examples),
-            settings.passes * self._rounds_a_pass,
+            self._passes * self._rounds_a_pass,
         )
         learner.schedule = 1 - index / rounds
         with (
-            progress(f"pass {number + 1} of {settings.passes}", frames) as advance,
+            progress(f"pass {number + 1} of {self._passes}", frames) as advance,
             closing(feed.run(items)) as tallies,
         ):
             for tally in tallies:
@@ -135,7 +145,7 @@ class SequenceTraining:
         path, started = self._folder / f"lattices-{generation}.store", time.perf_counter()
         if not path.exists():
             (self._folder / f"lattices-{generation - 1}.store").unlink(missing_ok=True)
-            scorer, rng = self._learner.snapshot(), shop.rng(6, generation)
+            scorer, rng = self._learner.snapshot()(), shop.rng(6, generation)
             store_lattices(shop, shop.train, references, self._maker, scorer, rng, path)
         self._latest["lattice_seconds"] = time.perf_counter() - started
         return self._worker, partial(_cases, Store(path))
@@ -162,7 +172,8 @@ class SequenceTraining:
         log.info(
             f"  pass {number}: expected accuracy {latest['train_accuracy']:.2%}, on dev "
             f"{latest['dev_accuracy']:.2%}; dev WER {result['wer']:.2f}%; "
-            f"{latest['rate']:,.0f} frames a second"
+            f"{latest['rate']:,.0f} frames a second; the trainer waited "
+            f"{latest['trainer_waiting']:.0%} of the time, the workers {latest['workers_waiting']:.0%}"
         )
         return result
 

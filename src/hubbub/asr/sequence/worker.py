@@ -1,29 +1,18 @@
 """The lattice worker: from utterances and weights to shuffled minibatches of occupancies."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hubbub.asr.network import ROW_MULTIPLE, Scorer
+from hubbub.asr.network import Scorer
+from hubbub.asr.sequence.criterion import Criterion
 from hubbub.asr.sequence.lattices import Aligned, Case, LatticeMaker
+from hubbub.asr.sequence.minibatch import Frames
 from hubbub.asr.sequence.outputs import cell_scores
-from hubbub.asr.settings import Sequence
-from hubbub.base.arrays import Array, gather_runs, offsets_of
-from hubbub.search.criteria import Accuracy, Cells, expected_accuracy
-
-
-@dataclass(frozen=True)
-class Minibatch:
-    """Row ``i`` has the occupancies ``offsets[i] : offsets[i + 1]``. Padding has none."""
-
-    inputs: Array
-    offsets: Array
-    labels: Array
-    occupancies: Array
-    targets: Array
-    """The reference pdfs, or -1 for padding."""
+from hubbub.base.arrays import Array, offsets_of
+from hubbub.search.criteria import Cells
 
 
 @dataclass(frozen=True)
@@ -31,14 +20,12 @@ class Tally:
     frames: int = 0
     correct: float = 0.0
     """Expected frames."""
+    arc_frames: int = 0
     scored: int = 0
     kept: int = 0
-    arc_frames: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        return Tally(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     @property
     def accuracy(self) -> float:
@@ -46,70 +33,66 @@ class Tally:
 
 
 @dataclass(frozen=True)
-class _Gradient:
-    """Of several utterances, one after another."""
-
-    inputs: Tensor
-    offsets: Array
-    labels: Array
-    occupancies: Array
-    targets: Array
-    tally: Tally
-
-
-@dataclass(frozen=True)
 class LatticeWorker:
-    pdf: Array
-    """By transition-id."""
-    accuracy: Accuracy
-    acoustic_scale: float
-    settings: Sequence
+    criterion: Criterion
 
-    def __call__(
-        self, scorer: Scorer, work: tuple[int, list[Case]]
-    ) -> tuple[list[Minibatch], Tally]:
-        seed, cases = work
-        gradient = self._gradient(scorer, cases)
-        size = np.add.reduceat(np.abs(np.append(gradient.occupancies, 0)), gradient.offsets[:-1])
+    def __call__(self, scorer: Scorer, work: tuple[int, list[Case]]) -> tuple[list[Frames], Tally]:
+        (seed, cases), settings = work, self.criterion.settings
+        frames, utterance, tally = self._gradient(scorer, cases)
+        size = np.add.reduceat(np.abs(np.append(frames.occupancies, 0)), frames.offsets[:-1])
         # Written so that NaN is kept, and reaches the guard.
-        kept = np.flatnonzero(~(size <= self.settings.least_gradient))
-        if self.settings.randomization != "none":
+        kept = np.flatnonzero(~(size < settings.least_gradient))
+        if settings.randomization != "none":
             np.random.default_rng(seed).shuffle(kept)
-        step = self.settings.minibatch
-        minibatches = [
-            _minibatch(scorer, gradient, kept[start : start + step])
-            for start in range(0, len(kept), step)
-        ]
-        return minibatches, gradient.tally + Tally(kept=len(kept))
+        if settings.randomization == "utterance":
+            kept = kept[np.argsort(utterance[kept], kind="stable")]
+        return frames.minibatches(kept, settings.minibatch), tally + Tally(kept=len(kept))
 
     def measure(self, scorer: Scorer, cases: list[Case]) -> Tally:
-        return self._gradient(scorer, cases).tally
+        return self._gradient(scorer, cases)[2]
 
-    def _gradient(self, scorer: Scorer, cases: list[Case]) -> _Gradient:
-        # Where all paths agree the gradient is nil, so those frames never meet the network.
-        found = [Cells.of(case.lattice, self.pdf, contested_only=True) for case in cases]
-        pairs = list(zip(cases, found, strict=True))
+    def _gradient(self, scorer: Scorer, cases: list[Case]) -> tuple[Frames, Array, Tally]:
+        """The frames that may have a gradient, in order, and the utterance of each."""
+        criterion = self.criterion
+        pairs = [(case, criterion.cells(case.lattice)) for case in cases]
         inputs = torch.cat([scorer.inputs(case.centred, cells.frames) for case, cells in pairs])
-        offsets = offsets_of(np.concatenate([np.diff(cells.offsets) for cells in found]))
-        labels = np.concatenate([cells.labels for cells in found])
-        known = [c.scores[f.frames[f.rows], f.labels] for c, f in pairs if c.scores is not None]
-        if known:
-            scores = np.concatenate(known)
-        else:
-            scores = cell_scores(scorer, scorer.hidden(inputs), offsets, labels)
-
-        occupancies, correct, start = np.empty(len(labels), np.float32), 0.0, 0
-        for case, cells in pairs:
-            own = slice(start, start := start + len(cells.labels))
-            arc_accuracy = self.accuracy.of_arcs(cells, case.reference)
-            mean, occupancies[own] = expected_accuracy(
-                cells, scores[own], arc_accuracy, self.acoustic_scale
+        found = [
+            criterion(cells, scores, case.reference)
+            for (case, cells), scores in zip(
+                pairs, self._scores(scorer, inputs, pairs), strict=True
             )
-            correct += mean
-        targets = np.concatenate([self.pdf[case.reference[cells.frames]] for case, cells in pairs])
-        tally = Tally(sum(cells.length for cells in found), correct, len(inputs))
-        tally += Tally(arc_frames=sum(len(case.lattice.tids) for case in cases))
-        return _Gradient(inputs, offsets, labels, occupancies, targets, tally)
+        ]
+        frames = Frames(
+            scorer.arithmetic.array(inputs),
+            offsets_of(np.concatenate([each.counts for each in found])),
+            np.concatenate([each.labels for each in found]),
+            np.concatenate([each.values for each in found]),
+            np.concatenate([criterion.pdf[case.reference[cells.frames]] for case, cells in pairs]),
+        )
+        tally = Tally(
+            frames=sum(len(case.reference) for case in cases),
+            correct=sum(each.correct for each in found),
+            arc_frames=sum(len(case.lattice.tids) for case in cases),
+            scored=len(inputs),
+        )
+        return frames, np.repeat(np.arange(len(found)), [len(f.counts) for f in found]), tally
+
+    def _scores(
+        self, scorer: Scorer, inputs: Tensor, pairs: list[tuple[Case, Cells]]
+    ) -> list[Array]:
+        """For the cells of each lattice."""
+        known = [c.scores[f.frames[f.rows], f.labels] for c, f in pairs if c.scores is not None]
+        if len(known) == len(pairs):
+            return known
+        counts = np.concatenate([np.diff(cells.offsets) for _, cells in pairs])
+        labels = np.concatenate([cells.labels for _, cells in pairs])
+        if self.criterion.settings.sparse_outputs:
+            scores = cell_scores(scorer, scorer.hidden(inputs), offsets_of(counts), labels)
+        else:
+            scores = scorer.scores(inputs)[np.repeat(np.arange(len(counts)), counts), labels]
+        return np.split(
+            scores, np.cumsum([len(cells.labels) for _, cells in pairs[:-1]], dtype=int)
+        )
 
 
 @dataclass(frozen=True)
@@ -119,18 +102,5 @@ class FreshLatticeWorker:
     maker: LatticeMaker
     worker: LatticeWorker
 
-    def __call__(self, scorer: Scorer, work: tuple[int, Aligned]) -> tuple[list[Minibatch], Tally]:
+    def __call__(self, scorer: Scorer, work: tuple[int, Aligned]) -> tuple[list[Frames], Tally]:
         return self.worker(scorer, (work[0], self.maker(scorer, *work)))
-
-
-def _minibatch(scorer: Scorer, gradient: _Gradient, rows: Array) -> Minibatch:
-    offsets, cells = gather_runs(gradient.offsets, rows)
-    padding = 0, -len(rows) % ROW_MULTIPLE
-    inputs = gradient.inputs.view(torch.int16) if scorer.arithmetic.bf16 else gradient.inputs
-    return Minibatch(
-        inputs.numpy()[np.pad(rows, padding)],
-        np.pad(offsets, padding, mode="edge").astype(np.int64),
-        gradient.labels[cells].astype(np.int64),
-        gradient.occupancies[cells],
-        np.pad(gradient.targets[rows].astype(np.int64), padding, constant_values=-1),
-    )

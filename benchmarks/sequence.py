@@ -1,0 +1,240 @@
+"""Sequence training beside our own cross-entropy and beside Kaldi's nnet1.
+
+Both sides get Kaldi's lattices, the same network, plain SGD and 256 frames a minibatch. Rates are
+frames of audio a second, whether or not a frame was skipped.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import _systems
+import numpy as np
+import torch
+from _common import parser, report, set_up
+from _kaldi import kaldi, logged
+from _systems import System
+
+from hubbub.asr.network import Perceptron
+from hubbub.asr.sequence.criterion import Criterion
+from hubbub.asr.sequence.lattices import Case
+from hubbub.asr.sequence.learner import SequenceLearner
+from hubbub.asr.sequence.worker import LatticeWorker, Tally
+from hubbub.asr.settings import Sequence
+from hubbub.formats.kaldi.lattice import read_lattice
+from hubbub.formats.kaldi.table import read_table
+from hubbub.formats.kaldi.transitions import read_transition_model
+from hubbub.formats.kaldi.values import read_alignment
+from hubbub.formats.store import Store
+from hubbub.runtime.local import LocalTeam, usable_cores
+from hubbub.runtime.mapping import batches
+from hubbub.runtime.team import Team
+from hubbub.search.lattice import ordered
+from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.feed import Feed
+from hubbub.training.step import Stepper
+
+MINIBATCH, SCALE, RATE = 256, 0.1, 1e-7
+PAPER_RATE = 10_000
+PLAIN = Sequence(minibatch=MINIBATCH, dropout=0, smoothing=0)
+NOTHING_SKIPPED = PLAIN.model_copy(
+    update={"sparse_outputs": False, "skip_uncontested": False, "least_gradient": 0}
+)
+
+
+class Ours:
+    def __init__(self, system: System, team: Team) -> None:
+        self.system, self.team, self.cases = system, team, Store(system / "cases.store")
+        self.transitions = read_transition_model(system / "final.mdl")
+        self.lengths = {key: len(record["reference"]) for key, record in self.cases.items()}
+        buffer = min(PLAIN.buffer, PLAIN.staleness // (2 * len(team.ranks) + 2))
+        self.buffers = list(batches(self.lengths, self.lengths.get, buffer))
+
+    def size(self, keys: list[str]) -> int:
+        return sum(map(self.lengths.get, keys))
+
+    def load(self, keys: list[str]) -> tuple[int, list[Case]]:
+        return 0, [Case.from_arrays(self.cases[key]) for key in keys]
+
+    def criterion(self, settings: Sequence) -> Criterion:
+        return Criterion.of(settings, SCALE, self.transitions.pdf, self.transitions.phone, (1,))
+
+    def learner(self, settings: Sequence, arithmetic: Arithmetic) -> SequenceLearner:
+        on_cpu = arithmetic if arithmetic.device == "cpu" else Arithmetic.choose()
+        learner = SequenceLearner(self.system.model, settings, 1, arithmetic, on_cpu, None)
+        learner.stepper = sgd(learner.module)
+        return learner
+
+    def feed(self, produce: Callable[..., Any], learner: Any, load: Any = None) -> Feed:
+        load, bound = load or self.load, PLAIN.staleness
+        return Feed(self.team, produce, learner, size_of=self.size, load=load, staleness=bound)
+
+    def smbr(self, settings: Sequence, arithmetic: Arithmetic) -> dict[str, float]:
+        """One pass, from the disk to the last step, after a little that compiles the kernels."""
+        worker, learner = (
+            LatticeWorker(self.criterion(settings)),
+            self.learner(settings, arithmetic),
+        )
+        list(self.feed(worker, learner).run([keys[:1] for keys in self.buffers[:4]]))
+        feed = self.feed(worker, learner)
+        total = sum(feed.run(self.buffers), Tally())
+        return feed.statistics.summary(len(self.team.ranks)) | {
+            "accuracy": total.accuracy,
+            "depth": total.arc_frames / total.frames,
+            "scored": total.scored / total.frames,
+            "kept": total.kept / total.frames,
+        }
+
+    def cross_entropy(self, arithmetic: Arithmetic, seconds: float = 6) -> float:
+        """On frames already in memory, with no distortion: our fastest."""
+        _, cases = self.load(list(self.lengths))
+        centred = np.concatenate([case.centred for case in cases])
+        targets = self.transitions.pdf[np.concatenate([case.reference for case in cases])]
+        rng, model = np.random.default_rng(0), self.system.model
+        stepper = sgd(module := Perceptron(model.layers, arithmetic, 0, rng))
+
+        def step() -> int:
+            frames = rng.integers(len(centred), size=MINIBATCH)
+            logits = module(arithmetic.tensor(model.transform.of_centred(centred, frames)))
+            wanted = arithmetic.tensor(targets[frames].astype(np.int64))
+            stepper.step(torch.nn.functional.cross_entropy(logits, wanted))
+            return MINIBATCH
+
+        return repeated(step, seconds)
+
+    def lattice_pass(self) -> tuple[float, float]:
+        """From Kaldi's archives to occupancies: the expected accuracy, and the seconds."""
+        started, criterion = time.perf_counter(), self.criterion(PLAIN)
+        references, correct = dict(read_table(self.system / "ali.ark", read_alignment)), 0.0
+        for key, read in read_table(self.system / "lat.ark", read_lattice):
+            if key in references:
+                stored = replace(read, graph_cost=read.graph_cost + SCALE * read.acoustic_cost)
+                cells = criterion.cells(ordered(stored))
+                scores = np.zeros(len(cells.labels), np.float32)
+                correct += criterion(cells, scores, references[key]).correct
+        return correct / sum(self.lengths.values()), time.perf_counter() - started
+
+    def replay(self, arithmetic: Arithmetic) -> dict[str, float]:
+        """Frames of minibatch a second on one thread: preloaded, fed, and fed but discarded."""
+        learner, worker = self.learner(PLAIN, arithmetic), LatticeWorker(self.criterion(PLAIN))
+        ready = {keys[0]: worker(learner.snapshot()(), self.load(keys))[0] for keys in self.buffers}
+        frames = sum(int((each.targets >= 0).sum()) for made in ready.values() for each in made)
+
+        def settled() -> int:
+            learner.module.biases[0][0].item()  # waits for a GPU
+            return frames
+
+        def preloaded() -> int:
+            for minibatch in (each for made in ready.values() for each in made):
+                learner.learn(minibatch)
+            return settled()
+
+        def fed(trainer: Any) -> int:
+            feed = self.feed(lambda _, key: (ready[key], None), trainer, lambda keys: keys[0])
+            return len(list(feed.run(3 * self.buffers))) // len(self.buffers) * settled()
+
+        class Discarder:
+            snapshot, learn = learner.snapshot, staticmethod(lambda _: None)
+
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        rates = {
+            "preloaded": repeated(preloaded, 6),
+            "fed": repeated(lambda: fed(learner), 6),
+            "discarded": repeated(lambda: fed(Discarder), 2),
+        }
+        torch.set_num_threads(threads)
+        return rates
+
+
+def sgd(module: Perceptron) -> Stepper:
+    return Stepper(module, torch.optim.SGD(module.parameters(), RATE * MINIBATCH, fused=True))
+
+
+def repeated(work: Callable[[], int], seconds: float) -> float:
+    """The rate of ``work``, which returns its frames, after one call that is not timed."""
+    work()
+    started, frames = time.perf_counter(), 0
+    while (spent := time.perf_counter() - started) < seconds:
+        frames += work()
+    return frames / spent
+
+
+def kaldi_smbr(system: System, frames: int) -> dict[str, float]:
+    output, seconds = kaldi(
+        "nnet-train-mpe-sequential", f"--feature-transform={system / 'input.nnet'}",
+        f"--class-frame-counts={system / 'pdf.counts'}", "--do-smbr=true",
+        f"--acoustic-scale={SCALE}", f"--learn-rate={RATE}", "--one-silence-class=true",
+        "--silence-phones=1", system / "final.nnet", system / "final.mdl",
+        f"ark:{system / 'feats.ark'}", f"scp:{system / 'lat.scp'}", f"ark:{system / 'ali.ark'}",
+        "/dev/null",
+    )  # fmt: skip
+    accuracy = logged(r"average frame-accuracy is (\S+)", output)
+    return {"rate": frames / seconds, "accuracy": accuracy}
+
+
+def kaldi_cross_entropy(system: System, frames: int) -> float:
+    pdfs, posteriors = f"ark:{system / 'pdfs.ark'}", f"ark:{system / 'posteriors.ark'}"
+    kaldi("ali-to-pdf", system / "final.mdl", f"ark:{system / 'ali.ark'}", pdfs)
+    kaldi("ali-to-post", pdfs, posteriors)
+    _, seconds = kaldi(
+        "nnet-train-frmshuff", f"--feature-transform={system / 'input.nnet'}",
+        f"--learn-rate={RATE}", f"--minibatch-size={MINIBATCH}", f"ark:{system / 'feats.ark'}",
+        posteriors, system / "final.nnet", "/dev/null",
+    )  # fmt: skip
+    return frames / seconds
+
+
+def lattice_ratio(system: System, ours: Ours) -> float:
+    runs = [
+        kaldi(
+            "lattice-to-smbr-post", f"--acoustic-scale={SCALE}", "--silence-phones=1",
+            "--one-silence-class=true", system / "final.mdl", f"ark:{system / 'ali.ark'}",
+            f"ark:{system / 'lat.ark'}", "ark:/dev/null",
+        )
+        for _ in range(3)
+    ]  # fmt: skip
+    accuracy, seconds = min((ours.lattice_pass() for _ in range(3)), key=lambda run: run[1])
+    theirs = logged(r"frame-accuracy is (\S+)", runs[0][0])
+    assert abs(accuracy - theirs) < 1e-4, f"expected accuracy {accuracy}, and Kaldi's {theirs}"
+    return min(spent for _, spent in runs) / seconds
+
+
+def main() -> None:
+    options, data, cores = parser(__doc__).parse_args(), set_up(), usable_cores()
+    fastest, exact = Arithmetic.choose(), Arithmetic.choose(precision="float32")
+    ratios, rates = {}, {}
+    with LocalTeam(cores) as team:
+        for suffix, system in (("", _systems.an4(data)), ("_large", _systems.large(data))):
+            ours = Ours(system, team)
+            theirs = kaldi_smbr(system, frames := sum(ours.lengths.values()))
+            found = rates[suffix[1:] or "an4"] = {"kaldi_smbr": theirs}
+            if not suffix:
+                found["kaldi_ce"] = kaldi_cross_entropy(system, frames)
+            for name, arithmetic in (("", fastest), ("_float32", exact)):
+                smbr = found[f"smbr{name}"] = ours.smbr(PLAIN, arithmetic)
+                assert abs(smbr["accuracy"] - theirs["accuracy"]) < 3e-3, (smbr, theirs)
+                ce = found[f"ce{name}"] = ours.cross_entropy(arithmetic)
+                ratios[f"smbr_vs_ce{suffix}{name}"] = smbr["rate"] / ce
+                ratios[f"smbr_vs_kaldi{suffix}{name}"] = smbr["rate"] / cores / theirs["rate"]
+                if not suffix:
+                    ratios[f"ce_vs_kaldi{name}"] = ce / cores / found["kaldi_ce"]
+            dense = found["smbr_nothing_skipped"] = ours.smbr(NOTHING_SKIPPED, fastest)
+            ratios[f"smbr_vs_ce{suffix}_nothing_skipped"] = dense["rate"] / found["ce"]
+            ratios[f"smbr_vs_kaldi{suffix}_nothing_skipped"] = (
+                dense["rate"] / cores / theirs["rate"]
+            )
+            ratios[f"lattice_vs_kaldi{suffix}"] = lattice_ratio(system, ours)
+    with LocalTeam(1) as team:
+        ours = Ours(_systems.an4(data), team)
+        for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
+            suffix = "" if device == "cpu" else "_cuda"
+            replay = rates[f"replay{suffix}"] = ours.replay(Arithmetic.choose(device))
+            ratios[f"fed_vs_preloaded{suffix}"] = replay["fed"] / replay["preloaded"]
+        ratios["feed_headroom"] = rates["replay"]["discarded"] / PAPER_RATE
+    report(ratios, {"arithmetic": str(fastest), "rates": rates}, options.json)
+
+
+if __name__ == "__main__":
+    main()
