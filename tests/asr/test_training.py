@@ -32,6 +32,8 @@ def test_the_recipe_learns_and_keeps_the_best_model(trained):
 def test_the_same_command_does_nothing_again_and_another_is_refused(training, trained, tmp_path):
     run = shutil.copytree(trained, tmp_path / "run")
     assert "epoch" not in hubbub(*training, "--out", run).stderr
+    assert "epoch" not in hubbub(*training, "--out", run, "--config", run / "config.yaml").stderr
+    assert "null" not in (run / "config.yaml").read_text()
     assert summary_of(run)["sequence"] == summary_of(trained)["sequence"]
     done = hubbub(*training, "--out", run, "--set", "ce.dropout=0.3", fails=True)
     assert "ce.dropout changed" in done.stderr
@@ -111,7 +113,7 @@ def test_bad_utterances_are_skipped_named_and_counted(corpus, damaged, tmp_path)
     }
     assert all(f"skipping {key}: {kind}" in done.stderr for key, kind, _ in rows)
     assert "skipped 7 utterances" in done.stderr.splitlines()[-1]
-    assert (run / "unknown_words.tsv").read_text() == "zorp\t1\n"
+    assert (run / "unknown_words.txt").read_text() == "zorp 1\n"
     assert "holding out 1 speakers" in done.stderr and summary_of(run)["wer"] < 40
 
 

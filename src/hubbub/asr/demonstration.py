@@ -1,5 +1,6 @@
 """The demo: synthesise a corpus, train on it, and transcribe voices that training never heard."""
 
+import shlex
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -81,5 +82,8 @@ def describe(summary: dict[str, Any]) -> str:
         lines.append(
             f"  WER {name + ' sMBR:':12} {wer:5.2f}% (95% interval {low:.2f} to {high:.2f})"
         )
-    lines += [_NOTICE, f"Try: hubbub asr transcribe {summary['model']} {summary['audio']}"]
+    lines += [
+        _NOTICE,
+        f"Try: hubbub asr transcribe {shlex.join([summary['model'], summary['audio']])}",
+    ]
     return "\n".join(lines)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Self
 
 import numpy as np
 import torch
@@ -79,21 +78,21 @@ class Scorer:
     """In that arithmetic. The last bias is float32, with the log priors taken off."""
 
     @classmethod
-    def of(cls, module: Perceptron, model: AcousticModel, arithmetic: Arithmetic) -> Self:
+    def of(cls, module: Perceptron, model: AcousticModel, arithmetic: Arithmetic) -> "Scorer":
         """The module's weights as they are now, with the model's transform and priors."""
         return cls.soon(module, model, arithmetic)()
 
     @classmethod
     def soon(
         cls, module: Perceptron, model: AcousticModel, arithmetic: Arithmetic
-    ) -> Callable[[], Self]:
+    ) -> Callable[[], "Scorer"]:
         """The same, to be collected by another thread, so that this one never waits for a GPU."""
         copy, dtype = module.arithmetic.copy_out, arithmetic.dtype
         *hidden, (weight, bias) = zip(module.weights, module.biases, strict=True)
         copies = [(copy(w, dtype), copy(b, dtype)) for w, b in hidden]
         last_weight, last_bias = copy(weight, dtype), copy(bias, torch.float32)
 
-        def collect() -> Self:
+        def collect() -> "Scorer":
             last = last_weight(), last_bias() - model.log_priors
             return cls(arithmetic, model.transform, [*((w(), b()) for w, b in copies), last])
 

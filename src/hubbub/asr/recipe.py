@@ -4,12 +4,13 @@ import hashlib
 import shutil
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 
 from hubbub.asr import cross_entropy
 from hubbub.asr.acoustic import AcousticModel, FrontEnd
@@ -43,7 +44,7 @@ from hubbub.formats.arpa import NgramModel, read_arpa
 from hubbub.formats.corpus import Utterance, read_corpus
 from hubbub.formats.lexicon import Lexicon, read_lexicon
 from hubbub.hmm.decoding_graph import build_decoding_graph
-from hubbub.runtime.local import LocalTeam, default_workers
+from hubbub.runtime.local import LocalTeam, default_workers, usable_cores
 from hubbub.runtime.team import Team
 from hubbub.training.arithmetic import Arithmetic
 from hubbub.training.run import Run, open_run
@@ -85,6 +86,7 @@ def train(
     seeded = [*overrides, *([] if seed is None else [f"seed={seed}"])]
     settings = load_settings(TrainSettings, source, seeded)
     arithmetic = Arithmetic.choose(device, settings.precision)
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # torch ignores quotas
     sources = _read_sources(corpus, dev, lexicon, lm)
     with (
         open_run(Path(out), "asr", redo=redo) as run,
@@ -99,7 +101,7 @@ def train(
             "train_hours": total_frames(shop.train) / HOUR,
             "dev_utterances": len(shop.dev),
             "sample_rate": untrained.front_end.sample_rate,
-            "sizes": asdict(shop.sizes) | {"states": untrained.system.pdfs},
+            "states": untrained.system.pdfs,
             "skipped": skips.counts,
             "unknown_words": len(sources.unknown),
             "stage_seconds": run.seconds,
@@ -139,12 +141,13 @@ def _prepare(
     skips: Skips,
 ) -> tuple[Workshop, AcousticModel]:
     """The stages before there is a network."""
-    values, utterances = settings.model_dump(), sources.train + sources.dev
+    utterances = sources.train + sources.dev
     rate = settings.features.sample_rate or training_rate(sources.train)
+    settings = load_settings(TrainSettings, settings, [f"features.sample_rate={rate}"])
     front_end, longest = FrontEnd(rate, settings.features.bins), settings.data.longest_seconds
     frames, failures = run.stage(
         "features",
-        {"the corpus": fingerprint(utterances), "features": values["features"]}
+        {"the corpus": fingerprint(utterances), "features": settings.features.model_dump()}
         | {"data.longest_seconds": longest},
         lambda folder: extract(team, utterances, front_end, longest, folder / "banks.store"),
     )
@@ -159,6 +162,8 @@ def _prepare(
     language = Language.of(sources.lexicon, train)
     train, held_out = language.pronounceable(train), language.pronounceable(dev)
     sizes = Sizes.of(settings, total_frames(train))
+    settings = sizes.written_into(settings)
+    values = settings.model_dump()
 
     def flat_start(folder: Path) -> Any:
         system, failures = align_from_nothing(
@@ -175,7 +180,7 @@ def _prepare(
     inputs = {name: values[name] for name in ("seed", "hmm", "inputs")}
     inputs |= {"the lexicon": _digest(sources.lexicon), "data.held_out": settings.data.held_out}
     failures = run.stage("flat-start", inputs, flat_start)
-    _list_unknown_words(run.path / "unknown_words.tsv", sources.unknown)
+    _list_unknown_words(run.path / "unknown_words.txt", sources.unknown)
     skips.add(failures)
     train, held_out = ([e for e in part if e.key not in skips] for part in (train, held_out))
     if not train or not held_out:
@@ -195,10 +200,11 @@ def _prepare(
 def _train(shop: Workshop, untrained: AcousticModel, sources: _Sources) -> dict[str, Any]:
     run, values = shop.run, shop.settings.model_dump()
 
-    def begin(folder: Path) -> Path:
+    def begin(folder: Path, outdated: Sequence[str] = ("ce", "model")) -> Path:
         """Models of earlier settings must not pass for this run's."""
         write_text(run.path / "config.yaml", dump_settings(shop.settings))
-        shutil.rmtree(run.path / "model", ignore_errors=True)
+        for name in outdated:
+            shutil.rmtree(run.path / name, ignore_errors=True)
         (run.path / "summary.json").unlink(missing_ok=True)
         return folder
 
@@ -228,7 +234,7 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: _Sources) -> dict[
     summary = {"wer": before["wer"], "chosen": "ce", "dev": before, "ce": training | before}
 
     def train_sequence(folder: Path) -> dict[str, Any] | None:
-        begin(folder)
+        begin(folder, ["model"])
         start = Decoder.load(run.path / "ce")
         if shop.sizes.passes:
             return SequenceTraining(shop, start, references, folder).run(before, run.path / "model")
@@ -250,7 +256,7 @@ def _decoding_graph(shop: Workshop, model: AcousticModel, sources: _Sources) -> 
 
 
 def _list_unknown_words(path: Path, counts: dict[str, int]) -> None:
-    write_text(path, "".join(f"{word}\t{count}\n" for word, count in counts.items()))
+    write_text(path, "".join(f"{word} {count}\n" for word, count in counts.items()))
     if counts:
         log.warning(
             "%d words are not in the lexicon and train as the unknown word (%s): see %s",

@@ -38,3 +38,11 @@ class Sizes:
             (6 if little else 4) if settings.sequence.passes is None else settings.sequence.passes,
             settings.sequence.rate or 1.5e-4 * caution,
         )
+
+    def written_into(self, settings: TrainSettings) -> TrainSettings:
+        values = settings.model_dump()
+        values["inputs"]["context"], values["hmm"]["states"] = self.offsets, self.states
+        values["network"]["width"] = self.width
+        values["ce"] |= {"epochs": self.epochs, "rate": self.ce_rate}
+        values["sequence"] |= {"passes": self.passes, "rate": self.sequence_rate}
+        return TrainSettings.model_validate(values)

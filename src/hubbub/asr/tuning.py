@@ -18,7 +18,7 @@ from hubbub.search.lattice import best_words
 
 _WEIGHTS = np.geomspace(3, 24, 19).round(1)
 _PENALTIES = np.arange(-4, 6.1, 0.5)
-_LATTICE_BEAM = 7.0
+_LATTICE_BEAM, _ACOUSTIC_BEAM = 7.0, 70.0
 _SMOOTHING = 1.5  # grid steps: a small dev set's lowest point is luck, its lowest valley is not
 _TRUSTED_RATIO = 1.5  # lattices made at one weight say little about a weight further off
 
@@ -61,10 +61,12 @@ def _errors(decoder: Decoder, reference: tuple[str, ...], banks: Array) -> Array
     def errors(words: tuple[int, ...]) -> int:
         return sum(edits(reference, [decoder.graph.words[word] for word in words]))
 
-    if (states := decoder.lattice(banks, _LATTICE_BEAM)) is None:
-        return np.full((len(_WEIGHTS), len(_PENALTIES)), errors(()))
     balance = decoder.balance
-    lattice = determinize(states, 1 / balance.lm_weight, _LATTICE_BEAM, balance.word_penalty)
+    # A high weight flattens the scores, and a fixed beam would then let in nearly every path.
+    beam = min(_LATTICE_BEAM, _ACOUSTIC_BEAM / balance.lm_weight)
+    if (states := decoder.lattice(banks, beam)) is None:
+        return np.full((len(_WEIGHTS), len(_PENALTIES)), errors(()))
+    lattice = determinize(states, 1 / balance.lm_weight, beam, balance.word_penalty)
     return np.array(
         [
             [errors(tuple(best_words(lattice, 1 / weight, p).tolist())) for p in _PENALTIES]

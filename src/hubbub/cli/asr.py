@@ -1,6 +1,7 @@
 """``hubbub asr``."""
 
 import json
+import shlex
 import sys
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -93,4 +94,6 @@ def _describe(summary: dict[str, Any], out: Path) -> str:
     lines = [line("cross-entropy:", summary["ce"])]
     if summary["chosen"] == "sequence":
         lines.append(line(f"sequence, pass {summary['sequence']['best_pass']}:", summary["dev"]))
-    return "\n".join([*lines, f"To use the model: hubbub asr transcribe {out} AUDIO"])
+    return "\n".join(
+        [*lines, f"To use the model: hubbub asr transcribe {shlex.quote(str(out))} AUDIO"]
+    )

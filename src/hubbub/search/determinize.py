@@ -23,6 +23,7 @@ from hubbub.search.lattice import (
 
 _END = -1  # the word on arcs into the last state, which makes final weights no special case
 _SAME_COST = 1 / 1024
+_WORK_PER_FRAME = 50  # frames that members may spell out, for each that the result may hold
 _BUCKETS = 1 << 14
 
 
@@ -47,7 +48,8 @@ def determinize(
     """Every word sequence within ``beam`` of the best, once, with its best alignment.
 
     ``lattice`` is ordered and has at most one frame an arc, as ``search`` gives it. The beam
-    narrows as needed to keep about ``max_depth`` arcs over the average frame.
+    narrows as needed to keep about ``max_depth`` arcs over the average frame, and to bound
+    time and memory in proportion.
     """
     lengths = np.diff(lattice.offsets)
     if lengths.max() > 1:
@@ -111,11 +113,12 @@ def _determinize(
     # State 0 holds node 0 alone. Its one arc has no word and covers what all paths start with.
     states[0].count = 1
     state_count = member_count = wide(1)
-    arc_count = string_end = tid_count = end = wide(0)
+    arc_count = string_end = tid_count = work = end = wide(0)
     tasks = [(best, wide(0), wide(0))]
     while tasks:
         promise, source, word = heapq.heappop(tasks)
-        if tid_count > max_frames and end and promise > best + ROUNDING:
+        spent = tid_count > max_frames or work > _WORK_PER_FRAME * max_frames
+        if spent and end and promise > best + ROUNDING:
             break
         origin = states[source]
         limit = promise - origin.cost + beam + ROUNDING
@@ -123,6 +126,7 @@ def _determinize(
         span = 0
         for index in range(count):
             span += nodes[reached[index]].time - origin.time
+        work += span
         strings = grown(strings, string_end + span)
         members = grown(members, member_count + count)
         fresh = members[member_count : member_count + count]

@@ -172,8 +172,8 @@ class SequenceTraining:
         log.info(
             f"  pass {number}: expected accuracy {latest['train_accuracy']:.2%}, on dev "
             f"{latest['dev_accuracy']:.2%}; dev WER {result['wer']:.2f}%; "
-            f"{latest['rate']:,.0f} frames a second; the trainer waited "
-            f"{latest['trainer_waiting']:.0%} of the time, the workers {latest['workers_waiting']:.0%}"
+            f"{latest['rate']:,.0f} frames a second; waiting: trainer "
+            f"{latest['trainer_waiting']:.0%}, workers {latest['workers_waiting']:.0%}"
         )
         return result
 
