@@ -1,6 +1,6 @@
 """The whole default recipe on AN4 beside Kaldi's: time, memory and word errors.
 
-Kaldi's recipe runs once and ours twice a seed, which takes about 25 minutes for three seeds.
+Kaldi's recipe runs once and ours twice a seed, which takes about 20 minutes for three seeds.
 """
 
 import json
@@ -38,6 +38,8 @@ def ours(an4: Path, run: Path, seed: int, lm: str) -> dict[str, Any]:
         "peak_gib": done.peak_gib,
         "stage_seconds": summary["stage_seconds"],
         "chosen": summary["chosen"],
+        "ce_rate": summary["ce"]["rate"],
+        "smbr_rate": mean(entry["rate"] for entry in summary["sequence"]["passes"]),
         "dev_accuracy_before": summary["sequence"]["dev_accuracy_before"],
         "dev_accuracy_by_pass": [entry["dev_accuracy"] for entry in summary["sequence"]["passes"]],
         "ce": errors(run / "ce", ["dev", "test"]),
@@ -74,6 +76,7 @@ def main() -> None:
     ratios = {
         "recipe_vs_kaldi": kaldi.wall_seconds / mean(run["wall_seconds"] for run in every),
         "recipe_cpu_vs_kaldi": kaldi.cpu_seconds / mean(run["cpu_seconds"] for run in every),
+        "smbr_with_lattices_vs_ce": mean(run["smbr_rate"] / run["ce_rate"] for run in every),
         **{f"wer_{lm}_vs_kaldi": found["kaldi"] / found["final"] for lm, found in wer.items()},
     }
     cost = {name: value for name, value in vars(kaldi).items() if name != "output"}

@@ -31,7 +31,7 @@ from hubbub.runtime.local import LocalTeam, usable_cores
 from hubbub.runtime.mapping import batches
 from hubbub.runtime.team import Team
 from hubbub.search.lattice import ordered
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.arithmetic import Arithmetic, prepare_process
 from hubbub.training.feed import Feed
 from hubbub.training.step import Stepper
 
@@ -203,6 +203,7 @@ def lattice_ratio(system: System, ours: Ours) -> float:
 
 def main() -> None:
     options, data, cores = parser(__doc__).parse_args(), set_up(), usable_cores()
+    prepare_process()
     fastest, exact = Arithmetic.choose(), Arithmetic.choose(precision="float32")
     ratios, rates = {}, {}
     with LocalTeam(cores) as team:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import torch
 
 from hubbub.asr import cross_entropy
 from hubbub.asr.acoustic import AcousticModel, FrontEnd
@@ -44,9 +43,9 @@ from hubbub.formats.arpa import NgramModel, read_arpa
 from hubbub.formats.corpus import Utterance, read_corpus
 from hubbub.formats.lexicon import Lexicon, read_lexicon
 from hubbub.hmm.decoding_graph import build_decoding_graph
-from hubbub.runtime.local import LocalTeam, default_workers, usable_cores
+from hubbub.runtime.local import LocalTeam, default_workers
 from hubbub.runtime.team import Team
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.arithmetic import Arithmetic, prepare_process
 from hubbub.training.run import Run, open_run
 
 Place: TypeAlias = str | PathLike[str]
@@ -86,7 +85,7 @@ def train(
     seeded = [*overrides, *([] if seed is None else [f"seed={seed}"])]
     settings = load_settings(TrainSettings, source, seeded)
     arithmetic = Arithmetic.choose(device, settings.precision)
-    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))  # torch ignores quotas
+    prepare_process()
     sources = _read_sources(corpus, dev, lexicon, lm)
     with (
         open_run(Path(out), "asr", redo=redo) as run,

@@ -1,5 +1,7 @@
 """The device, and the fastest matrix product that it has. Master weights are always float32."""
 
+import ctypes
+import platform
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +13,11 @@ from torch import Tensor
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
+from hubbub.runtime.local import usable_cores
 
 Precision = Literal["auto", "bf16", "float32"]
 
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 _WORTHWHILE = 1.3  # a clear margin, so that timing noise does not change the choice between runs
 
 
@@ -92,6 +96,19 @@ class Arithmetic:
             return self.array(pinned)
 
         return wait
+
+
+def prepare_process() -> None:
+    """Fit torch's threads to this process's cores, and have glibc keep the memory that is freed.
+
+    Each step frees its gradients. Handing them back to the system and faulting them in again
+    takes a third of a large network's step.
+    """
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 @cache
