@@ -28,6 +28,7 @@ MODEL, ALIGNMENTS = "acoustic.safetensors", "alignments.store"
 
 _WARM_UP = 0.03
 _CLIP = 5.0
+_FEWEST_STEPS = 16  # an epoch
 _PRIOR_FLOOR = 0.05  # of an even share: a state that is hardly seen must not win by its rarity
 
 
@@ -48,6 +49,7 @@ def train_cross_entropy(
     epochs, hidden = shop.sizes.epochs, shop.settings.network.layers * [shop.sizes.width]
     sizes = [len(model.transform.shift), *hidden, model.system.pdfs]
     log.info("  %s units, %d epochs, %s", "-".join(map(str, sizes)), epochs, shop.arithmetic)
+    minibatch = min(settings.minibatch, max(frames // _FEWEST_STEPS, 256))
     rng = shop.rng(1)
     module = Perceptron(initial_layers(sizes, rng), shop.arithmetic, settings.dropout, rng)
     stepper = _stepper(module, shop.sizes.ce_rate, settings.weight_decay)
@@ -74,12 +76,12 @@ def train_cross_entropy(
         with progress(f"epoch {epoch + 1} of {epochs}", frames) as advance:
             for inputs, targets in shuffled_frames(
                 shop.train, shop.banks, targets_of, model.transform,
-                settings.augmentation, settings.minibatch, rng,
+                settings.augmentation, minibatch, rng,
             ):  # fmt: skip
                 logits = module(shop.arithmetic.tensor(inputs))
                 loss = cross_entropy(logits, shop.arithmetic.tensor(targets), reduction="sum")
                 done = (epoch + (seen + len(targets) / 2) / frames) / epochs
-                stepper.step(loss / settings.minibatch, min(done / _WARM_UP, 1 - done))
+                stepper.step(loss / minibatch, min(done / _WARM_UP, 1 - done))
                 seen, total = seen + len(targets), total + loss.detach()
                 advance(len(targets))
         guard.notes.update(loss=float(total) / seen, rate=seen / (time.perf_counter() - started))

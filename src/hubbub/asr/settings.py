@@ -64,7 +64,7 @@ class CrossEntropy(Settings):
     weight_decay: float = Field(default=0.2, ge=0)
     """Each step shrinks the weights by this times the rate."""
     minibatch: int = Field(default=4096, ge=1)
-    """Frames a step."""
+    """Frames a step; fewer on a corpus of a few minutes."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
     """Share of hidden units dropped."""
     realignments: int = Field(default=3, ge=0)

@@ -1,0 +1,107 @@
+"""The stages before there is a network: features, a dev set, tied states and alignments."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hubbub.asr.acoustic import AcousticModel, FrontEnd
+from hubbub.asr.alignment import align_from_nothing
+from hubbub.asr.examples import (
+    Banks,
+    Example,
+    estimate_transform,
+    extract,
+    fingerprint,
+    hold_out,
+    total_frames,
+    training_rate,
+)
+from hubbub.asr.language import Language
+from hubbub.asr.settings import TrainSettings
+from hubbub.asr.sizes import Sizes
+from hubbub.asr.skips import Skips
+from hubbub.asr.sources import Sources, digest
+from hubbub.asr.workshop import Workshop
+from hubbub.base.config import load_settings
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import write_text
+from hubbub.base.progress import log
+from hubbub.base.text import some
+from hubbub.runtime.team import Team
+from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.run import Run
+
+
+def prepare(
+    run: Run,
+    team: Team,
+    sources: Sources,
+    settings: TrainSettings,
+    arithmetic: Arithmetic,
+    skips: Skips,
+) -> tuple[Workshop, AcousticModel]:
+    """What the later stages need, and a model that lacks only its layers and priors."""
+    utterances = sources.train + sources.dev
+    rate = settings.features.sample_rate or training_rate(sources.train)
+    settings = load_settings(TrainSettings, settings, [f"features.sample_rate={rate}"])
+    front_end, longest = FrontEnd(rate, settings.features.bins), settings.data.longest_seconds
+    frames, failures = run.stage(
+        "features",
+        {"the corpus": fingerprint(utterances), "features": settings.features.model_dump()}
+        | {"data.longest_seconds": longest},
+        lambda folder: extract(team, utterances, front_end, longest, folder / "banks.store"),
+    )
+    skips.add(failures)
+    banks = Banks(run.folder("features") / "banks.store")
+    train, dev = (
+        [Example(u.key, u.speaker, u.words or (), frames[u.key]) for u in part if u.key in frames]
+        for part in (sources.train, sources.dev)
+    )
+    if not dev:
+        train, dev = hold_out(train, settings.data.held_out)
+    language = Language.of(sources.lexicon, train)
+    train, held_out = language.pronounceable(train), language.pronounceable(dev)
+    sizes = Sizes.of(settings, total_frames(train))
+    settings = sizes.written_into(settings)
+    values = settings.model_dump()
+
+    def flat_start(folder: Path) -> Any:
+        system, failures = align_from_nothing(
+            team, train, held_out, banks, language.phones, language.vocabulary(train + held_out),
+            sizes.states, np.random.default_rng(settings.seed), folder / "alignments.store",
+        )  # fmt: skip
+        online = settings.inputs.normalisation == "online"
+        transform = estimate_transform(team, train, banks, np.array(sizes.offsets), online)
+        no_priors = np.zeros(system.pdfs, np.float32)
+        AcousticModel(front_end, transform, system, [], no_priors).save(folder / "hmm.safetensors")
+        log.info("  %d tied states", system.pdfs)
+        return failures
+
+    inputs = {name: values[name] for name in ("seed", "hmm", "inputs")}
+    inputs |= {"the lexicon": digest(sources.lexicon), "data.held_out": settings.data.held_out}
+    failures = run.stage("flat-start", inputs, flat_start)
+    _list_unknown_words(run.path / "unknown_words.txt", sources.unknown)
+    skips.add(failures)
+    train, held_out = ([e for e in part if e.key not in skips] for part in (train, held_out))
+    if not train or not held_out:
+        raise HubbubError(
+            f"no {'dev' if train else 'training'} utterance has pronunciations for its words and "
+            "aligns: check the transcripts and the lexicon"
+        )
+    on_cpu = (
+        arithmetic if arithmetic.device == "cpu" else Arithmetic.choose("cpu", settings.precision)
+    )
+    shop = Workshop(
+        run, team, settings, sizes, arithmetic, on_cpu, banks, language, train, held_out, dev
+    )
+    return shop, AcousticModel.load(run.folder("flat-start") / "hmm.safetensors")
+
+
+def _list_unknown_words(path: Path, counts: dict[str, int]) -> None:
+    write_text(path, "".join(f"{word} {count}\n" for word, count in counts.items()))
+    if counts:
+        log.warning(
+            "%d words are not in the lexicon and train as the unknown word (%s): see %s",
+            len(counts), some(list(counts)), path,
+        )  # fmt: skip
