@@ -115,3 +115,14 @@ def test_finds_kaldis_best_paths(fixtures, beams):
             assert sound(path.words) == sound(words[key])
             assert path.graph_cost == pytest.approx(float(graph_cost[key]), abs=1e-2)
             assert path.acoustic_cost == pytest.approx(float(acoustic[key]), abs=2e-2)
+
+
+def test_a_lattice_of_countless_paths_is_determinised_to_a_bounded_one_with_the_best():
+    loops = [(0, word, word, word, 0.0) for word in (1, 2, 3)]
+    loops += [(word, to, word, 0, 0.0) for word in (1, 2, 3) for to in (0, word)]
+    graph = SearchGraph.build(Fst.from_arcs(loops, {0: 0.0}), np.array([0, 0, 1, 2]))
+    loglik = np.random.default_rng(0).normal(0, 0.3, (300, 3))
+    raw = search(graph, loglik, 1.0, Beams(50.0, 20.0))
+    found = determinize(raw, 1.0, 20.0, 0.1, max_depth=20)
+    assert len(found.tids) < 40 * len(loglik)
+    assert best_path(found, 1.0, 0.1).words.tolist() == best_path(raw, 1.0, 0.1).words.tolist()

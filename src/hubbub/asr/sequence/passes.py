@@ -112,11 +112,8 @@ class SequenceTraining:
             staleness=settings.staleness,
             mix=mix if settings.randomization == "trainer" else None,
         )
-        total, frames, rounds = (
-            Tally(),
-            total_frames(examples),
-            self._passes * self._rounds_a_pass,
-        )
+        total, frames = Tally(), total_frames(examples)
+        rounds = self._passes * self._rounds_a_pass
         learner.schedule = 1 - index / rounds
         with (
             progress(f"pass {number + 1} of {self._passes}", frames) as advance,
