@@ -83,7 +83,8 @@ def prepare(
     failures = run.stage("flat-start", inputs, flat_start)
     _list_unknown_words(run.path / "unknown_words.txt", sources.unknown)
     skips.add(failures)
-    train, held_out = ([e for e in part if e.key not in skips] for part in (train, held_out))
+    parts = train, held_out, dev
+    train, held_out, dev = ([e for e in part if e.key not in skips] for part in parts)
     if not train or not held_out:
         raise HubbubError(
             f"no {'dev' if train else 'training'} utterance has pronunciations for its words and "

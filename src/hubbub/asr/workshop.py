@@ -28,7 +28,7 @@ class Workshop:
     held_out: list[Example]
     """The same of dev, for objectives."""
     dev: list[Example]
-    """All of dev with its own words, for error rates."""
+    """With their own words, known or not, for error rates."""
 
     def rng(self, *purpose: int) -> np.random.Generator:
         """Seeded for each round, so that a resumed run draws what an unbroken one would."""
