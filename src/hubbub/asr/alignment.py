@@ -13,7 +13,7 @@ from hubbub.base.errors import UtteranceError
 from hubbub.features.transform import Moments
 from hubbub.formats.store import Store, store_writer
 from hubbub.hmm.aligner import Aligner
-from hubbub.hmm.flat_start import GmmAligner, flat_start
+from hubbub.hmm.flat_start import flat_start
 from hubbub.hmm.phones import PhoneSet
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.vocabulary import Vocabulary
@@ -56,12 +56,12 @@ def align_from_nothing(
 ) -> tuple[HmmSystem, list[Skip]]:
     """Tie states, and store alignments at ``path``. Returns also what would not align."""
     centred = _speaker_centred(train + dev, banks)
-    model = flat_start(team, train, centred, phones, vocabulary, states, rng)
+    model = flat_start(team, train, lambda e: centred(e, banks(e)), phones, vocabulary, states, rng)
     items = (
-        [(example, centred(example)) for example, _ in batch]
+        [(example, centred(example, rows)) for example, rows in batch]
         for batch in banks.batches(train + dev, "aligning")
     )
-    failures = _store(parallel_map(team, _by_gaussians, model, items), path)
+    failures = _store(parallel_map(team, _each, model, items), path)
     counts = Alignments(path).tid_counts(train, model.system)
     return model.system.with_counted_transitions(counts), failures
 
@@ -88,12 +88,12 @@ def realign(
     return Alignments(path)
 
 
-def _speaker_centred(examples: list[Example], banks: Banks) -> Callable[[Example], Array]:
+def _speaker_centred(examples: list[Example], banks: Banks) -> Callable[[Example, Array], Array]:
     speakers: dict[str, Moments] = {}
     for example in examples:
         moments = Moments.of(banks(example))
         speakers.setdefault(example.speaker, Moments(len(moments.mean))).merge(moments)
-    return lambda example: banks(example) - speakers[example.speaker].mean.astype(np.float32)
+    return lambda example, rows: rows - speakers[example.speaker].mean.astype(np.float32)
 
 
 def _store(results: Iterator[_Aligned], path: Path) -> list[Skip]:
@@ -115,10 +115,6 @@ def _each(align: Callable[[tuple[str, ...], Array], Array], batch: _Batch) -> _A
         except UtteranceError as error:
             aligned.append((example.key, error))
     return aligned
-
-
-def _by_gaussians(model: GmmAligner, batch: _Batch) -> _Aligned:
-    return _each(model, batch)
 
 
 def _by_network(context: tuple[Aligner, Scorer], batch: _Batch) -> _Aligned:

@@ -65,11 +65,10 @@ def load_settings(
             raise HubbubError(f"--set {override}: there is no '=': write section.key=value")
         given[name.strip()] = _parse_yaml(text, f"--set {override}"), f"--set {override}"
 
-    defaults = kind().model_dump()
-    known = [name for name, _ in flatten(defaults)]
     nested = kind().model_dump()
+    known = [name for name, _ in flatten(nested)]
     for name, (value, where) in given.items():
-        if value is None and isinstance(defaults.get(name), dict):
+        if value is None and isinstance(nested.get(name), dict):
             continue  # a section whose keys are all commented out
         if name not in known:
             raise HubbubError(f"{where}: there is no setting '{name}': {_suggest(name, known)}")

@@ -17,10 +17,8 @@ def cell_scores(scorer: Scorer, hidden: Tensor, offsets: Array, labels: Array) -
     """The scores of ``labels[offsets[i] : offsets[i + 1]]`` for each row ``i`` of ``hidden``."""
     weight, bias = scorer.layers[-1]
     scores = bias[labels]
-    if scorer.arithmetic.bf16:
-        _add_bf16_products(hidden.view(torch.int16).numpy(), weight, offsets, labels, scores)
-    else:
-        _add_products(hidden.numpy(), weight, offsets, labels, scores)
+    add_products = _add_bf16_products if scorer.arithmetic.bf16 else _add_products
+    add_products(scorer.arithmetic.array(hidden), weight, offsets, labels, scores)
     return scores
 
 
