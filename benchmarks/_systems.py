@@ -4,6 +4,7 @@ import gzip
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -18,7 +19,7 @@ from hubbub.base.files import atomic_folder
 from hubbub.formats.kaldi.lattice import read_lattice
 from hubbub.formats.kaldi.table import read_table
 from hubbub.formats.kaldi.values import read_alignment, read_matrix
-from hubbub.formats.store import store_writer
+from hubbub.runtime.mapping import batches
 from hubbub.search.lattice import ordered
 
 _LARGE = 440, *6 * [2048], 9000
@@ -103,15 +104,22 @@ def _pad_states(model: Path) -> None:
 
 
 def _index(folder: Path, lattices: Path) -> None:
-    """The lattices in each side's own format."""
+    """The lattices as an archive and a script file, which still holds once the folder is whole."""
     final = folder.with_name(folder.name.removeprefix(".").removesuffix(".partial"))
     kaldi("lattice-copy", f"ark:{lattices}", f"ark,scp:{folder}/lat.ark,{folder}/lat.scp")
     (folder / "lat.scp").write_text(
         (folder / "lat.scp").read_text().replace(str(folder), str(final))
     )
-    features = dict(read_table(folder / "feats.ark", read_matrix))
-    references = dict(read_table(folder / "ali.ark", read_alignment))
-    with store_writer(folder / "cases.store") as add:
-        for key, lattice in read_table(folder / "lat.ark", read_lattice):
-            if key in references:
-                add(key, Case(features[key], references[key], ordered(lattice)).to_arrays())
+
+
+def read_cases(system: System, frames: int) -> Iterator[Case]:
+    """Kaldi's utterances, in buffers of at most so many frames."""
+    features = dict(read_table(system / "feats.ark", read_matrix))
+    references = dict(read_table(system / "ali.ark", read_alignment))
+    utterances = (
+        (features[key], references[key], ordered(lattice))
+        for key, lattice in read_table(system / "lat.ark", read_lattice)
+        if key in references
+    )
+    for buffer in batches(utterances, lambda utterance: len(utterance[0]), frames):
+        yield Case.of(*zip(*buffer, strict=True))

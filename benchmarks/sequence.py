@@ -5,7 +5,7 @@ frames of audio a second, whether or not a frame was skipped.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,11 +22,13 @@ from hubbub.asr.sequence.lattices import Case
 from hubbub.asr.sequence.learner import SequenceLearner
 from hubbub.asr.sequence.worker import LatticeWorker, Tally
 from hubbub.asr.settings import Sequence
+from hubbub.base.arrays import Array
+from hubbub.formats.automata import Lattice
 from hubbub.formats.kaldi.lattice import read_lattice
 from hubbub.formats.kaldi.table import read_table
 from hubbub.formats.kaldi.transitions import read_transition_model
 from hubbub.formats.kaldi.values import read_alignment
-from hubbub.formats.store import Store
+from hubbub.formats.store import Store, store_writer
 from hubbub.runtime.local import LocalTeam, usable_cores
 from hubbub.runtime.mapping import batches
 from hubbub.runtime.team import Team
@@ -45,17 +47,18 @@ NOTHING_SKIPPED = PLAIN.model_copy(
 
 class Ours:
     def __init__(self, system: System, team: Team) -> None:
-        self.system, self.team, self.cases = system, team, Store(system / "cases.store")
+        self.system, self.team = system, team
         self.transitions = read_transition_model(system / "final.mdl")
-        self.lengths = {key: len(record["reference"]) for key, record in self.cases.items()}
-        buffer = min(PLAIN.buffer, PLAIN.staleness // (2 * len(team.ranks) + 2))
-        self.buffers = list(batches(self.lengths, self.lengths.get, buffer))
+        self.buffer = min(PLAIN.buffer, PLAIN.staleness // (2 * len(team.ranks) + 2))
+        self.lengths: dict[str, int] = {}
+        with store_writer(system / "cases.store") as add:
+            for number, case in enumerate(_systems.read_cases(system, self.buffer)):
+                add(str(number), case.to_arrays())
+                self.lengths[str(number)] = len(case.reference)
+        self.cases, self.frames = Store(system / "cases.store"), sum(self.lengths.values())
 
-    def size(self, keys: list[str]) -> int:
-        return sum(map(self.lengths.get, keys))
-
-    def load(self, keys: list[str]) -> tuple[int, list[Case]]:
-        return 0, [Case.from_arrays(self.cases[key]) for key in keys]
+    def load(self, key: str) -> tuple[int, Case]:
+        return int(key), Case.from_arrays(self.cases[key])
 
     def criterion(self, settings: Sequence) -> Criterion:
         return Criterion.of(settings, SCALE, self.transitions.pdf, self.transitions.phone, (1,))
@@ -68,7 +71,9 @@ class Ours:
 
     def feed(self, produce: Callable[..., Any], learner: Any, load: Any = None) -> Feed:
         load, bound = load or self.load, PLAIN.staleness
-        return Feed(self.team, produce, learner, size_of=self.size, load=load, staleness=bound)
+        return Feed(
+            self.team, produce, learner, size_of=self.lengths.get, load=load, staleness=bound
+        )
 
     def smbr(self, settings: Sequence, arithmetic: Arithmetic) -> dict[str, float]:
         """One pass, from the disk to the last step, after a little that compiles the kernels."""
@@ -76,9 +81,9 @@ class Ours:
             LatticeWorker(self.criterion(settings)),
             self.learner(settings, arithmetic),
         )
-        list(self.feed(worker, learner).run([keys[:1] for keys in self.buffers[:4]]))
+        list(self.feed(worker, learner).run(list(self.cases)[: len(self.team.ranks)]))
         feed = self.feed(worker, learner)
-        total = sum(feed.run(self.buffers), Tally())
+        total = sum(feed.run(self.cases), Tally())
         return feed.statistics.summary(len(self.team.ranks)) | {
             "accuracy": total.accuracy,
             "depth": total.arc_frames / total.frames,
@@ -88,7 +93,7 @@ class Ours:
 
     def cross_entropy(self, arithmetic: Arithmetic, seconds: float = 6) -> float:
         """On frames already in memory, with no distortion: our fastest."""
-        _, cases = self.load(list(self.lengths))
+        cases = [self.load(key)[1] for key in self.cases]
         centred = np.concatenate([case.centred for case in cases])
         targets = self.transitions.pdf[np.concatenate([case.reference for case in cases])]
         rng, model = np.random.default_rng(0), self.system.model
@@ -103,22 +108,33 @@ class Ours:
 
         return repeated(step, seconds)
 
-    def lattice_pass(self) -> tuple[float, float]:
-        """From Kaldi's archives to occupancies: the expected accuracy, and the seconds."""
-        started, criterion = time.perf_counter(), self.criterion(PLAIN)
-        references, correct = dict(read_table(self.system / "ali.ark", read_alignment)), 0.0
-        for key, read in read_table(self.system / "lat.ark", read_lattice):
-            if key in references:
-                stored = replace(read, graph_cost=read.graph_cost + SCALE * read.acoustic_cost)
-                cells = criterion.cells(ordered(stored))
-                scores = np.zeros(len(cells.labels), np.float32)
-                correct += criterion(cells, scores, references[key]).correct
-        return correct / sum(self.lengths.values()), time.perf_counter() - started
+    def stored_lattices(self) -> Iterator[tuple[Lattice, Array]]:
+        """As a pass loads them, which is with their features."""
+        for key in Store(self.system / "cases.store"):
+            _, case = self.load(key)
+            yield case.lattice, case.reference
+
+    def archived_lattices(self) -> Iterator[tuple[Lattice, Array]]:
+        references = dict(read_table(self.system / "ali.ark", read_alignment))
+        read = read_table(self.system / "lat.ark", read_lattice)
+        pairs = ((lattice, references[key]) for key, lattice in read if key in references)
+        for buffer in batches(pairs, lambda pair: len(pair[1]), self.buffer):
+            lattices, alignments = zip(*buffer, strict=True)
+            yield ordered(Lattice.in_series(lattices)), np.concatenate(alignments)
+
+    def lattice_pass(self, lattices: Iterator[tuple[Lattice, Array]]) -> tuple[float, float]:
+        """From the disk to occupancies: the seconds, and the expected accuracy."""
+        started, criterion, correct = time.perf_counter(), self.criterion(PLAIN), 0.0
+        for lattice, reference in lattices:
+            costs = lattice.graph_cost + SCALE * lattice.acoustic_cost
+            cells = criterion.cells(replace(lattice, graph_cost=costs))
+            correct += criterion(cells, np.zeros(len(cells.labels), np.float32), reference).correct
+        return time.perf_counter() - started, correct / self.frames
 
     def replay(self, arithmetic: Arithmetic) -> dict[str, float]:
         """Frames of minibatch a second on one thread: preloaded, fed, and fed but discarded."""
         learner, worker = self.learner(PLAIN, arithmetic), LatticeWorker(self.criterion(PLAIN))
-        ready = {keys[0]: worker(learner.snapshot()(), self.load(keys))[0] for keys in self.buffers}
+        ready = {key: worker(learner.snapshot()(), self.load(key))[0] for key in self.cases}
         frames = sum(int((each.targets >= 0).sum()) for made in ready.values() for each in made)
 
         def settled() -> int:
@@ -131,8 +147,8 @@ class Ours:
             return settled()
 
         def fed(trainer: Any) -> int:
-            feed = self.feed(lambda _, key: (ready[key], None), trainer, lambda keys: keys[0])
-            return len(list(feed.run(3 * self.buffers))) // len(self.buffers) * settled()
+            feed = self.feed(lambda _, key: (ready[key], None), trainer, lambda key: key)
+            return len(list(feed.run(3 * list(ready)))) // len(ready) * settled()
 
         class Discarder:
             snapshot, learn = learner.snapshot, staticmethod(lambda _: None)
@@ -186,7 +202,8 @@ def kaldi_cross_entropy(system: System, frames: int) -> float:
     return frames / seconds
 
 
-def lattice_ratio(system: System, ours: Ours) -> float:
+def lattice_ratios(system: System, ours: Ours) -> list[float]:
+    """With our side reading Kaldi's archives, and reading its own store."""
     runs = [
         kaldi(
             "lattice-to-smbr-post", f"--acoustic-scale={SCALE}", "--silence-phones=1",
@@ -195,10 +212,12 @@ def lattice_ratio(system: System, ours: Ours) -> float:
         )
         for _ in range(3)
     ]  # fmt: skip
-    accuracy, seconds = min((ours.lattice_pass() for _ in range(3)), key=lambda run: run[1])
-    theirs = logged(r"frame-accuracy is (\S+)", runs[0][0])
-    assert abs(accuracy - theirs) < 1e-4, f"expected accuracy {accuracy}, and Kaldi's {theirs}"
-    return min(spent for _, spent in runs) / seconds
+    theirs, ratios = logged(r"frame-accuracy is (\S+)", runs[0][0]), []
+    for lattices in (ours.archived_lattices, ours.stored_lattices):
+        seconds, accuracy = min(ours.lattice_pass(lattices()) for _ in range(3))
+        assert abs(accuracy - theirs) < 1e-4, f"expected accuracy {accuracy}, and Kaldi's {theirs}"
+        ratios.append(min(spent for _, spent in runs) / seconds)
+    return ratios
 
 
 def main() -> None:
@@ -209,10 +228,10 @@ def main() -> None:
     with LocalTeam(cores) as team:
         for suffix, system in (("", _systems.an4(data)), ("_large", _systems.large(data))):
             ours = Ours(system, team)
-            theirs = kaldi_smbr(system, frames := sum(ours.lengths.values()))
+            theirs = kaldi_smbr(system, ours.frames)
             found = rates[suffix[1:] or "an4"] = {"kaldi_smbr": theirs}
             if not suffix:
-                found["kaldi_ce"] = kaldi_cross_entropy(system, frames)
+                found["kaldi_ce"] = kaldi_cross_entropy(system, ours.frames)
             for name, arithmetic in (("", fastest), ("_float32", exact)):
                 smbr = found[f"smbr{name}"] = ours.smbr(PLAIN, arithmetic)
                 assert abs(smbr["accuracy"] - theirs["accuracy"]) < 3e-3, (smbr, theirs)
@@ -226,7 +245,8 @@ def main() -> None:
             ratios[f"smbr_vs_kaldi{suffix}_nothing_skipped"] = (
                 dense["rate"] / cores / theirs["rate"]
             )
-            ratios[f"lattice_vs_kaldi{suffix}"] = lattice_ratio(system, ours)
+            names = f"lattice_vs_kaldi{suffix}", f"lattice_vs_kaldi{suffix}_own_store"
+            ratios |= zip(names, lattice_ratios(system, ours), strict=True)
     with LocalTeam(1) as team:
         ours = Ours(_systems.an4(data), team)
         for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:

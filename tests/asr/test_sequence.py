@@ -9,7 +9,6 @@ import torch
 from hubbub.asr.acoustic import AcousticModel
 from hubbub.asr.network import Perceptron, Scorer, initial_layers
 from hubbub.asr.sequence.criterion import Criterion
-from hubbub.asr.sequence.lattices import Case
 from hubbub.asr.sequence.learner import SequenceLearner, sequence_loss
 from hubbub.asr.sequence.minibatch import remixed
 from hubbub.asr.sequence.worker import LatticeWorker
@@ -24,7 +23,7 @@ from hubbub.search.lattice import ordered
 from hubbub.training.arithmetic import Arithmetic
 from hubbub.training.feed import Feed
 from hubbub.training.step import Stepper
-from support.sequence import PDF, PHONE, SCALE, dense_objective, random_case
+from support.sequence import PDF, PHONE, SCALE, dense_objective, random_case, together
 
 EXACT = Sequence(dropout=0, smoothing=0, least_gradient=1e-12, randomization="none")
 DENSE = EXACT.model_copy(
@@ -46,9 +45,10 @@ def lattice_worker(settings):
     return LatticeWorker(Criterion.of(settings, SCALE, PDF, PHONE, (1,)))
 
 
-def gradient(model, cases, settings, arithmetic=FLOAT32):
+def gradient(model, cases, settings, arithmetic=FLOAT32, seed=0):
     module = Perceptron(model.layers, arithmetic, 0, None)
-    minibatches, tally = lattice_worker(settings)(Scorer.of(module, model, arithmetic), (0, cases))
+    scorer = Scorer.of(module, model, arithmetic)
+    minibatches, tally = lattice_worker(settings)(scorer, (seed, together(cases)))
     for minibatch in minibatches:
         sequence_loss(module, minibatch, settings).backward()
     return torch.cat([p.grad.flatten() for p in module.parameters()]), tally
@@ -105,6 +105,19 @@ def test_each_shortcut_keeps_the_dense_gradient(criterion, changes, arithmetic, 
     assert (found - expected).norm() < tolerance * expected.norm()
 
 
+@pytest.mark.parametrize("criterion", ["smbr", "mmi"])
+def test_thinning_drops_most_frames_and_is_right_on_average(criterion):
+    rng, dense = np.random.default_rng(0), DENSE.model_copy(update={"criterion": criterion})
+    model, cases = random_model(rng), [random_case(rng) for _ in range(20)]
+    expected, whole = gradient(model, cases, dense)
+    thin = dense.model_copy(update={"least_gradient": 2.5})
+    draws = [gradient(model, cases, thin, seed=seed) for seed in range(200)]
+    assert all(0 < tally.kept < whole.kept / 2 for _, tally in draws)
+    assert {tally.correct for _, tally in draws} == {whole.correct}
+    errors = torch.stack([found for found, _ in draws]) - expected
+    assert errors.mean(dim=0).norm() < 0.15 * errors.norm(dim=1).mean()
+
+
 def test_each_randomization_mixes_what_it_says():
     rng = np.random.default_rng(0)
     model, cases = random_model(rng), [random_case(rng) for _ in range(8)]
@@ -112,7 +125,7 @@ def test_each_randomization_mixes_what_it_says():
 
     def minibatches(randomization, cases):
         settings = DENSE.model_copy(update={"randomization": randomization, "minibatch": 10})
-        return lattice_worker(settings)(scorer, (0, cases))[0]
+        return lattice_worker(settings)(scorer, (0, together(cases)))[0]
 
     def rows(minibatches):
         return [
@@ -159,8 +172,8 @@ def test_frames_on_which_all_paths_agree_cost_nothing():
     model, case = random_model(rng), random_case(rng)
     lattice = replace(case.lattice, tids=np.ones_like(case.lattice.tids))
     scorer = Scorer.of(Perceptron(model.layers, FLOAT32, 0, None), model, FLOAT32)
-    agreed = Case(case.centred, np.ones_like(case.reference), lattice)
-    minibatches, tally = lattice_worker(EXACT)(scorer, (0, [agreed]))
+    agreed = replace(case, reference=np.ones_like(case.reference), lattice=lattice)
+    minibatches, tally = lattice_worker(EXACT)(scorer, (0, agreed))
     assert (minibatches, tally.scored, tally.accuracy) == ([], 0, pytest.approx(1))
 
 
@@ -174,7 +187,7 @@ def fed(team, model, cases, settings, staleness, arithmetic=FLOAT32):
         lattice_worker(settings),
         learner,
         size_of=lambda case: len(case.reference),
-        load=lambda case: (0, [case]),
+        load=lambda case: (0, case),
         staleness=staleness,
     )
     list(feed.run(cases))

@@ -1,8 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 
 from hubbub import HubbubError
-from hubbub.scoring import word_errors
+from hubbub.scoring import wer_gain, word_errors
+from support.commands import hubbub
 
 
 def distance(a, b):
@@ -40,3 +43,23 @@ def test_the_interval_is_the_binomial_one_for_single_words():
 def test_a_hypothesis_without_a_reference_is_refused():
     with pytest.raises(HubbubError, match=r"lacks \(b\)"):
         word_errors({"a": "x"}, {"a": "x", "b": "y"})
+
+
+def test_a_gain_has_the_paired_interval_and_not_the_wider_one_of_two_samples():
+    said = {str(n): "x" for n in range(2500)}
+    baseline = {key: "y" if int(key) < 1000 else "x" for key in said}
+    better = {key: "y" if 150 <= int(key) < 1050 else "x" for key in said}
+    gain = wer_gain(said, better, baseline)
+    assert (gain.baseline_wer, gain.points, gain.relative) == (40, 4, 10)
+    error = 100 * np.sqrt((200 / 2500 - 0.04**2) / 2500)  # 150 mended and 50 spoilt
+    assert gain.points_interval == pytest.approx((4 - 1.96 * error, 4 + 1.96 * error), abs=0.1)
+    assert 7 < gain.relative_interval[0] < 10 < gain.relative_interval[1] < 13
+    assert wer_gain(said, better, better).points_interval == (0, 0)
+
+
+def test_the_command_shows_a_loss_against_a_better_baseline(tmp_path):
+    for name, text in [("said", "a x y\nb p q\n"), ("heard", "a x z\nb p q\n")]:
+        (tmp_path / name).write_text(text)
+    given = "score", "wer", tmp_path / "said", tmp_path / "heard", "--baseline", tmp_path / "said"
+    assert "-25.00 points" in hubbub(*given).stdout
+    assert json.loads(hubbub(*given, "--json").stdout)["gain"]["points_interval"] == [-50, 0]

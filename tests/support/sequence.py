@@ -16,7 +16,12 @@ def random_case(rng):
     lattice = ordered(random_lattice(rng, len(PDF) - 1))
     frames = state_times(lattice)[-1]
     reference = rng.integers(1, len(PDF), frames).astype(np.int32)
-    return Case(rng.normal(size=(frames, 4)).astype("f4"), reference, lattice)
+    centred = rng.normal(size=(frames, 4)).astype("f4")
+    return Case(centred, np.array([0, frames]), reference, lattice)
+
+
+def together(cases):
+    return Case.of(*zip(*((c.centred, c.reference, c.lattice) for c in cases), strict=True))
 
 
 def dense_objective(module, model, case, settings):

@@ -28,7 +28,6 @@ MODEL, ALIGNMENTS = "acoustic.safetensors", "alignments.store"
 
 _WARM_UP = 0.03
 _CLIP = 5.0
-_FEWEST_STEPS = 16  # an epoch
 _PRIOR_FLOOR = 0.05  # of an even share: a state that is hardly seen must not win by its rarity
 
 
@@ -46,10 +45,9 @@ def train_cross_entropy(
 ) -> dict[str, float]:
     """Give ``model`` a network, and leave it in ``folder`` with its own alignments."""
     settings, frames = shop.settings.ce, total_frames(shop.train)
-    epochs, hidden = shop.sizes.epochs, shop.settings.network.layers * [shop.sizes.width]
-    sizes = [len(model.transform.shift), *hidden, model.system.pdfs]
+    epochs, minibatch = shop.sizes.epochs, shop.sizes.ce_minibatch
+    sizes = [len(model.transform.shift), *shop.sizes.hidden, model.system.pdfs]
     log.info("  %s units, %d epochs, %s", "-".join(map(str, sizes)), epochs, shop.arithmetic)
-    minibatch = min(settings.minibatch, max(frames // _FEWEST_STEPS, 256))
     rng = shop.rng(1)
     module = Perceptron(initial_layers(sizes, rng), shop.arithmetic, settings.dropout, rng)
     stepper = _stepper(module, shop.sizes.ce_rate, settings.weight_decay)

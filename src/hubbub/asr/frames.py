@@ -24,19 +24,16 @@ def shuffled_frames(
 ) -> Iterator[tuple[Array, Array]]:
     """An epoch of inputs and targets. Frames mix within random chunks of utterances."""
     chunks = math.ceil(total_frames(examples) / _CHUNK_FRAMES)
-    # Each utterance lies between copies of its edges, so splicing never reaches the next.
-    margin = int(np.abs(transform.offsets).max())
     for indices in np.array_split(rng.permutation(len(examples)), chunks):
         chunk = [examples[index] for index in indices]
-        bounds = offsets_of(np.array([example.frames + 2 * margin for example in chunk]))
+        bounds = offsets_of(np.array([example.frames for example in chunk]))
         centred = np.empty((bounds[-1], len(transform.shift) // len(transform.offsets)), "f4")
-        targets = np.full(bounds[-1], -1)
+        targets = np.empty(bounds[-1], np.int64)
         for example, start, end in zip(chunk, bounds[:-1], bounds[1:], strict=True):
             heard, source = distorted(banks(example), augmentation, rng)
-            rows = np.arange(-margin, example.frames + margin)
-            transform.centred(heard).take(rows, axis=0, mode="clip", out=centred[start:end])
-            targets[start + margin : end - margin] = targets_of(example)[source]
-        order = rng.permutation(np.flatnonzero(targets >= 0))
+            centred[start:end] = transform.centred(heard)
+            targets[start:end] = targets_of(example)[source]
+        order = rng.permutation(len(targets))
         for start in range(0, len(order), minibatch):
             frames = order[start : start + minibatch]
-            yield transform.of_centred(centred, frames), targets[frames]
+            yield transform.of_centred(centred, frames, bounds), targets[frames]

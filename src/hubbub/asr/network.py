@@ -98,10 +98,11 @@ class Scorer:
 
         return collect
 
-    def inputs(self, centred: Array, frames: Array | None = None) -> Tensor:
-        return torch.from_numpy(self.transform.of_centred(centred, frames)).to(
-            self.arithmetic.dtype
-        )
+    def inputs(
+        self, centred: Array, frames: Array | None = None, bounds: Array | None = None
+    ) -> Tensor:
+        inputs = self.transform.of_centred(centred, frames, bounds)
+        return torch.from_numpy(inputs).to(self.arithmetic.dtype)
 
     def hidden(self, inputs: Tensor) -> Tensor:
         """The last hidden layer, with some rows of padding after the real ones."""

@@ -119,7 +119,9 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
         begin(folder, ["model"])
         start = Decoder.load(run.path / "ce")
         if shop.sizes.passes:
-            return SequenceTraining(shop, start, references, folder).run(before, run.path / "model")
+            competitors = shop.language.competitor_graph(model.system, shop.train)
+            training = SequenceTraining(shop, start, references, competitors, folder)
+            return training.run(before, run.path / "model")
         start.save(run.path / "model")
         return None
 

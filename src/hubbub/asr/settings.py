@@ -54,6 +54,8 @@ class Network(Settings):
     """Hidden layers."""
     width: int | None = Field(default=None, ge=8, le=8192)
     """Units in each."""
+    last_width: int | None = Field(default=None, ge=8, le=8192)
+    """Units in the last of several. Fewer make the output layer cheap."""
 
 
 class CrossEntropy(Settings):
@@ -63,8 +65,8 @@ class CrossEntropy(Settings):
     """The highest learning rate. It rises quickly and then falls linearly to nothing."""
     weight_decay: float = Field(default=0.2, ge=0)
     """Each step shrinks the weights by this times the rate."""
-    minibatch: int = Field(default=4096, ge=1)
-    """Frames a step; fewer on a corpus of a few minutes."""
+    minibatch: int | None = Field(default=None, ge=1)
+    """Frames a step."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
     """Share of hidden units dropped."""
     realignments: int = Field(default=3, ge=0)
@@ -109,8 +111,8 @@ class Sequence(Settings):
     """Compute only the outputs that a lattice names, where smoothing allows it."""
     skip_uncontested: bool = True
     """Skip frames on which all paths agree, where the criterion allows it."""
-    least_gradient: float = Field(default=1e-3, ge=0)
-    """Frames whose occupancies add up to less, in absolute value, are dropped."""
+    least_gradient: float | None = Field(default=None, ge=0)
+    """Frames with less gradient are thinned out, without bias. Null is 4, or 0.5 for MMI."""
     randomization: Literal["none", "utterance", "buffer", "trainer"] = "buffer"
     """Shuffle `none`, each `utterance`, a worker's `buffer`, or all workers' at the `trainer`."""
     buffer: int = Field(default=8192, ge=1)
@@ -119,6 +121,12 @@ class Sequence(Settings):
     """The most frames of audio learnt from between a gradient's weights and its use."""
     tolerance: float = Field(default=0.3, ge=0)
     """A relative rise of the held-out expected error beyond this is a collapse."""
+
+    @property
+    def threshold(self) -> float:
+        """On a frame's absolute occupancies, which for MMI cannot add up to more than 2."""
+        usual = 0.5 if self.criterion == "mmi" else 4.0
+        return usual if self.least_gradient is None else self.least_gradient
 
     @field_validator("boost")
     @classmethod

@@ -42,10 +42,15 @@ def tune(
         decoder = Decoder(decoder.model, decoder.graph, new)
         if 1 / _TRUSTED_RATIO < new.lm_weight / old.lm_weight < _TRUSTED_RATIO:
             break
+    return decoder, assess(team, decoder, dev, banks)
+
+
+def assess(team: Team, decoder: Decoder, dev: list[Example], banks: Banks) -> dict[str, Any]:
+    """The errors of a fresh decode, and the balance that it had."""
     found = parallel_map(team, _words, decoder, banks.batches(dev, "decoding dev"))
     hypotheses = {key: words for batch in found for key, words in batch}
     result = word_errors({example.key: example.words for example in dev}, hypotheses)
-    return decoder, result.to_dict() | asdict(decoder.balance)
+    return result.to_dict() | asdict(decoder.balance)
 
 
 def _words(decoder: Decoder, batch: _Batch) -> list[tuple[str, list[str]]]:

@@ -51,10 +51,19 @@ def without_running_mean(features: Array, global_mean: Array) -> Array:
     return (features - (sums + borrowed * global_mean) / (heard + borrowed)).astype(np.float32)
 
 
-def splice(features: Array, offsets: Array, frames: Array | None = None) -> Array:
-    """For each frame, or each of ``frames``, its neighbours side by side. The edges repeat."""
+def splice(
+    features: Array, offsets: Array, frames: Array | None = None, bounds: Array | None = None
+) -> Array:
+    """For each frame, or each of ``frames``, its neighbours side by side. The edges repeat.
+
+    With ``bounds``, the features are of several utterances, which meet at those frames.
+    """
     frames = np.arange(len(features)) if frames is None else frames
-    rows = features.take(frames[:, None] + offsets, axis=0, mode="clip")
+    wanted = frames[:, None] + offsets
+    if bounds is not None:
+        end = np.searchsorted(bounds, frames, "right")[:, None]
+        wanted = wanted.clip(bounds[end - 1], bounds[end] - 1)
+    rows = features.take(wanted, axis=0, mode="clip")
     return rows.reshape(len(frames), len(offsets) * features.shape[1])
 
 
@@ -91,8 +100,10 @@ class InputTransform:
         """The input for every frame of an utterance, or for ``frames`` alone."""
         return self.of_centred(self.centred(features), frames)
 
-    def of_centred(self, centred: Array, frames: Array | None = None) -> Array:
-        inputs = splice(centred, self.offsets, frames)
+    def of_centred(
+        self, centred: Array, frames: Array | None = None, bounds: Array | None = None
+    ) -> Array:
+        inputs = splice(centred, self.offsets, frames, bounds)
         inputs += self.shift
         inputs *= self.scale
         return inputs

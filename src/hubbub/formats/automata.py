@@ -1,11 +1,12 @@
 """Graphs and lattices as flat arrays, one element an arc."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from hubbub.base.arrays import Array, gather_runs
+from hubbub.base.arrays import Array, gather_runs, offsets_of
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,29 @@ class Lattice:
     """Arc ``a`` covers ``tids[offsets[a] : offsets[a + 1]]``."""
     tids: Array
     states: int
+
+    @classmethod
+    def in_series(cls, parts: Sequence[Self]) -> Self:
+        """Each part's last state is the next one's first. Ordered parts give an ordered whole."""
+        first_states = offsets_of(np.array([part.states - 1 for part in parts]))
+        arcs = np.array([len(part.source) for part in parts])
+        shift = np.repeat(first_states[:-1].astype(np.int32), arcs)
+
+        def joined(name: str) -> Array:
+            return np.concatenate([getattr(part, name) for part in parts])
+
+        # The step from one part's last offset to the next one's first is no arc.
+        lengths = np.delete(np.diff(joined("offsets")), np.cumsum(arcs + 1)[:-1] - 1)
+        return cls(
+            joined("source") + shift,
+            joined("target") + shift,
+            joined("word"),
+            joined("graph_cost"),
+            joined("acoustic_cost"),
+            offsets_of(lengths),
+            joined("tids"),
+            int(first_states[-1]) + 1,
+        )
 
     def select(self, arcs: Array, new_state: Array, states: int) -> Self:
         """The lattice of these arcs, in this order, with its states renumbered."""

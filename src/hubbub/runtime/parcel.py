@@ -45,11 +45,13 @@ def unpack(descriptor: int, *, shared: bool = False) -> Any:
     With ``shared``, arrays stay in the segment until written to, so all readers use one copy.
     That holds a descriptor for as long as they live, which messages cannot afford.
     """
-    try:
-        mapping = mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY if shared else mmap.ACCESS_READ)
-    finally:
-        os.close(descriptor)
-    content = memoryview(mapping if shared else bytearray(mapping))
+    with open(descriptor, "rb", buffering=0) as segment:
+        if shared:
+            content = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY))
+        else:  # reading spares the page faults of a mapping
+            content, done = memoryview(bytearray(os.fstat(descriptor).st_size)), 0
+            while done < len(content):
+                done += os.preadv(segment.fileno(), [content[done:]], done)
     (count,) = _SIZE.unpack_from(content)
     sizes = list(struct.unpack_from(f"<{count}q", content, _SIZE.size))
     parts = [content[at : at + size] for at, size in zip(_starts(sizes), sizes, strict=True)]

@@ -1,5 +1,5 @@
 """Error rates."""
 
-from hubbub.scoring.wer import WordErrors, word_errors
+from hubbub.scoring.wer import WerGain, WordErrors, wer_gain, word_errors
 
-__all__ = ["WordErrors", "word_errors"]
+__all__ = ["WerGain", "WordErrors", "wer_gain", "word_errors"]

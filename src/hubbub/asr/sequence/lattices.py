@@ -4,19 +4,20 @@ A trained network makes almost no errors on its own training audio, and sequence
 from errors. So the lattices are made from distorted audio.
 """
 
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from hubbub.asr.alignment import Alignments
-from hubbub.asr.examples import Example
+from hubbub.asr.examples import Example, total_frames
 from hubbub.asr.network import Scorer
 from hubbub.asr.settings import Lattices
 from hubbub.asr.workshop import Workshop
-from hubbub.base.arrays import Array
+from hubbub.base.arrays import Array, offsets_of
+from hubbub.base.progress import progress
 from hubbub.features.augment import distorted
 from hubbub.formats.automata import Lattice
 from hubbub.formats.store import Record, store_writer
@@ -31,21 +32,37 @@ _SANE_SCORE = 1e5
 
 @dataclass(frozen=True)
 class Case:
-    """An utterance with its reference alignment and its competitors."""
+    """Utterances end to end, with their reference alignments and their competitors.
+
+    The criteria add up over lattices in series, so a worker's buffer costs only one round of calls.
+    """
 
     centred: Array
     """Filter banks, after ``InputTransform.centred``."""
+    bounds: Array
+    """The frame at which each utterance starts, and the total."""
     reference: Array
     lattice: Lattice
     scores: Array | None = None
     """Of every state at every frame, while the weights that made the lattice are still current."""
 
+    @classmethod
+    def of(
+        cls, centred: Sequence[Array], references: Sequence[Array], lattices: Sequence[Lattice]
+    ) -> Self:
+        bounds = offsets_of(np.array([len(rows) for rows in centred]))
+        return cls(
+            np.concatenate(centred), bounds, np.concatenate(references), Lattice.in_series(lattices)
+        )
+
     def to_arrays(self) -> Record:
-        return self.lattice.to_arrays() | {"centred": self.centred, "reference": self.reference}
+        own = {"centred": self.centred, "bounds": self.bounds, "reference": self.reference}
+        return self.lattice.to_arrays() | own
 
     @classmethod
     def from_arrays(cls, arrays: Record) -> Self:
-        return cls(arrays["centred"], arrays["reference"], Lattice.from_arrays(arrays))
+        lattice = Lattice.from_arrays(arrays)
+        return cls(arrays["centred"], arrays["bounds"], arrays["reference"], lattice)
 
 
 Aligned = list[tuple[Array, Array]]
@@ -57,19 +74,19 @@ class LatticeMaker:
     graph: SearchGraph
     settings: Lattices
 
-    def __call__(self, scorer: Scorer, seed: int | None, batch: Aligned) -> list[Case]:
-        """A case for each utterance, distorted unless there is no seed."""
-        settings, rng, heard = self.settings, np.random.default_rng(seed), []
+    def __call__(self, scorer: Scorer, seed: int | None, batch: Aligned) -> Case:
+        """The utterances are distorted, unless there is no seed."""
+        settings, rng = self.settings, np.random.default_rng(seed)
+        centred, references = [], []
         for banks, reference in batch:
             if seed is not None:
                 banks, source = distorted(banks, settings.augmentation, rng)
                 reference = reference[source]
-            heard.append((scorer.transform.centred(banks), reference))
-        all_scores = scorer.scores_of_each([centred for centred, _ in heard])
-        return [
-            Case(centred, reference, self._lattice(scores), scores)
-            for (centred, reference), scores in zip(heard, all_scores, strict=True)
-        ]
+            centred.append(scorer.transform.centred(banks))
+            references.append(reference)
+        scores = scorer.scores_of_each(centred)
+        case = Case.of(centred, references, list(map(self._lattice, scores)))
+        return replace(case, scores=np.concatenate(scores))
 
     def _lattice(self, scores: Array) -> Lattice:
         settings, scale = self.settings, self.settings.acoustic_scale
@@ -84,26 +101,30 @@ class LatticeMaker:
 
 def store_lattices(
     shop: Workshop,
-    examples: list[Example],
+    buffers: list[list[Example]],
     references: Alignments,
     maker: LatticeMaker,
     scorer: Scorer,
     rng: np.random.Generator | None,
     path: Path,
 ) -> None:
-    """Store a case for each example, distorted if there is an ``rng``."""
+    """Store a case for each buffer, under its number, and distorted if there is an ``rng``."""
     items = (
-        (int(rng.integers(2**32)) if rng else None, [(banks, references(e)) for e, banks in batch])
-        for batch in shop.banks.batches(examples, "lattices")
+        (
+            int(rng.integers(2**32)) if rng else None,
+            [(shop.banks(e), references(e)) for e in buffer],
+        )
+        for buffer in buffers
     )
-    records = chain.from_iterable(parallel_map(shop.team, _records, (maker, scorer), items))
-    with store_writer(path) as add:
-        for example, record in zip(examples, records, strict=True):
-            add(example.key, record)
+    with (
+        store_writer(path) as add,
+        progress("lattices", sum(map(total_frames, buffers))) as advance,
+    ):
+        for number, record in enumerate(parallel_map(shop.team, _record, (maker, scorer), items)):
+            add(str(number), record)
+            advance(total_frames(buffers[number]))
 
 
-def _records(
-    context: tuple[LatticeMaker, Scorer], item: tuple[int | None, Aligned]
-) -> list[Record]:
+def _record(context: tuple[LatticeMaker, Scorer], item: tuple[int | None, Aligned]) -> Record:
     maker, scorer = context
-    return [case.to_arrays() for case in maker(scorer, *item)]
+    return maker(scorer, *item).to_arrays()

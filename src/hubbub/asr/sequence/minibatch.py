@@ -1,6 +1,7 @@
 """Frames with their occupancies: all that the SGD thread sees of an utterance."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -20,8 +21,28 @@ class Frames:
     targets: Array
     """The reference pdfs, or -1 for padding."""
 
-    def minibatches(self, rows: Array, size: int) -> list[Self]:
-        """Of these rows, in this order."""
+    def thinned(self, threshold: float, rng: np.random.Generator) -> tuple[Self, Array]:
+        """The rows worth learning from, scaled so that the expected gradient stays the same.
+
+        A row whose gradient is a share of ``threshold`` is kept with that chance. Neighbours have
+        much the same gradient, so one draw spaces the survivors evenly, which adds least noise.
+        """
+        if not threshold:
+            return self, np.arange(len(self.targets))
+        sizes = np.add.reduceat(np.abs(np.append(self.occupancies, 0.0)), self.offsets[:-1])
+        chance = np.fmin(sizes / threshold, 1)  # NaN is kept, and reaches the guard
+        kept = np.flatnonzero(np.diff(np.floor(rng.random() + np.cumsum(chance)), prepend=0))
+        scale = np.zeros(len(chance), np.float32)
+        scale[kept] = 1 / chance[kept]
+        scaled = self.occupancies * np.repeat(scale, np.diff(self.offsets))
+        return replace(self, occupancies=scaled), kept
+
+    def minibatches(self, rows: Array, most: int) -> list[Self]:
+        """Of these rows, in this order, and about equal, as each has the same weight in Adam."""
+        if not len(rows):
+            return []
+        even = math.ceil(len(rows) / math.ceil(len(rows) / most))
+        size = min(even + -even % ROW_MULTIPLE, most)
         return [self._padded(rows[start : start + size]) for start in range(0, len(rows), size)]
 
     def _padded(self, rows: Array) -> Self:

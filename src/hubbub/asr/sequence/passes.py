@@ -22,26 +22,29 @@ from hubbub.asr.sequence.worker import FreshLatticeWorker, LatticeWorker, Tally
 from hubbub.asr.tuning import tune
 from hubbub.asr.workshop import Workshop
 from hubbub.base.progress import log, progress
+from hubbub.formats.automata import Fst
 from hubbub.formats.store import Store
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.search.graph import SearchGraph
 from hubbub.training.feed import Feed, Producer
 from hubbub.training.guard import Collapse, Guard
 
+DEV_LATTICES = "dev-lattices.store"
+
 _ROUND_FRAMES = 10 * HOUR  # the most that a collapse can cost
+_DEV_BUFFER = 4096  # frames
 _NOISE = 1e-3  # expected errors a frame: keeps a near-perfect dev set from crying collapse
 
 
 class SequenceTraining:
     def __init__(
-        self, shop: Workshop, start: Decoder, references: Alignments, folder: Path
+        self, shop: Workshop, start: Decoder, references: Alignments, competitors: Fst, folder: Path
     ) -> None:
         self._shop, self._start, self._references, self._folder = shop, start, references, folder
         self._settings = settings = shop.settings.sequence
         system = start.model.system
         pdf = system.transitions.pdf
-        graph = SearchGraph.build(shop.language.competitor_graph(system, shop.train), pdf)
-        self._maker = LatticeMaker(graph, shop.settings.lattices)
+        self._maker = LatticeMaker(SearchGraph.build(competitors, pdf), shop.settings.lattices)
         scale, phone = shop.settings.lattices.acoustic_scale, system.transitions.phone
         criterion = Criterion.of(settings, scale, pdf, phone, system.silence_phones)
         self._worker = LatticeWorker(criterion)
@@ -97,22 +100,21 @@ class SequenceTraining:
     def _train_round(self, index: int) -> float:
         shop, settings, learner = self._shop, self._settings, self._learner
         number, part = divmod(index, self._rounds_a_pass)
-        produce, load = self._work(number)
-        order = shop.rng(4, number).permutation(len(shop.train))[part :: self._rounds_a_pass]
-        examples = [shop.train[position] for position in order]
+        produce, buffers, load = self._work(number)
+        chosen = shop.rng(4, number).permutation(len(buffers))[part :: self._rounds_a_pass].tolist()
         learner.module.rng = rng = shop.rng(5, index)
-        items = [(int(rng.integers(2**32)), each) for each in self._buffers(examples)]
+        items = [(int(rng.integers(2**32)), each) for each in chosen]
         mix = partial(remixed, size=settings.minibatch, rng=shop.rng(7, index))
-        feed: Feed[tuple[int, list[Example]]] = Feed(
+        feed: Feed[tuple[int, int]] = Feed(
             shop.team,
             produce,
             learner,
-            size_of=lambda item: total_frames(item[1]),
+            size_of=lambda item: total_frames(buffers[item[1]]),
             load=lambda item: (item[0], load(item[1])),
             staleness=settings.staleness,
             mix=mix if settings.randomization == "trainer" else None,
         )
-        total, frames = Tally(), total_frames(examples)
+        total, frames = Tally(), sum(total_frames(buffers[each]) for each in chosen)
         rounds = self._passes * self._rounds_a_pass
         learner.schedule = 1 - index / rounds
         with (
@@ -132,39 +134,44 @@ class SequenceTraining:
         }
         return 1 + _NOISE - self._latest["dev_accuracy"]
 
-    def _work(self, number: int) -> tuple[Producer, Callable[[list[Example]], object]]:
-        """What workers do in this pass, and what they are sent for some examples."""
+    def _work(self, number: int) -> tuple[Producer, list[list[Example]], Callable[[int], object]]:
+        """What workers do in this pass, its buffers, and what is sent for a buffer's number."""
         shop, references, when = self._shop, self._references, self._settings.lattices
+        generation = 0 if when == "once" else number
+        rng = shop.rng(6, generation)
+        buffers = _buffers([shop.train[n] for n in rng.permutation(len(shop.train))], self._buffer)
         if when == "fresh":
             worker = FreshLatticeWorker(self._maker, self._worker)
-            return worker, lambda examples: [(shop.banks(e), references(e)) for e in examples]
-        generation = number if when == "each-pass" else 0
-        path, started = self._folder / f"lattices-{generation}.store", time.perf_counter()
+            return worker, buffers, lambda n: [(shop.banks(e), references(e)) for e in buffers[n]]
+        # A run that resumes with other workers may have other buffers.
+        path = self._folder / f"lattices-{generation}-{self._buffer}.store"
+        started = time.perf_counter()
         if not path.exists():
-            (self._folder / f"lattices-{generation - 1}.store").unlink(missing_ok=True)
-            scorer, rng = self._learner.snapshot()(), shop.rng(6, generation)
-            store_lattices(shop, shop.train, references, self._maker, scorer, rng, path)
+            for old in self._folder.glob("lattices-*.store"):
+                old.unlink()
+            scorer = self._learner.snapshot()()
+            store_lattices(shop, buffers, references, self._maker, scorer, rng, path)
         self._latest["lattice_seconds"] = time.perf_counter() - started
-        return self._worker, partial(_cases, Store(path))
+        store = Store(path)
+        return self._worker, buffers, lambda n: Case.from_arrays(store[str(n)])
 
     def _dev_accuracy(self) -> float:
         shop = self._shop
         scorer = Scorer.of(self._learner.average, self._start.model, shop.worker_arithmetic)
-        if not (path := self._folder / "dev-lattices.store").exists():
-            store_lattices(shop, shop.held_out, self._references, self._maker, scorer, None, path)
-        items = map(partial(_cases, Store(path)), self._buffers(shop.held_out))
-        return sum(parallel_map(shop.team, self._worker.measure, scorer, items), Tally()).accuracy
+        if not (path := self._folder / DEV_LATTICES).exists():
+            buffers = _buffers(shop.held_out, _DEV_BUFFER)
+            store_lattices(shop, buffers, self._references, self._maker, scorer, None, path)
+        cases = map(Case.from_arrays, Store(path).values())
+        return sum(parallel_map(shop.team, self._worker.measure, scorer, cases), Tally()).accuracy
 
-    def _buffers(self, examples: list[Example]) -> list[list[Example]]:
-        return list(batches(examples, lambda example: example.frames, self._buffer))
+    def _dev_errors(self, decoder: Decoder) -> dict[str, Any]:
+        return tune(self._shop.team, decoder, self._shop.dev, self._shop.banks)[1]
 
     def _judge(self, number: int, balance: Balance) -> dict[str, Any]:
         shop, latest = self._shop, self._latest
         model = replace(self._start.model, layers=self._learner.average.layers())
         model.save(self._folder / f"pass-{number}.safetensors")
-        _, result = tune(
-            shop.team, Decoder(model, self._start.graph, balance), shop.dev, shop.banks
-        )
+        result = self._dev_errors(Decoder(model, self._start.graph, balance))
         shop.run.record(**{"pass": number, "dev_wer": result["wer"]})
         log.info(
             f"  pass {number}: expected accuracy {latest['train_accuracy']:.2%}, on dev "
@@ -175,5 +182,5 @@ class SequenceTraining:
         return result
 
 
-def _cases(lattices: Store, examples: list[Example]) -> list[Case]:
-    return [Case.from_arrays(lattices[example.key]) for example in examples]
+def _buffers(examples: list[Example], frames: int) -> list[list[Example]]:
+    return list(batches(examples, lambda example: example.frames, frames))

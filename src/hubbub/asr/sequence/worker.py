@@ -1,10 +1,8 @@
 """The lattice worker: from utterances and weights to shuffled minibatches of occupancies."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from hubbub.asr.network import Scorer
 from hubbub.asr.sequence.criterion import Criterion
@@ -12,7 +10,6 @@ from hubbub.asr.sequence.lattices import Aligned, Case, LatticeMaker
 from hubbub.asr.sequence.minibatch import Frames
 from hubbub.asr.sequence.outputs import cell_scores
 from hubbub.base.arrays import Array, offsets_of
-from hubbub.search.criteria import Cells
 
 
 @dataclass(frozen=True)
@@ -36,63 +33,42 @@ class Tally:
 class LatticeWorker:
     criterion: Criterion
 
-    def __call__(self, scorer: Scorer, work: tuple[int, list[Case]]) -> tuple[list[Frames], Tally]:
-        (seed, cases), settings = work, self.criterion.settings
-        frames, utterance, tally = self._gradient(scorer, cases)
-        size = np.add.reduceat(np.abs(np.append(frames.occupancies, 0)), frames.offsets[:-1])
-        # Written so that NaN is kept, and reaches the guard.
-        kept = np.flatnonzero(~(size < settings.least_gradient))
+    def __call__(self, scorer: Scorer, work: tuple[int, Case]) -> tuple[list[Frames], Tally]:
+        (seed, case), settings = work, self.criterion.settings
+        rng = np.random.default_rng(seed)
+        frames, times, tally = self._gradient(scorer, case)
+        frames, kept = frames.thinned(settings.threshold, rng)
         if settings.randomization != "none":
-            np.random.default_rng(seed).shuffle(kept)
+            rng.shuffle(kept)
         if settings.randomization == "utterance":
-            kept = kept[np.argsort(utterance[kept], kind="stable")]
-        return frames.minibatches(kept, settings.minibatch), tally + Tally(kept=len(kept))
+            utterance = np.searchsorted(case.bounds, times[kept], "right")
+            kept = kept[np.argsort(utterance, kind="stable")]
+        return frames.minibatches(kept, settings.minibatch), replace(tally, kept=len(kept))
 
-    def measure(self, scorer: Scorer, cases: list[Case]) -> Tally:
-        return self._gradient(scorer, cases)[2]
+    def measure(self, scorer: Scorer, case: Case) -> Tally:
+        return self._gradient(scorer, case)[2]
 
-    def _gradient(self, scorer: Scorer, cases: list[Case]) -> tuple[Frames, Array, Tally]:
-        """The frames that may have a gradient, in order, and the utterance of each."""
+    def _gradient(self, scorer: Scorer, case: Case) -> tuple[Frames, Array, Tally]:
+        """The frames that may have a gradient, in order, and the place of each in the case."""
         criterion = self.criterion
-        pairs = [(case, criterion.cells(case.lattice)) for case in cases]
-        inputs = torch.cat([scorer.inputs(case.centred, cells.frames) for case, cells in pairs])
-        found = [
-            criterion(cells, scores, case.reference)
-            for (case, cells), scores in zip(
-                pairs, self._scores(scorer, inputs, pairs), strict=True
-            )
-        ]
+        cells = criterion.cells(case.lattice)
+        inputs = scorer.inputs(case.centred, cells.frames, case.bounds)
+        if case.scores is not None:
+            scores = case.scores[cells.frames[cells.rows], cells.labels]
+        elif criterion.settings.sparse_outputs:
+            scores = cell_scores(scorer, scorer.hidden(inputs), cells.offsets, cells.labels)
+        else:
+            scores = scorer.scores(inputs)[cells.rows, cells.labels]
+        found = criterion(cells, scores, case.reference)
         frames = Frames(
             scorer.arithmetic.array(inputs),
-            offsets_of(np.concatenate([each.counts for each in found])),
-            np.concatenate([each.labels for each in found]),
-            np.concatenate([each.values for each in found]),
-            np.concatenate([criterion.pdf[case.reference[cells.frames]] for case, cells in pairs]),
+            offsets_of(found.counts),
+            found.labels,
+            found.values,
+            criterion.pdf[case.reference[cells.frames]],
         )
-        tally = Tally(
-            frames=sum(len(case.reference) for case in cases),
-            correct=sum(each.correct for each in found),
-            arc_frames=sum(len(case.lattice.tids) for case in cases),
-            scored=len(inputs),
-        )
-        return frames, np.repeat(np.arange(len(found)), [len(f.counts) for f in found]), tally
-
-    def _scores(
-        self, scorer: Scorer, inputs: Tensor, pairs: list[tuple[Case, Cells]]
-    ) -> list[Array]:
-        """For the cells of each lattice."""
-        known = [c.scores[f.frames[f.rows], f.labels] for c, f in pairs if c.scores is not None]
-        if len(known) == len(pairs):
-            return known
-        counts = np.concatenate([np.diff(cells.offsets) for _, cells in pairs])
-        labels = np.concatenate([cells.labels for _, cells in pairs])
-        if self.criterion.settings.sparse_outputs:
-            scores = cell_scores(scorer, scorer.hidden(inputs), offsets_of(counts), labels)
-        else:
-            scores = scorer.scores(inputs)[np.repeat(np.arange(len(counts)), counts), labels]
-        return np.split(
-            scores, np.cumsum([len(cells.labels) for _, cells in pairs[:-1]], dtype=int)
-        )
+        tally = Tally(len(case.reference), found.correct, len(case.lattice.tids), len(inputs))
+        return frames, cells.frames, tally
 
 
 @dataclass(frozen=True)
