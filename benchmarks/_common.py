@@ -26,14 +26,16 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return found
 
 
-def set_up() -> Path:
+def set_up(*, kaldi: bool = True) -> Path:
     """Put Kaldi on the path, let OpenBLAS choose its best kernels, and return the data folder."""
-    for name, what in (("HUBBUB_DATA", "the test data"), ("HUBBUB_KALDI", "Kaldi's programs")):
+    needs = ("HUBBUB_DATA", "the test data"), ("HUBBUB_KALDI", "Kaldi's programs")
+    for name, what in needs[: 1 + kaldi]:
         if not os.environ.get(name) or not Path(os.environ[name]).is_dir():
             sys.exit(f"error: set {name} to the folder of {what}")
     if os.environ.pop("OPENBLAS_CORETYPE", None):  # it was read when NumPy was imported
         os.execv(sys.executable, [sys.executable, *sys.argv])
-    os.environ["PATH"] += f"{os.pathsep}{Path(os.environ['HUBBUB_KALDI']).resolve()}"
+    if kaldi:
+        os.environ["PATH"] += f"{os.pathsep}{Path(os.environ['HUBBUB_KALDI']).resolve()}"
     return Path(os.environ["HUBBUB_DATA"]).resolve()
 
 
@@ -44,14 +46,16 @@ class Measured:
     cpu_seconds: float
     peak_gib: float
     """The proportional set size of all its processes, sampled twice a second."""
+    peak_private_gib: float
+    """The same, of the memory that each shares with no other."""
 
 
 def measure(*command: object) -> Measured:
-    started, before, peak = time.perf_counter(), os.times(), 0
+    started, before, peak = time.perf_counter(), os.times(), (0, 0)
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen(list(map(str, command)), stdout=output)
         while process.poll() is None:
-            peak = max(peak, _proportional_size(process.pid))
+            peak = tuple(map(max, peak, _sizes(process.pid)))
             with suppress(subprocess.TimeoutExpired):
                 process.wait(0.5)
         wall, after = time.perf_counter() - started, os.times()
@@ -59,17 +63,18 @@ def measure(*command: object) -> Measured:
             sys.exit(f"error: {' '.join(map(str, command))} failed")
         output.seek(0)
         cpu = sum(after[2:4]) - sum(before[2:4])
-        return Measured(output.read(), wall, cpu, peak / 2**30)
+        return Measured(output.read(), wall, cpu, *(size / 2**30 for size in peak))
 
 
-def _proportional_size(pid: int) -> int:
-    total = 0
+def _sizes(pid: int) -> tuple[int, int]:
+    proportional = private = 0
     with suppress(psutil.Error):
         for process in (root := psutil.Process(pid), *root.children(recursive=True)):
             with suppress(psutil.Error):
                 memory = process.memory_full_info()
-                total += getattr(memory, "pss", memory.uss)
-    return total
+                proportional += getattr(memory, "pss", memory.uss)
+                private += memory.uss
+    return proportional, private
 
 
 def report(ratios: dict[str, float], details: dict[str, Any], as_json: bool) -> None:

@@ -39,6 +39,7 @@ from hubbub.training.step import Stepper
 
 MINIBATCH, SCALE, RATE = 256, 0.1, 1e-7
 PAPER_RATE = 10_000
+REPLAYED = 4  # buffers, over and over
 PLAIN = Sequence(minibatch=MINIBATCH, dropout=0, smoothing=0)
 NOTHING_SKIPPED = PLAIN.model_copy(
     update={"sparse_outputs": False, "skip_uncontested": False, "least_gradient": 0}
@@ -131,37 +132,41 @@ class Ours:
             correct += criterion(cells, np.zeros(len(cells.labels), np.float32), reference).correct
         return time.perf_counter() - started, correct / self.frames
 
-    def replay(self, arithmetic: Arithmetic) -> dict[str, float]:
-        """Frames of minibatch a second on one thread: preloaded, fed, and fed but discarded."""
-        learner, worker = self.learner(PLAIN, arithmetic), LatticeWorker(self.criterion(PLAIN))
-        ready = {key: worker(learner.snapshot()(), self.load(key))[0] for key in self.cases}
+    def replay(self, arithmetic: Arithmetic, making: Sequence, *trainers: str) -> dict[str, float]:
+        """Frames of minibatch a second on one thread: preloaded, fed, or fed but discarded."""
+        learner, worker = self.learner(PLAIN, arithmetic), LatticeWorker(self.criterion(making))
+        keys = list(self.cases)[:REPLAYED]
+        ready = {key: worker(learner.snapshot()(), self.load(key))[0] for key in keys}
         frames = sum(int((each.targets >= 0).sum()) for made in ready.values() for each in made)
 
-        def settled() -> int:
+        def settled(rounds: int) -> int:
             learner.module.biases[0][0].item()  # waits for a GPU
-            return frames
+            return rounds * frames
 
-        def preloaded() -> int:
-            for minibatch in (each for made in ready.values() for each in made):
+        def preloaded(rounds: int) -> int:
+            for minibatch in rounds * [each for made in ready.values() for each in made]:
                 learner.learn(minibatch)
-            return settled()
+            return settled(rounds)
 
-        def fed(trainer: Any) -> int:
+        def fed(trainer: Any, rounds: int) -> int:
             feed = self.feed(lambda _, key: (ready[key], None), trainer, lambda key: key)
-            return len(list(feed.run(3 * list(ready)))) // len(ready) * settled()
+            list(feed.run(rounds * keys))
+            return settled(rounds)
 
         class Discarder:
             snapshot, learn = learner.snapshot, staticmethod(lambda _: None)
 
+        work = {
+            "preloaded": lambda: preloaded(8),
+            "fed": lambda: fed(learner, 8),
+            "discarded": lambda: fed(Discarder, 16),
+        }
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
-        rates = {
-            "preloaded": repeated(preloaded, 6),
-            "fed": repeated(lambda: fed(learner), 6),
-            "discarded": repeated(lambda: fed(Discarder), 2),
-        }
+        # In turns, so that a change in the machine's speed falls on all alike.
+        turns = [[repeated(work[name], 0) for name in trainers] for _ in range(3)]
         torch.set_num_threads(threads)
-        return rates
+        return dict(zip(trainers, np.median(turns, axis=0).tolist(), strict=True))
 
 
 def sgd(module: Perceptron) -> Stepper:
@@ -171,7 +176,7 @@ def sgd(module: Perceptron) -> Stepper:
 def repeated(work: Callable[[], int], seconds: float) -> float:
     """The rate of ``work``, which returns its frames, after one call that is not timed."""
     work()
-    started, frames = time.perf_counter(), 0
+    started, frames = time.perf_counter(), work()
     while (spent := time.perf_counter() - started) < seconds:
         frames += work()
     return frames / spent
@@ -204,20 +209,20 @@ def kaldi_cross_entropy(system: System, frames: int) -> float:
 
 def lattice_ratios(system: System, ours: Ours) -> list[float]:
     """With our side reading Kaldi's archives, and reading its own store."""
-    runs = [
-        kaldi(
+    turns = []
+    for _ in range(7):
+        output, spent = kaldi(
             "lattice-to-smbr-post", f"--acoustic-scale={SCALE}", "--silence-phones=1",
             "--one-silence-class=true", system / "final.mdl", f"ark:{system / 'ali.ark'}",
             f"ark:{system / 'lat.ark'}", "ark:/dev/null",
-        )
-        for _ in range(3)
-    ]  # fmt: skip
-    theirs, ratios = logged(r"frame-accuracy is (\S+)", runs[0][0]), []
-    for lattices in (ours.archived_lattices, ours.stored_lattices):
-        seconds, accuracy = min(ours.lattice_pass(lattices()) for _ in range(3))
-        assert abs(accuracy - theirs) < 1e-4, f"expected accuracy {accuracy}, and Kaldi's {theirs}"
-        ratios.append(min(spent for _, spent in runs) / seconds)
-    return ratios
+        )  # fmt: skip
+        theirs = logged(r"frame-accuracy is (\S+)", output)
+        passes = [
+            ours.lattice_pass(each) for each in (ours.archived_lattices(), ours.stored_lattices())
+        ]
+        assert all(abs(accuracy - theirs) < 1e-4 for _, accuracy in passes), (passes, theirs)
+        turns.append([spent / seconds for seconds, _ in passes])
+    return np.median(turns, axis=0).tolist()
 
 
 def main() -> None:
@@ -251,9 +256,14 @@ def main() -> None:
         ours = Ours(_systems.an4(data), team)
         for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
             suffix = "" if device == "cpu" else "_cuda"
-            replay = rates[f"replay{suffix}"] = ours.replay(Arithmetic.choose(device))
+            replay = rates[f"replay{suffix}"] = ours.replay(
+                Arithmetic.choose(device), PLAIN, "preloaded", "fed"
+            )
             ratios[f"fed_vs_preloaded{suffix}"] = replay["fed"] / replay["preloaded"]
-        ratios["feed_headroom"] = rates["replay"]["discarded"] / PAPER_RATE
+        # The paper's minibatches hold every frame. Thinned ones are fewer for the same weights.
+        for name, making in (("", NOTHING_SKIPPED), ("_thinned", PLAIN)):
+            delivered = ours.replay(fastest, making, "discarded")["discarded"]
+            ratios[f"feed_headroom{name}"] = delivered / PAPER_RATE
     report(ratios, {"arithmetic": str(fastest), "rates": rates}, options.json)
 
 

@@ -1,8 +1,8 @@
 """OpenFst's binary files with tropical weights: vector and const FSTs in, const FSTs out."""
 
 import struct
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,7 @@ _CONST_STATE = np.dtype(
 _HAS_SYMBOLS, _IS_ALIGNED, _EXPANDED = 3, 4, 1
 
 
-@dataclass(frozen=True)
-class FstHeader:
+class FstHeader(NamedTuple):
     container: str
     arc_type: str
     start: int
@@ -29,12 +28,11 @@ class FstHeader:
 
 
 def read_header(stream: Stream) -> FstHeader:
-    def string() -> str:
-        return bytes(stream.take(stream.unpack("<i")[0])).decode(errors="replace")
-
-    if stream.unpack("<i")[0] != MAGIC:
+    magic, size = stream.unpack("<ii")
+    if magic != MAGIC:
         raise stream.error("this is not an OpenFst file", "check the path")
-    container, arc_type = string(), string()
+    container = str(stream.take(size), errors="replace")
+    arc_type = str(stream.take(*stream.unpack("<i")), errors="replace")
     _, flags, _, start, states, arcs = stream.unpack("<iiQqqq")
     if flags & (_HAS_SYMBOLS | _IS_ALIGNED):
         raise stream.error("the FST has symbol tables or padding", "write it without them")

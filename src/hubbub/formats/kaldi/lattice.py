@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from hubbub.base.arrays import Array, offsets_of
+from hubbub.base.arrays import Array
 from hubbub.base.kernel import kernel
 from hubbub.formats.automata import Lattice
 from hubbub.formats.kaldi.fst import MAGIC, read_header
@@ -22,38 +22,57 @@ def read_lattice(stream: Stream) -> Lattice:
     return _read_text(stream)
 
 
-def _assemble(columns: Array, tids: Array, start: int, states: int) -> Lattice:
-    """From rows of source, target, word, the bits of both costs, and the number of frames."""
-    source, target, word, graph, acoustic, lengths = columns
-    # The start becomes state 0, and ``_END``, as an index, the added last state.
-    renumber = np.arange(states + 1, dtype=np.int32)
-    if start > 0:
-        renumber[[0, start]] = start, 0
-    costs = graph.view(np.float32).copy(), acoustic.view(np.float32).copy()
-    offsets = offsets_of(lengths)
-    return Lattice(
-        renumber[source], renumber[target], word.copy(), *costs, offsets, tids, states + 1
-    )
+def _assemble(arcs: Array, offsets: Array, tids: Array, states: int) -> Lattice:
+    costs = arcs.view(np.float32)
+    return Lattice(arcs[0], arcs[1], arcs[2], costs[3], costs[4], offsets, tids, states + 1)
+
+
+@kernel
+def _arranged(columns: Array, start: int, states: int) -> tuple[Array, Array]:
+    """From rows of source, target, word, the bits of both costs, and the number of frames.
+
+    The start becomes state 0, ``_END`` an added last state, and the last row offsets.
+    """
+    count = columns.shape[1]
+    arcs, offsets = np.empty((5, count), np.int32), np.zeros(count + 1, np.int64)
+    for arc in range(count):
+        for row in range(5):
+            value = columns[row, arc]
+            if row < 2 and value in (_END, 0, start):
+                value = states if value == _END else start - value
+            arcs[row, arc] = value
+        offsets[arc + 1] = offsets[arc] + columns[5, arc]
+    return arcs, offsets
 
 
 def _read_binary(stream: Stream) -> Lattice:
     header = read_header(stream)
     if header.container != "vector" or header.arc_type not in ("compactlattice44", "lattice4"):
         raise stream.error(f"{header.arc_type} arcs are not a lattice's", "check the table")
-    size, compact = 1 << 18, header.arc_type != "lattice4"
+    size, compact = 1 << 15, header.arc_type != "lattice4"
     while True:
         window = stream.peek(size)
-        words = np.frombuffer(window, "<i4", len(window) // 4)
-        columns, tids = np.empty((6, len(words) // 2), np.int32), np.empty(len(words), np.int32)
-        used, arcs, frames = _parse(words, header.states, compact, columns, tids)
+        words, start = np.frombuffer(window, "<i4", len(window) // 4), max(header.start, 0)
+        used, arcs, offsets, tids = _lattice_at(words, header.states, start, compact)
         if used >= 0:
             stream.take(4 * used)
-            return _assemble(columns[:, :arcs], tids[:frames].copy(), header.start, header.states)
+            return _assemble(arcs, offsets, tids, header.states)
         if used == _MALFORMED:
             raise stream.error("the lattice has a negative size or an arc to no state")
         if len(window) < size:
             raise stream.truncated()
-        size *= 4
+        size *= 8
+
+
+@kernel
+def _lattice_at(
+    words: Array, states: int, start: int, compact: bool
+) -> tuple[int, Array, Array, Array]:
+    """All in one call, since calls are most of what a short lattice costs."""
+    columns, tids = np.empty((6, len(words) // 2), np.int32), np.empty(len(words), np.int32)
+    used, count, frames = _parse(words, states, compact, columns, tids)
+    arcs, offsets = _arranged(columns[:, :count], start, states)
+    return used, arcs, offsets, tids[:frames].copy()
 
 
 @kernel
@@ -129,5 +148,5 @@ def _read_text(stream: Stream) -> Lattice:
     # Numbers in text may be sparse, so they cannot be trusted to size an array.
     names, dense = np.unique(np.append(columns[:2], _END), return_inverse=True)
     columns[:2] = dense[:-1].reshape(2, -1) - 1
-    start = int(columns[0, 0]) if rows else 0
-    return _assemble(np.ascontiguousarray(columns), tid_array, start, len(names) - 1)
+    start, states = int(columns[0, 0]) if rows else 0, len(names) - 1
+    return _assemble(*_arranged(columns, start, states), tid_array, states)

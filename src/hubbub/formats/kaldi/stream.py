@@ -17,7 +17,7 @@ from hubbub.base.errors import HubbubError
 
 _CHUNK = 1 << 20
 _LONGEST_TOKEN = 4096
-_TOKEN = re.compile(rb"\s*(\S*)")
+_TOKEN = re.compile(rb"\s*(\S*)[ \t]?")
 
 
 class Stream:
@@ -29,7 +29,7 @@ class Stream:
 
     def __init__(self, file: IO[bytes] | gzip.GzipFile, name: str, offset: int = 0) -> None:
         self._file, self._name = file, name
-        self._buffer, self._position, self._buffer_offset = b"", 0, offset
+        self._buffer, self._position, self._buffer_offset = memoryview(b""), 0, offset
         self.key: str | None = None
         self.binary = False
 
@@ -45,7 +45,7 @@ class Stream:
         """The next ``size`` bytes, or fewer at the end, left unread."""
         missing = self._position + size - len(self._buffer)
         if missing > 0:
-            parts = [self._buffer[self._position :]]
+            parts: list[bytes | memoryview] = [self._buffer[self._position :]]
             try:
                 while missing > 0 and (part := self._file.read(_CHUNK)):
                     parts.append(part)
@@ -54,14 +54,14 @@ class Stream:
                 raise self.error(f"the gzip data is damaged ({error})") from None
             if len(parts) > 1:
                 self._buffer_offset += self._position
-                self._buffer, self._position = b"".join(parts), 0
-        return memoryview(self._buffer)[self._position : self._position + size]
+                self._buffer, self._position = memoryview(b"".join(parts)), 0
+        return self._buffer[self._position : self._position + size]
 
     def take(self, size: int) -> memoryview:
         if size < 0:
             raise self.error(f"found a negative size, {size}")
-        data = self.peek(size)
-        if len(data) < size:
+        data = self._buffer[self._position : self._position + size]
+        if len(data) < size and len(data := self.peek(size)) < size:
             raise self.truncated()
         self._position += size
         return data
@@ -84,7 +84,7 @@ class Stream:
 
     def detect_binary(self) -> None:
         """Read the two bytes with which a binary object starts, if they are there."""
-        self.binary = bytes(self.peek(2)) == b"\0B"
+        self.binary = self.peek(2) == b"\0B"
         self._position += 2 * self.binary
 
     def token(self) -> str:
@@ -92,9 +92,9 @@ class Stream:
         window = self.peek(_LONGEST_TOKEN)
         match = _TOKEN.match(window)
         assert match is not None
-        if match.end() == _LONGEST_TOKEN:
+        if match.end(1) == _LONGEST_TOKEN:
             raise self.error("this is not a Kaldi file", "check the path")
-        self._position += match.end() + (bytes(window[match.end() :][:1]) in (b" ", b"\t"))
+        self._position += match.end()
         return match[1].decode(errors="backslashreplace")
 
     def expect(self, *wanted: str) -> str:
@@ -116,10 +116,10 @@ class Stream:
             if not (token := self.token()):
                 raise self.truncated()
             return self.numbers(token, dtype)[0].item()
-        (size,) = self.unpack("<B")
+        size = self.take(1)[0]
         if size not in layouts:
             raise self.error(f"expected a number and found the size byte {size}")
-        return self.unpack(layouts[size])[0]
+        return struct.unpack(layouts[size], self.take(size))[0]
 
     def integer(self) -> int:
         return self._scalar(np.int32, {4: "<i"})

@@ -8,7 +8,6 @@ import numpy as np
 from hubbub.base.arrays import Array, offsets_of
 from hubbub.formats.kaldi.stream import Stream
 
-_SIZED_INTEGER = np.dtype([("size", "u1"), ("value", "<i4")])
 _SIZED_PAIR = np.dtype([("id_size", "u1"), ("id", "<i4"), ("size", "u1"), ("weight", "<f4")])
 _FRAME = re.compile(rb"\[([^\[\]]*)\]")
 
@@ -60,10 +59,11 @@ def read_alignment(stream: Stream) -> Array:
     """A vector of integers: transition-ids, pdfs or words."""
     if not stream.binary:
         return stream.numbers(stream.until(b"\n"), np.int32)
-    elements = stream.array(_SIZED_INTEGER, stream.integer())
-    if (elements["size"] != 4).any():
+    count = stream.integer()
+    data = stream.take(5 * count)  # each integer follows a byte with its size
+    if data.tobytes()[::5].strip(b"\4"):
         raise stream.error("this is not a vector of integers", "check which table this is")
-    return np.ascontiguousarray(elements["value"])
+    return np.ndarray(count, "<i4", data[1:], 0, 5).copy()
 
 
 def read_posterior(stream: Stream) -> Posterior:
