@@ -1,5 +1,6 @@
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hubbub.formats.arpa import BEGIN, END
 from hubbub.formats.kaldi.transitions import read_transition_model
 from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.decoding_graph import build_decoding_graph
+from hubbub.hmm.habits import Habits
 from hubbub.hmm.ngram import kneser_ney, unigram
 from hubbub.hmm.phones import PhoneSet
 from hubbub.hmm.system import HmmSystem
@@ -24,7 +26,7 @@ LEXICON = {
     "see": {("c",): 0.8},
 }
 PHONES = PhoneSet.of(LEXICON)
-VOCABULARY = Vocabulary.of(LEXICON, PHONES, LEXICON)
+VOCABULARY = replace(Vocabulary.of(LEXICON, PHONES, LEXICON), pauses=[0.6, 0.1, 0.3, 0.5, 0.8])
 SENTENCES = [("ab", "c"), ("ba", "ab", "ab"), ("c",), ("see", "ba"), ("ab", "c", "c")]
 
 
@@ -81,6 +83,31 @@ def test_alignments_use_cross_word_contexts_and_word_positions(system):
     assert system.tree.pdfs_of(contexts).tolist() == system.transitions.pdf[tids].tolist()
     names = [PHONES.names[phone] for phone, _ in itertools.groupby(contexts[:, 1])]
     assert [name for name in names if name != "SIL"] == ["a_B", "b_E", "c_S"]
+
+
+def test_pronunciations_and_pauses_are_counted_from_alignments(system):
+    def said(words, sounds):
+        """An alignment that can be of these phones alone."""
+        wanted = np.repeat([PHONES.names.index(name) for name in sounds.split()], 6)
+        transitions, loglik = system.transitions, np.full((len(wanted), system.pdfs), -1e3, "f4")
+        for frame, phone in enumerate(wanted):
+            loglik[frame, transitions.pdf[transitions.phone == phone]] = 0
+        return words, Aligner(system, VOCABULARY).align(words, lambda needed: loglik[:, needed])
+
+    habits = Habits.of(
+        system,
+        [
+            said(("ba", "ba", "ab"), "SIL b_B a_I c_E SIL b_B a_I c_E a_B b_E"),
+            said(("ba", "c"), "b_B a_I c_E SIL c_S SIL"),
+        ],
+    )
+    counted, ids = habits.applied_to(VOCABULARY), VOCABULARY.ids
+    costs = [cost for _, cost in counted.pronunciations[ids["ba"]]]
+    assert costs == pytest.approx([math.log(4), math.log(2)])
+    usual = 4 / 7  # three pauses after five words, and one more of each kind
+    assert [counted.pauses[ids[word]] for word in ("ba", "ab", "see")] == pytest.approx(
+        [(2 + 2 * usual) / 5, 2 * usual / 3, usual]
+    )
 
 
 def test_too_few_frames_will_not_align(system):

@@ -14,6 +14,7 @@ from hubbub.features.transform import Moments
 from hubbub.formats.store import Store, store_writer
 from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.flat_start import flat_start
+from hubbub.hmm.habits import Habits
 from hubbub.hmm.phones import PhoneSet
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.vocabulary import Vocabulary
@@ -41,6 +42,9 @@ class Alignments:
         for example in filter(self.__contains__, examples):
             np.add.at(counts, self(example), 1)
         return counts
+
+    def habits(self, examples: list[Example], system: HmmSystem) -> Habits:
+        return Habits.of(system, ((example.words, self(example)) for example in examples))
 
 
 def align_from_nothing(

@@ -13,6 +13,7 @@ from hubbub.formats.arpa import NgramModel
 from hubbub.formats.automata import Fst
 from hubbub.formats.lexicon import RESERVED_WORDS, Lexicon
 from hubbub.hmm.decoding_graph import build_decoding_graph
+from hubbub.hmm.habits import Habits
 from hubbub.hmm.ngram import kneser_ney, unigram
 from hubbub.hmm.phones import SPOKEN_NOISE, PhoneSet
 from hubbub.hmm.system import HmmSystem
@@ -76,10 +77,10 @@ class Language:
         words = (word for example in examples for word in example.words)
         return Vocabulary.of(self.lexicon, self.phones, words)
 
-    def competitor_graph(self, system: HmmSystem, train: list[Example]) -> Fst:
+    def competitor_graph(self, system: HmmSystem, train: list[Example], habits: Habits) -> Fst:
         """Under a unigram, which is weak enough to leave the acoustic model its errors."""
         model = unigram(example.words for example in train)
-        return build_decoding_graph(system, self.vocabulary(train), model)
+        return build_decoding_graph(system, habits.applied_to(self.vocabulary(train)), model)
 
     def ngram(self, train: list[Example], order: int) -> NgramModel:
         """The lexicon's other words get what smoothing sets aside, so they can be recognized."""

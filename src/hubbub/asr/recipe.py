@@ -3,16 +3,14 @@
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from hubbub.asr import cross_entropy
 from hubbub.asr.acoustic import AcousticModel
 from hubbub.asr.alignment import Alignments
-from hubbub.asr.examples import (
-    HOUR,
-    total_frames,
-)
+from hubbub.asr.examples import HOUR, total_frames
 from hubbub.asr.preparation import prepare
 from hubbub.asr.recognizer import Balance, Decoder, WordGraph
 from hubbub.asr.sequence.passes import SequenceTraining
@@ -25,6 +23,7 @@ from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.files import write_json, write_text
 from hubbub.base.progress import log
 from hubbub.hmm.decoding_graph import build_decoding_graph
+from hubbub.hmm.habits import Habits
 from hubbub.runtime.local import LocalTeam, default_workers
 from hubbub.training.arithmetic import Arithmetic, prepare_process
 from hubbub.training.run import open_run
@@ -100,11 +99,15 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
     model = AcousticModel.load(run.folder("cross-entropy") / cross_entropy.MODEL)
     references = Alignments(run.folder("cross-entropy") / cross_entropy.ALIGNMENTS)
 
+    @cache
+    def habits() -> Habits:
+        return references.habits(shop.train, model.system)
+
     def tune_cross_entropy(folder: Path) -> dict[str, Any]:
         begin(folder)
         wanted = shop.settings.decoding
         balance = Balance(10.0, 0.0, wanted.beam, wanted.max_active)
-        decoder = Decoder(model, _decoding_graph(shop, model, sources), balance)
+        decoder = Decoder(model, _decoding_graph(shop, model, sources, habits()), balance)
         decoder, result = tune(shop.team, decoder, shop.dev, shop.banks)
         log.info("  dev WER %.2f%%", result["wer"])
         decoder.save(run.path / "ce")
@@ -119,7 +122,7 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
         begin(folder, ["model"])
         start = Decoder.load(run.path / "ce")
         if shop.sizes.passes:
-            competitors = shop.language.competitor_graph(model.system, shop.train)
+            competitors = shop.language.competitor_graph(model.system, shop.train, habits())
             training = SequenceTraining(shop, start, references, competitors, folder)
             return training.run(before, run.path / "model")
         start.save(run.path / "model")
@@ -133,7 +136,9 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
     return summary | {"wer": best["wer"], "chosen": chosen, "dev": best, "sequence": details}
 
 
-def _decoding_graph(shop: Workshop, model: AcousticModel, sources: Sources) -> WordGraph:
+def _decoding_graph(
+    shop: Workshop, model: AcousticModel, sources: Sources, habits: Habits
+) -> WordGraph:
     lm = sources.lm or shop.language.ngram(shop.train, shop.settings.decoding.order)
-    vocabulary = shop.language.decoding_vocabulary(lm)
+    vocabulary = habits.applied_to(shop.language.decoding_vocabulary(lm))
     return WordGraph(build_decoding_graph(model.system, vocabulary, lm), vocabulary.words)

@@ -6,9 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
 
-from hubbub.asr.examples import (
-    under,
-)
+from hubbub.asr.examples import under
 from hubbub.asr.language import spelling_lexicon, unknown_words
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log

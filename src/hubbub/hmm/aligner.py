@@ -1,5 +1,6 @@
 """Forced alignment: a transcript's graph, built directly, and the best path through it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +12,7 @@ from hubbub.formats.automata import Fst
 from hubbub.hmm.expand import add_self_loops, expand_hmms
 from hubbub.hmm.phones import SILENCE
 from hubbub.hmm.system import HmmSystem
-from hubbub.hmm.vocabulary import PAUSE_COST, Vocabulary
+from hubbub.hmm.vocabulary import Vocabulary
 from hubbub.search.decoder import align
 from hubbub.search.graph import SearchGraph
 
@@ -61,20 +62,22 @@ def _phone_graph(words: list[int], vocabulary: Vocabulary) -> list[_Node]:
         nodes.append(_Node(phone, word, following))
         return len(nodes) - 1
 
-    def after_optional_pause(entries: list[tuple[int, float]]) -> list[tuple[int, float]]:
-        direct = [(node, cost + PAUSE_COST) for node, cost in entries]
-        return [*direct, (add(SILENCE, 0, entries), PAUSE_COST)]
+    def after_optional_pause(
+        before: int, entries: list[tuple[int, float]]
+    ) -> list[tuple[int, float]]:
+        chance = vocabulary.pauses[before]
+        direct = [(node, cost - math.log(1 - chance)) for node, cost in entries]
+        return [*direct, (add(SILENCE, 0, entries), -math.log(chance))]
 
-    onwards = after_optional_pause([(0, 0.0)])
+    entries = [(0, 0.0)]
     for word in reversed(words):
-        entries = []
+        onwards, entries = after_optional_pause(word, entries), []
         for phones, cost in vocabulary.pronunciations[word]:
             following = onwards
             for phone in phones[:0:-1]:
                 following = [(add(phone, 0, following), 0.0)]
             entries.append((add(phones[0], word, following), cost))
-        onwards = after_optional_pause(entries)
-    add(0, 0, onwards)
+    add(0, 0, after_optional_pause(0, entries))
     return nodes
 
 

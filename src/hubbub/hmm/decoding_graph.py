@@ -17,7 +17,7 @@ from hubbub.formats.kaldi.fst import read_fst, write_fst
 from hubbub.hmm.expand import add_self_loops, expand_hmms
 from hubbub.hmm.phones import SILENCE
 from hubbub.hmm.system import HmmSystem
-from hubbub.hmm.vocabulary import PAUSE_COST, Vocabulary
+from hubbub.hmm.vocabulary import Vocabulary
 
 _Arc = tuple[int, int, int, int, float]
 
@@ -64,9 +64,13 @@ def _lexicon_fst(vocabulary: Vocabulary, first_mark: int) -> tuple[Fst, list[int
     Word-position phones already keep a word from being the start of another.
     """
     start, between, pause, states = 0, 1, 2, 3
+
+    def after(word: int) -> list[tuple[int, float]]:
+        chance = vocabulary.pauses[word]
+        return [(between, -math.log(1 - chance)), (pause, -math.log(chance))]
+
     arcs: list[_Arc] = [
-        (start, between, 0, 0, PAUSE_COST),
-        (start, pause, 0, 0, PAUSE_COST),
+        *((start, to, 0, 0, cost) for to, cost in after(0)),
         (pause, between, SILENCE, 0, 0.0),
         (between, between, first_mark, len(vocabulary.words), 0.0),
     ]
@@ -80,7 +84,7 @@ def _lexicon_fst(vocabulary: Vocabulary, first_mark: int) -> tuple[Fst, list[int
             for label in labels[:-1]:
                 arcs.append((source, states, label, output, cost))
                 source, output, cost, states = states, 0, 0.0, states + 1
-            arcs += [(source, to, labels[-1], output, cost + PAUSE_COST) for to in (between, pause)]
+            arcs += [(source, to, labels[-1], output, cost + more) for to, more in after(word)]
     marks = list(range(first_mark, first_mark + max(sharing.values(), default=0) + 1))
     return Fst.from_arcs(arcs, {between: 0.0}), marks
 

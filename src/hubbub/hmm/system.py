@@ -53,10 +53,13 @@ class HmmSystem:
         keys = self._key(contexts[:, CENTRE], contexts[:, STATE], self.tree.pdfs_of(contexts))
         return self.transitions.first_tid[np.searchsorted(self._row_keys, keys)]
 
+    def phone_starts(self, tids: Array) -> Array:
+        """Whether a phone begins at each frame of an alignment."""
+        return (self.transitions.state[tids] == 0) & ~self.transitions.is_self_loop[tids]
+
     def contexts_of(self, tids: Array) -> Array:
         """The context of each frame of an alignment."""
-        model = self.transitions
-        begins = (model.state[tids] == 0) & ~model.is_self_loop[tids]
+        model, begins = self.transitions, self.phone_starts(tids)
         phones, index = np.pad(model.phone[tids[begins]], 1), np.cumsum(begins)
         columns = phones[index - 1], phones[index], phones[index + 1], model.state[tids]
         return np.stack(columns, axis=1)

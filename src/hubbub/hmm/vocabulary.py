@@ -11,8 +11,6 @@ from hubbub.hmm.phones import PhoneSet
 
 UNKNOWN = "<UNK>"
 """Stands in training for the words that the lexicon lacks."""
-PAUSE_COST = math.log(2)
-"""Of a silence before or after a word, and equally of none."""
 
 _RARER_HOMOPHONE = 0.95
 
@@ -24,6 +22,8 @@ class Vocabulary:
     ids: dict[str, int]
     pronunciations: list[list[tuple[tuple[int, ...], float]]]
     """By id: phones and cost."""
+    pauses: list[float]
+    """By id, the chance of a silence after the word; for id 0, of one before the first."""
 
     @classmethod
     def of(cls, lexicon: Lexicon, phones: PhoneSet, words: Iterable[str]) -> Self:
@@ -32,7 +32,8 @@ class Vocabulary:
             [(phones.spell(sounds), -math.log(p)) for sounds, p in lexicon[word].items()]
             for word in chosen
         ]
-        return cls(["<eps>", *chosen], {w: n for n, w in enumerate(chosen, 1)}, [[], *spelt])
+        ids = {word: number for number, word in enumerate(chosen, 1)}
+        return cls(["<eps>", *chosen], ids, [[], *spelt], [0.5] * (len(chosen) + 1))
 
 
 def with_ties_broken(lexicon: Lexicon, counts: Counter[str]) -> Lexicon:

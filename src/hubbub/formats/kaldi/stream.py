@@ -84,7 +84,7 @@ class Stream:
 
     def detect_binary(self) -> None:
         """Read the two bytes with which a binary object starts, if they are there."""
-        self.binary = self.peek(2) == b"\0B"
+        self.binary = self.peek(2).tobytes() == b"\0B"
         self._position += 2 * self.binary
 
     def token(self) -> str:

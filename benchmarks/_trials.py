@@ -1,0 +1,106 @@
+"""Trials of sequence training, which all start from one cross-entropy model of Mini LibriSpeech.
+
+That model and each trial's result are kept under ``.cache``. Delete the folder to measure anew.
+"""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from _common import CACHE
+
+from hubbub import asr
+from hubbub.asr.alignment import Alignments
+from hubbub.asr.cross_entropy import ALIGNMENTS
+from hubbub.asr.examples import total_frames
+from hubbub.asr.preparation import prepare
+from hubbub.asr.recognizer import Decoder
+from hubbub.asr.sequence.passes import DEV_LATTICES, SequenceTraining
+from hubbub.asr.settings import TrainSettings
+from hubbub.asr.sizes import Sizes
+from hubbub.asr.skips import Skips
+from hubbub.asr.sources import read_sources
+from hubbub.asr.tuning import assess
+from hubbub.asr.workshop import Workshop
+from hubbub.base.config import load_settings
+from hubbub.base.files import read_json
+from hubbub.formats.automata import Fst
+from hubbub.runtime.local import LocalTeam, default_workers
+from hubbub.training.arithmetic import Arithmetic, prepare_process
+from hubbub.training.run import Run, open_run
+
+FOLDER = CACHE / "librispeech"
+DEFAULT = FOLDER / "default"
+
+
+def files(data: Path) -> dict[str, Path]:
+    folder = data / "data" / "librispeech_mini"
+    names = {"corpus": "train", "dev": "dev", "lexicon": "lexicon.txt", "lm": "lm.arpa"}
+    return {role: folder / name for role, name in names.items()}
+
+
+def default_run(data: Path) -> dict[str, Any]:
+    """The summary of the recipe with no setting changed."""
+    if not (DEFAULT / "summary.json").exists():
+        asr.train(out=DEFAULT, **files(data))
+    return read_json(DEFAULT / "summary.json")
+
+
+class _Untuned(SequenceTraining):
+    """Decodes dev once, at the balance that it is given, which saves most of a short trial."""
+
+    def _dev_errors(self, decoder: Decoder) -> dict[str, Any]:
+        return assess(self._shop.team, decoder, self._shop.dev, self._shop.banks)
+
+
+@dataclass(frozen=True)
+class Trials:
+    shop: Workshop
+    start: Decoder
+    references: Alignments
+    before: dict[str, Any]
+
+    @cached_property
+    def competitors(self) -> Fst:
+        system, train = self.start.model.system, self.shop.train
+        return self.shop.language.competitor_graph(
+            system, train, self.references.habits(train, system)
+        )
+
+    def run(
+        self, name: str, overrides: Sequence[str], every: int = 1, tuned: bool = True
+    ) -> dict[str, Any]:
+        """One pass over every so-manieth utterance: its figures, and the gain in dev accuracy."""
+        settings = load_settings(TrainSettings, None, ["sequence.passes=1", *overrides])
+        sizes = Sizes.of(settings, total_frames(self.shop.train))
+        settings, train = sizes.written_into(settings), self.shop.train[::every]
+
+        def make(folder: Path) -> dict[str, Any]:
+            shutil.copy(self.shop.run.folder("sequence") / DEV_LATTICES, folder)
+            shop = replace(self.shop, run=run, settings=settings, sizes=sizes, train=train)
+            kind = SequenceTraining if tuned else _Untuned
+            training = kind(shop, self.start, self.references, self.competitors, folder)
+            return training.run(self.before, run.path / "model")
+
+        with open_run(FOLDER / name, "asr", redo=True) as run:
+            inputs = settings.model_dump() | {"every": every, "tuned": tuned}
+            result = run.stage("sequence", inputs, make)
+        last = result["passes"][-1]
+        gain = 100 * (last["dev_accuracy"] - result["dev_accuracy_before"])
+        return last | {"gain": gain, "setbacks": result["setbacks"]}
+
+
+@contextmanager
+def trials(data: Path, workers: int | None = None) -> Iterator[Trials]:
+    summary, sources = default_run(data), read_sources(**files(data))
+    prepare_process()
+    totals = {"train": len(sources.train), "dev": len(sources.dev)}
+    with LocalTeam(workers or default_workers()) as team:
+        run, skips = Run(DEFAULT, "asr", False), Skips(FOLDER / "skipped.tsv", totals, 1)
+        shop, _ = prepare(run, team, sources, TrainSettings(), Arithmetic.choose(), skips)
+        references = Alignments(run.folder("cross-entropy") / ALIGNMENTS)
+        yield Trials(shop, Decoder.load(DEFAULT / "ce"), references, summary["ce"])
