@@ -22,6 +22,7 @@ from hubbub.formats.kaldi.values import read_alignment, read_matrix
 from hubbub.runtime.mapping import batches
 from hubbub.search.lattice import ordered
 
+KALDI_RECIPE = CACHE / "an4-recipe"
 _LARGE = 440, *6 * [2048], 9000
 
 
@@ -36,7 +37,7 @@ class System:
 
 def an4(data: Path) -> System:
     """From ``kaldi_baseline.py``, which takes some minutes the first time."""
-    folder, work = CACHE / "an4", CACHE / "an4-recipe"
+    folder, work = CACHE / "an4", KALDI_RECIPE
     if not folder.is_dir():
         recipe = data / "kaldi/kaldi_baseline.py", data / "data/an4", work
         command = [sys.executable, *recipe, "--until", "lattices"]

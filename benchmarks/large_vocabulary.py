@@ -30,12 +30,16 @@ DENSE = [
 ]
 CLEAN = [f"lattices.augmentation.{name}=0" for name in Augmentation.model_fields]
 STORED, UNSMOOTHED = ["sequence.lattices=once"], ["sequence.smoothing=0"]
+UNDROPPED = ["sequence.dropout=0"]
 REMEDIES = {
     "all": [],
     "clean-audio": CLEAN,
     "stored-lattices": STORED,
     "no-smoothing": UNSMOOTHED,
-    "none": CLEAN + STORED + UNSMOOTHED,
+    "no-dropout": UNDROPPED,
+    "none": CLEAN + STORED + UNSMOOTHED + UNDROPPED,
+    "deeper-lattices": ["lattices.beam=13", "lattices.lattice_beam=7", "lattices.max_active=5000"],
+    "silence-ignored": ["sequence.silence=ignored"],
 }
 EVERY = 4
 

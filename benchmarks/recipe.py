@@ -1,9 +1,11 @@
 """The whole default recipe on AN4 beside Kaldi's: time, memory and word errors.
 
-Kaldi's recipe runs once and ours twice a seed, which takes about 20 minutes for three seeds.
+Kaldi's recipe runs once, and ours once a seed, which is what is timed. Our last two stages are
+then repeated for the other language model. On two cores a seed takes 3 to 10 minutes.
 """
 
 import json
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -11,6 +13,7 @@ from statistics import mean
 from typing import Any
 
 from _common import measure, parser, report, set_up
+from _systems import KALDI_RECIPE
 
 from hubbub import asr
 from hubbub.formats.corpus import read_corpus
@@ -19,7 +22,7 @@ from hubbub.scoring import word_errors
 
 def ours(an4: Path, run: Path, seed: int, lm: str) -> dict[str, Any]:
     given = ["--dev", an4 / "dev", "--lexicon", an4 / "lexicon.txt", "--seed", seed, "--json"]
-    given += ["--lm", an4 / "lm.arpa"] if lm == "shipped" else []
+    given += ["--lm", an4 / "lm.arpa"] if lm == "shipped" else ["--redo"]
     done = measure(
         sys.executable, "-m", "hubbub", "asr", "train", an4 / "train", "--out", run, *given
     )
@@ -54,13 +57,13 @@ def main() -> None:
     arguments.add_argument("--seeds", type=int, default=3, help="seeds 1 to this")
     options, data = arguments.parse_args(), set_up()
     an4 = data / "data" / "an4"
-    with tempfile.TemporaryDirectory() as folder:
-        work = Path(folder)
-        kaldi = measure(sys.executable, data / "kaldi" / "kaldi_baseline.py", an4, work / "kaldi")
-        runs = {
-            lm: [ours(an4, work / f"{lm}{n}", n, lm) for n in range(1, options.seeds + 1)]
-            for lm in ("shipped", "estimated")
-        }
+    shutil.rmtree(KALDI_RECIPE, ignore_errors=True)
+    kaldi = measure(sys.executable, data / "kaldi" / "kaldi_baseline.py", an4, KALDI_RECIPE)
+    runs: dict[str, list[dict[str, Any]]] = {"shipped": [], "estimated": []}
+    for seed in range(1, options.seeds + 1):
+        with tempfile.TemporaryDirectory() as folder:
+            for lm, found in runs.items():
+                found.append(ours(an4, Path(folder), seed, lm))
     theirs = json.loads(kaldi.output)["stages"]["smbr"]["wer"]
     wer = {}
     for lm, name in (("shipped", "shipped"), ("estimated", "bigram")):
@@ -72,11 +75,11 @@ def main() -> None:
             "ce": mean(run["ce"]["wer"] for run in runs[lm]),
             "final": mean(run["final"]["wer"] for run in runs[lm]),
         }
-    every = runs["shipped"] + runs["estimated"]
+    whole = runs["shipped"]
     ratios = {
-        "recipe_vs_kaldi": kaldi.wall_seconds / mean(run["wall_seconds"] for run in every),
-        "recipe_cpu_vs_kaldi": kaldi.cpu_seconds / mean(run["cpu_seconds"] for run in every),
-        "smbr_with_lattices_vs_ce": mean(run["smbr_rate"] / run["ce_rate"] for run in every),
+        "recipe_vs_kaldi": kaldi.wall_seconds / mean(run["wall_seconds"] for run in whole),
+        "recipe_cpu_vs_kaldi": kaldi.cpu_seconds / mean(run["cpu_seconds"] for run in whole),
+        "smbr_with_lattices_vs_ce": mean(run["smbr_rate"] / run["ce_rate"] for run in whole),
         **{f"wer_{lm}_vs_kaldi": found["kaldi"] / found["final"] for lm, found in wer.items()},
     }
     cost = {name: value for name, value in vars(kaldi).items() if name != "output"}

@@ -77,11 +77,11 @@ class CrossEntropy(Settings):
 class Lattices(Settings):
     acoustic_scale: float = Field(default=0.1, gt=0)
     """For making the lattices and for the criterion."""
-    beam: float = Field(default=13, gt=0)
+    beam: float = Field(default=11, gt=0)
     """Of the search."""
-    lattice_beam: float = Field(default=7, gt=0)
+    lattice_beam: float = Field(default=6, gt=0)
     """Paths this much worse than the best are kept."""
-    max_active: int = Field(default=5000, ge=10)
+    max_active: int = Field(default=1500, ge=10)
     """The most states alive at a frame."""
     augmentation: Augmentation = Augmentation()
 
