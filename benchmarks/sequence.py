@@ -1,11 +1,13 @@
 """Sequence training beside our own cross-entropy and beside Kaldi's nnet1.
 
 Both sides get Kaldi's lattices, the same network, plain SGD and 256 frames a minibatch. Rates are
-frames of audio a second, whether or not a frame was skipped.
+frames of audio a second, whether or not a frame was skipped. Kaldi trains on one core, and so do
+we for ``ce_vs_kaldi``. For the other ratios to Kaldi we use all cores, and divide by their number.
 """
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -161,12 +163,17 @@ class Ours:
             "fed": lambda: fed(learner, 8),
             "discarded": lambda: fed(Discarder, 16),
         }
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        # In turns, so that a change in the machine's speed falls on all alike.
-        turns = [[repeated(work[name], 0) for name in trainers] for _ in range(3)]
-        torch.set_num_threads(threads)
+        with one_thread():  # in turns, so that a change in the machine's speed falls on all alike
+            turns = [[repeated(work[name], 0) for name in trainers] for _ in range(3)]
         return dict(zip(trainers, np.median(turns, axis=0).tolist(), strict=True))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 def sgd(module: Perceptron) -> Stepper:
@@ -244,7 +251,10 @@ def main() -> None:
                 ratios[f"smbr_vs_ce{suffix}{name}"] = smbr["rate"] / ce
                 ratios[f"smbr_vs_kaldi{suffix}{name}"] = smbr["rate"] / cores / theirs["rate"]
                 if not suffix:
-                    ratios[f"ce_vs_kaldi{name}"] = ce / cores / found["kaldi_ce"]
+                    with one_thread():
+                        alone = ours.cross_entropy(arithmetic)
+                    ratios[f"ce_vs_kaldi{name}"] = alone / found["kaldi_ce"]
+                    ratios[f"ce_vs_kaldi{name}_all_cores"] = ce / cores / found["kaldi_ce"]
             dense = found["smbr_nothing_skipped"] = ours.smbr(NOTHING_SKIPPED, fastest)
             ratios[f"smbr_vs_ce{suffix}_nothing_skipped"] = dense["rate"] / found["ce"]
             ratios[f"smbr_vs_kaldi{suffix}_nothing_skipped"] = (
