@@ -1,5 +1,6 @@
 """Kaldi's programs, and its nnet1 systems in Hubbub's terms."""
 
+import os
 import re
 import struct
 import subprocess
@@ -15,9 +16,10 @@ from hubbub.features.transform import InputTransform
 
 
 def kaldi(*command: object) -> tuple[str, float]:
-    """All that the program printed, and its wall time."""
+    """All that the program printed, and its wall time on one core."""
+    alone = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     started = time.perf_counter()
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=alone)
     if done.returncode:
         sys.exit(done.stderr)
     return done.stdout + done.stderr, time.perf_counter() - started

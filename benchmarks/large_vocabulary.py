@@ -30,16 +30,14 @@ DENSE = [
 ]
 CLEAN = [f"lattices.augmentation.{name}=0" for name in Augmentation.model_fields]
 STORED, UNSMOOTHED = ["sequence.lattices=once"], ["sequence.smoothing=0"]
-UNDROPPED = ["sequence.dropout=0"]
+PLAIN, HASTY = [*CLEAN, *STORED, *UNSMOOTHED, "sequence.dropout=0"], ["sequence.rate=4e-4"]
 REMEDIES = {
     "all": [],
-    "clean-audio": CLEAN,
     "stored-lattices": STORED,
     "no-smoothing": UNSMOOTHED,
-    "no-dropout": UNDROPPED,
-    "none": CLEAN + STORED + UNSMOOTHED + UNDROPPED,
-    "deeper-lattices": ["lattices.beam=13", "lattices.lattice_beam=7", "lattices.max_active=5000"],
-    "silence-ignored": ["sequence.silence=ignored"],
+    "none": PLAIN,
+    "all-at-a-high-rate": HASTY,
+    "none-at-a-high-rate": PLAIN + HASTY,
 }
 EVERY = 4
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import _systems
@@ -41,6 +42,7 @@ from hubbub.training.step import Stepper
 
 MINIBATCH, SCALE, RATE = 256, 0.1, 1e-7
 PAPER_RATE = 10_000
+ARCHIVE_BATCH = 1 << 15  # frames: with no weights to go stale, many lattices go in one call
 REPLAYED = 4  # buffers, over and over
 PLAIN = Sequence(minibatch=MINIBATCH, dropout=0, smoothing=0)
 NOTHING_SKIPPED = PLAIN.model_copy(
@@ -121,7 +123,7 @@ class Ours:
         references = dict(read_table(self.system / "ali.ark", read_alignment))
         read = read_table(self.system / "lat.ark", read_lattice)
         pairs = ((lattice, references[key]) for key, lattice in read if key in references)
-        for buffer in batches(pairs, lambda pair: len(pair[1]), self.buffer):
+        for buffer in batches(pairs, lambda pair: len(pair[1]), ARCHIVE_BATCH):
             lattices, alignments = zip(*buffer, strict=True)
             yield ordered(Lattice.in_series(lattices)), np.concatenate(alignments)
 
@@ -164,7 +166,7 @@ class Ours:
             "discarded": lambda: fed(Discarder, 16),
         }
         with one_thread():  # in turns, so that a change in the machine's speed falls on all alike
-            turns = [[repeated(work[name], 0) for name in trainers] for _ in range(3)]
+            turns = [[repeated(work[name], 0) for name in trainers] for _ in range(5)]
         return dict(zip(trainers, np.median(turns, axis=0).tolist(), strict=True))
 
 
@@ -232,49 +234,68 @@ def lattice_ratios(system: System, ours: Ours) -> list[float]:
     return np.median(turns, axis=0).tolist()
 
 
-def main() -> None:
-    options, data, cores = parser(__doc__).parse_args(), set_up(), usable_cores()
-    prepare_process()
-    fastest, exact = Arithmetic.choose(), Arithmetic.choose(precision="float32")
-    ratios, rates = {}, {}
-    with LocalTeam(cores) as team:
-        for suffix, system in (("", _systems.an4(data)), ("_large", _systems.large(data))):
-            ours = Ours(system, team)
-            theirs = kaldi_smbr(system, ours.frames)
-            found = rates[suffix[1:] or "an4"] = {"kaldi_smbr": theirs}
-            if not suffix:
-                found["kaldi_ce"] = kaldi_cross_entropy(system, ours.frames)
-            for name, arithmetic in (("", fastest), ("_float32", exact)):
-                smbr = found[f"smbr{name}"] = ours.smbr(PLAIN, arithmetic)
-                assert abs(smbr["accuracy"] - theirs["accuracy"]) < 3e-3, (smbr, theirs)
-                ce = found[f"ce{name}"] = ours.cross_entropy(arithmetic)
-                ratios[f"smbr_vs_ce{suffix}{name}"] = smbr["rate"] / ce
-                ratios[f"smbr_vs_kaldi{suffix}{name}"] = smbr["rate"] / cores / theirs["rate"]
-                if not suffix:
-                    with one_thread():
-                        alone = ours.cross_entropy(arithmetic)
-                    ratios[f"ce_vs_kaldi{name}"] = alone / found["kaldi_ce"]
-                    ratios[f"ce_vs_kaldi{name}_all_cores"] = ce / cores / found["kaldi_ce"]
-            dense = found["smbr_nothing_skipped"] = ours.smbr(NOTHING_SKIPPED, fastest)
-            ratios[f"smbr_vs_ce{suffix}_nothing_skipped"] = dense["rate"] / found["ce"]
-            ratios[f"smbr_vs_kaldi{suffix}_nothing_skipped"] = (
-                dense["rate"] / cores / theirs["rate"]
-            )
-            names = f"lattice_vs_kaldi{suffix}", f"lattice_vs_kaldi{suffix}_own_store"
-            ratios |= zip(names, lattice_ratios(system, ours), strict=True)
-    with LocalTeam(1) as team:
-        ours = Ours(_systems.an4(data), team)
+Results = tuple[dict[str, float], dict[str, Any]]
+
+
+def training(system: System, team: Team, suffix: str) -> Results:
+    ours, cores, fastest = Ours(system, team), usable_cores(), Arithmetic.choose()
+    theirs = kaldi_smbr(system, ours.frames)
+    ratios, rates = {}, {"kaldi_smbr": theirs}
+    if not suffix:
+        rates["kaldi_ce"] = kaldi_cross_entropy(system, ours.frames)
+    exact = {"_float32": Arithmetic.choose(precision="float32")} if fastest.bf16 else {}
+    for name, arithmetic in ({"": fastest} | exact).items():
+        smbr = rates[f"smbr{name}"] = ours.smbr(PLAIN, arithmetic)
+        assert abs(smbr["accuracy"] - theirs["accuracy"]) < 3e-3, (smbr, theirs)
+        ce = rates[f"ce{name}"] = ours.cross_entropy(arithmetic)
+        ratios[f"smbr_vs_ce{suffix}{name}"] = smbr["rate"] / ce
+        ratios[f"smbr_vs_kaldi{suffix}{name}"] = smbr["rate"] / cores / theirs["rate"]
+        if not suffix:
+            with one_thread():
+                ratios[f"ce_vs_kaldi{name}"] = ours.cross_entropy(arithmetic) / rates["kaldi_ce"]
+            ratios[f"ce_vs_kaldi{name}_all_cores"] = ce / cores / rates["kaldi_ce"]
+    dense = rates["smbr_nothing_skipped"] = ours.smbr(NOTHING_SKIPPED, fastest)
+    ratios[f"smbr_vs_ce{suffix}_nothing_skipped"] = dense["rate"] / rates["ce"]
+    ratios[f"smbr_vs_kaldi{suffix}_nothing_skipped"] = dense["rate"] / cores / theirs["rate"]
+    names = f"lattice_vs_kaldi{suffix}", f"lattice_vs_kaldi{suffix}_own_store"
+    return ratios | dict(zip(names, lattice_ratios(system, ours), strict=True)), rates
+
+
+def an4(data: Path, team: Team) -> Results:
+    return training(_systems.an4(data), team, "")
+
+
+def large(data: Path, team: Team) -> Results:
+    return training(_systems.large(data), team, "_large")
+
+
+def feed(data: Path, team: Team) -> Results:
+    ours, ratios, rates = Ours(_systems.an4(data), team), {}, {}
+    # The paper's minibatches hold every frame. Thinned ones are fewer for the same weights.
+    for name, making in (("", NOTHING_SKIPPED), ("_thinned", PLAIN)):
+        delivered = ours.replay(Arithmetic.choose(), making, "discarded")["discarded"]
+        ratios[f"feed_headroom{name}"] = delivered / PAPER_RATE
+    with LocalTeam(1) as alone:
+        ours = Ours(ours.system, alone)
         for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
-            suffix = "" if device == "cpu" else "_cuda"
-            replay = rates[f"replay{suffix}"] = ours.replay(
-                Arithmetic.choose(device), PLAIN, "preloaded", "fed"
-            )
-            ratios[f"fed_vs_preloaded{suffix}"] = replay["fed"] / replay["preloaded"]
-        # The paper's minibatches hold every frame. Thinned ones are fewer for the same weights.
-        for name, making in (("", NOTHING_SKIPPED), ("_thinned", PLAIN)):
-            delivered = ours.replay(fastest, making, "discarded")["discarded"]
-            ratios[f"feed_headroom{name}"] = delivered / PAPER_RATE
-    report(ratios, {"arithmetic": str(fastest), "rates": rates}, options.json)
+            rates[device] = ours.replay(Arithmetic.choose(device), PLAIN, "preloaded", "fed")
+            name = "fed_vs_preloaded" if device == "cpu" else "fed_vs_preloaded_cuda"
+            ratios[name] = rates[device]["fed"] / rates[device]["preloaded"]
+    return ratios, rates
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (an4, large, feed)}
+    arguments = parser(__doc__)
+    arguments.add_argument("--only", nargs="+", choices=parts, default=parts, help="these parts")
+    options, data = arguments.parse_args(), set_up()
+    prepare_process()
+    ratios, rates = {}, {}
+    with LocalTeam(usable_cores()) as team:
+        for name in options.only:
+            found, rates[name] = parts[name](data, team)
+            ratios |= found
+    report(ratios, {"arithmetic": str(Arithmetic.choose()), "rates": rates}, options.json)
 
 
 if __name__ == "__main__":

@@ -101,7 +101,7 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
 
     @cache
     def habits() -> Habits:
-        return references.habits(shop.train, model.system)
+        return references.habits(shop.train if shop.sizes.learns_habits else [], model.system)
 
     def tune_cross_entropy(folder: Path) -> dict[str, Any]:
         begin(folder)

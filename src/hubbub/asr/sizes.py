@@ -23,6 +23,8 @@ class Sizes:
     ce_rate: float
     passes: int
     sequence_rate: float
+    learns_habits: bool
+    """In little audio, chance pauses would decide between words that sound alike."""
 
     @classmethod
     def of(cls, settings: TrainSettings, frames: int) -> Self:
@@ -44,6 +46,7 @@ class Sizes:
             settings.ce.rate or 1e-2 * plenty**-0.3,  # more steps can each be smaller
             (6 if little else 4) if settings.sequence.passes is None else settings.sequence.passes,
             settings.sequence.rate or 1.5e-4 * plenty**-0.5,
+            learns_habits=not little,
         )
 
     def written_into(self, settings: TrainSettings) -> TrainSettings:

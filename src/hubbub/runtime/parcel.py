@@ -15,6 +15,7 @@ from itertools import pairwise
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 _ALIGNMENT = 64
 _SIZE = struct.Struct("<q")
@@ -49,7 +50,7 @@ def unpack(descriptor: int, *, shared: bool = False) -> Any:
         if shared:
             content = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY))
         else:  # reading spares the page faults of a mapping
-            content, done = memoryview(bytearray(os.fstat(descriptor).st_size)), 0
+            content, done = np.empty(os.fstat(descriptor).st_size, np.uint8).data, 0
             while done < len(content):
                 done += os.preadv(segment.fileno(), [content[done:]], done)
     (count,) = _SIZE.unpack_from(content)

@@ -116,7 +116,9 @@ class Feed(Generic[Item]):
                 statistics.most_staleness = max(statistics.most_staleness, staleness)
                 for minibatch in arrival.minibatches:
                     # The SGD thread takes the cores that no worker is using just now.
-                    torch.set_num_threads(max(1, min(threads, cores - exchange.busy_workers)))
+                    free = max(1, min(threads, cores - exchange.busy_workers))
+                    if free != torch.get_num_threads():
+                        torch.set_num_threads(free)
                     self._learner.learn(minibatch)
                 applied += sum(arrival.sizes)
                 exchange.offer(applied, self._learner.snapshot())
