@@ -1,6 +1,6 @@
 """The default recipe on Mini LibriSpeech, and what its shortcuts, workers and remedies are worth.
 
-On two cores the recipe takes up to an hour, and the trials that start from it half as long.
+On two cores the recipe takes up to an hour, and the trials that start from it nearly as long.
 """
 
 from dataclasses import asdict

@@ -59,4 +59,5 @@ class Sizes:
             "rate": self.ce_rate,
         }
         values["sequence"] |= {"passes": self.passes, "rate": self.sequence_rate}
+        values["sequence"]["least_gradient"] = settings.sequence.threshold
         return TrainSettings.model_validate(values)
