@@ -1,6 +1,5 @@
 """Forced alignment: a transcript's graph, built directly, and the best path through it."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -65,9 +64,9 @@ def _phone_graph(words: list[int], vocabulary: Vocabulary) -> list[_Node]:
     def after_optional_pause(
         before: int, entries: list[tuple[int, float]]
     ) -> list[tuple[int, float]]:
-        chance = vocabulary.pauses[before]
-        direct = [(node, cost - math.log(1 - chance)) for node, cost in entries]
-        return [*direct, (add(SILENCE, 0, entries), -math.log(chance))]
+        going_on, pausing = vocabulary.pause_costs(before)
+        direct = [(node, cost + going_on) for node, cost in entries]
+        return [*direct, (add(SILENCE, 0, entries), pausing)]
 
     entries = [(0, 0.0)]
     for word in reversed(words):

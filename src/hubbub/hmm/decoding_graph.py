@@ -66,8 +66,8 @@ def _lexicon_fst(vocabulary: Vocabulary, first_mark: int) -> tuple[Fst, list[int
     start, between, pause, states = 0, 1, 2, 3
 
     def after(word: int) -> list[tuple[int, float]]:
-        chance = vocabulary.pauses[word]
-        return [(between, -math.log(1 - chance)), (pause, -math.log(chance))]
+        going_on, pausing = vocabulary.pause_costs(word)
+        return [(between, going_on), (pause, pausing)]
 
     arcs: list[_Arc] = [
         *((start, to, 0, 0, cost) for to, cost in after(0)),

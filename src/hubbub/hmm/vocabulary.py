@@ -35,6 +35,10 @@ class Vocabulary:
         ids = {word: number for number, word in enumerate(chosen, 1)}
         return cls(["<eps>", *chosen], ids, [[], *spelt], [0.5] * (len(chosen) + 1))
 
+    def pause_costs(self, word: int) -> tuple[float, float]:
+        """Of going straight on after the word, and of a silence."""
+        return -math.log(1 - self.pauses[word]), -math.log(self.pauses[word])
+
 
 def with_ties_broken(lexicon: Lexicon, counts: Counter[str]) -> Lexicon:
     """Favour the commonest of words that sound alike, too slightly to overrule a language model."""
