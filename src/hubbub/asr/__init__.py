@@ -1,7 +1,8 @@
 """Speech recognition: train a hybrid recognizer, and transcribe with it."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hubbub.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from hubbub.asr.demonstration import demo
@@ -18,10 +19,4 @@ _HOMES = {
     "train": "recipe",
     "transcribe": "transcription",
 }
-
-
-def __getattr__(name: str) -> Any:
-    # Imported on first use, because training needs torch and transcribing does not.
-    if name not in _HOMES:
-        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)

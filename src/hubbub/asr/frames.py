@@ -1,7 +1,7 @@
 """Minibatches of shuffled frames, from a corpus that need not fit in memory."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -26,14 +26,28 @@ def shuffled_frames(
     chunks = math.ceil(total_frames(examples) / _CHUNK_FRAMES)
     for indices in np.array_split(rng.permutation(len(examples)), chunks):
         chunk = [examples[index] for index in indices]
-        bounds = offsets_of(np.array([example.frames for example in chunk]))
-        centred = np.empty((bounds[-1], len(transform.shift) // len(transform.offsets)), "f4")
-        targets = np.empty(bounds[-1], np.int64)
-        for example, start, end in zip(chunk, bounds[:-1], bounds[1:], strict=True):
-            heard, source = distorted(banks(example), augmentation, rng)
-            centred[start:end] = transform.centred(heard)
-            targets[start:end] = targets_of(example)[source]
-        order = rng.permutation(len(targets))
-        for start in range(0, len(order), minibatch):
-            frames = order[start : start + minibatch]
-            yield transform.of_centred(centred, frames, bounds), targets[frames]
+        utterances = ((banks(example), targets_of(example)) for example in chunk)
+        lengths = [example.frames for example in chunk]
+        yield from minibatches(utterances, lengths, transform, augmentation, minibatch, rng)
+
+
+def minibatches(
+    utterances: Iterable[tuple[Array, Array]],
+    lengths: list[int],
+    transform: InputTransform,
+    augmentation: Augmentation,
+    minibatch: int,
+    rng: np.random.Generator,
+    wanted: slice = slice(None),
+) -> Iterator[tuple[Array, Array]]:
+    """From filter banks and targets: their ``wanted`` frames, distorted and shuffled."""
+    bounds = offsets_of(np.array(lengths))
+    centred = np.empty((bounds[-1], len(transform.shift) // len(transform.offsets)), "f4")
+    targets = np.empty(bounds[-1], np.int64)
+    for (banks, own), start, end in zip(utterances, bounds[:-1], bounds[1:], strict=True):
+        heard, source = distorted(banks, augmentation, rng)
+        centred[start:end], targets[start:end] = transform.centred(heard), own[source]
+    order = rng.permutation(np.arange(len(targets))[wanted])
+    for start in range(0, len(order), minibatch):
+        frames = order[start : start + minibatch]
+        yield transform.of_centred(centred, frames, bounds), targets[frames]

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,16 +17,17 @@ from hubbub.asr.recognizer import Balance, Decoder, WordGraph
 from hubbub.asr.sequence.passes import SequenceTraining
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.skips import Skips
-from hubbub.asr.sources import Place, Sources, digest, read_sources
+from hubbub.asr.sources import Sources, digest, read_sources
 from hubbub.asr.tuning import tune
 from hubbub.asr.workshop import Workshop
 from hubbub.base.config import dump_settings, load_settings
-from hubbub.base.files import write_json, write_text
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import Place, write_json, write_text
 from hubbub.base.progress import log
 from hubbub.hmm.decoding_graph import build_decoding_graph
 from hubbub.hmm.habits import Habits
 from hubbub.runtime.local import LocalTeam, default_workers
-from hubbub.training.arithmetic import Arithmetic, prepare_process
+from hubbub.training.arithmetic import Arithmetic, devices_of, prepare_process
 from hubbub.training.run import open_run
 
 
@@ -39,6 +41,7 @@ def train(
     config: Place | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     workers: int | None = None,
+    sync: str | None = None,
     device: str = "auto",
     seed: int | None = None,
     redo: bool = False,
@@ -48,20 +51,23 @@ def train(
     ``config`` is a YAML file or a mapping, and ``overrides`` are ``section.key=value`` strings.
     """
     started = time.perf_counter()
-    source = config if config is None or isinstance(config, Mapping) else Path(config)
-    seeded = [*overrides, *([] if seed is None else [f"seed={seed}"])]
-    settings = load_settings(TrainSettings, source, seeded)
-    arithmetic = Arithmetic.choose(device, settings.precision)
+    settings = load_settings(TrainSettings, config, overrides, {"seed": seed, "sync.method": sync})
+    if "," in device and settings.sync.method == "none":
+        settings = load_settings(TrainSettings, settings, ["sync.method=gossip"])
+    devices = devices_of(device)
+    workers = workers or max(default_workers(), len(devices))
+    replicas = _replicas(settings.sync.method, devices, workers)
+    arithmetic = Arithmetic.choose(devices[0], settings.precision)
     prepare_process()
     sources = read_sources(corpus, dev, lexicon, lm)
     with (
         open_run(Path(out), "asr", redo=redo) as run,
-        LocalTeam(workers or default_workers()) as team,
+        LocalTeam(workers) as team,
     ):
         totals = {"train": len(sources.train)} | ({"dev": len(sources.dev)} if dev else {})
         skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
         shop, untrained = prepare(run, team, sources, settings, arithmetic, skips)
-        summary = _train(shop, untrained, sources)
+        summary = _train(replace(shop, replicas=replicas), untrained, sources)
         summary |= {
             "train_utterances": len(shop.train),
             "train_hours": total_frames(shop.train) / HOUR,
@@ -78,6 +84,13 @@ def train(
         return summary
 
 
+def _replicas(method: str, devices: list[str], workers: int) -> list[str]:
+    """One on each device that is named, or on a CPU one in each worker."""
+    if workers < len(devices):
+        raise HubbubError(f"{len(devices)} devices need as many workers: raise --workers")
+    return [] if method == "none" else devices * workers if devices == ["cpu"] else devices
+
+
 def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[str, Any]:
     run, values = shop.run, shop.settings.model_dump()
 
@@ -92,7 +105,7 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
     first = Alignments(run.folder("flat-start") / "alignments.store")
     training = run.stage(
         "cross-entropy",
-        {name: values[name] for name in ("network", "ce")},
+        {name: values[name] for name in ("network", "ce")} | {"sync": shop.settings.sync.identity},
         lambda folder: cross_entropy.train_cross_entropy(shop, untrained, first, begin(folder)),
         precious=True,
     )

@@ -6,6 +6,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from hubbub.base.config import Settings
 from hubbub.features.augment import Augmentation
+from hubbub.training.sync import Sync
 
 _FURTHEST = 50
 
@@ -145,6 +146,11 @@ class Decoding(Settings):
     """The most states alive at a frame."""
 
 
+class CrossEntropySync(Sync):
+    method: Literal["none", "gossip", "allreduce"] = "none"  # type: ignore[assignment]
+    """As `--sync`, for cross-entropy. With `none`, one process trains, on all cores."""
+
+
 class TrainSettings(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32)
     """As `--seed`."""
@@ -156,6 +162,7 @@ class TrainSettings(Settings):
     hmm: Hmm = Hmm()
     network: Network = Network()
     ce: CrossEntropy = CrossEntropy()
+    sync: CrossEntropySync = CrossEntropySync()
     lattices: Lattices = Lattices()
     sequence: Sequence = Sequence()
     decoding: Decoding = Decoding()

@@ -2,19 +2,16 @@
 
 import hashlib
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
 
 from hubbub.asr.examples import under
 from hubbub.asr.language import spelling_lexicon, unknown_words
 from hubbub.base.errors import HubbubError
+from hubbub.base.files import Place
 from hubbub.base.progress import log
 from hubbub.formats.arpa import NgramModel, read_arpa
 from hubbub.formats.corpus import Utterance, read_corpus
 from hubbub.formats.lexicon import Lexicon, read_lexicon
-
-Place: TypeAlias = str | PathLike[str]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What the training stages of one run share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Workshop:
     """The same of dev, for objectives."""
     dev: list[Example]
     """With their own words, known or not, for error rates."""
+    replicas: list[str] = field(default_factory=list)
+    """The device of each replica in cross-entropy training; none if this process trains."""
 
     def rng(self, *purpose: int) -> np.random.Generator:
         """Seeded for each round, so that a resumed run draws what an unbroken one would."""

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from hubbub.base.errors import HubbubError
+from hubbub.base.files import Place
 from hubbub.base.text import raw_lines
 
 
@@ -49,14 +51,18 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def load_settings(
     kind: type[S],
-    source: S | Mapping[str, Any] | Path | str | None = None,
+    source: S | Mapping[str, Any] | Place | None = None,
     overrides: Sequence[str] = (),
+    flags: Mapping[str, Any] | None = None,
 ) -> S:
-    """Settings from defaults, then ``source`` (a mapping or a YAML file), then ``overrides``."""
+    """Settings from defaults, then ``source`` (a mapping or a YAML file), then ``overrides``.
+
+    Last come ``flags``: settings that have an option of their own, which are None if not given.
+    """
     origin = "config"
     if isinstance(source, Settings):
         source = source.model_dump()
-    elif isinstance(source, Path | str):
+    elif isinstance(source, PathLike | str):
         origin, source = str(source), _read_yaml(Path(source))
     given = {name: (value, origin) for name, value in flatten(source or {})}
     for override in overrides:
@@ -64,6 +70,9 @@ def load_settings(
         if not equals:
             raise HubbubError(f"--set {override}: there is no '=': write section.key=value")
         given[name.strip()] = _parse_yaml(text, f"--set {override}"), f"--set {override}"
+    for name, value in (flags or {}).items():
+        if value is not None:
+            given[name] = value, f"--{name.partition('.')[0]}"
 
     nested = kind().model_dump()
     known = [name for name, _ in flatten(nested)]

@@ -6,9 +6,11 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 from hubbub.base.errors import HubbubError
+
+Place: TypeAlias = str | os.PathLike[str]
 
 
 @contextmanager

@@ -25,6 +25,11 @@ def vector_kernel(function: Function) -> Function:
     return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=liberties)(function)
 
 
+def inlined(function: Function) -> Function:
+    """A piece of a kernel that is pasted into its callers, so that literals stay literal."""
+    return numba.njit(inline="always", error_model="numpy")(function)
+
+
 @kernel
 def grown(array: Array, needed: int) -> Array:
     """``array`` if it holds ``needed`` elements, else a copy with room to spare."""

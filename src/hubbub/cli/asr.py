@@ -42,7 +42,8 @@ def train(
     config: options.Config = None,
     overrides: options.Overrides = None,
     workers: options.Workers = None,
-    device: options.Device = "auto",
+    sync: options.Sync = None,
+    device: options.Devices = "auto",
     seed: options.Seed = None,
     redo: options.Redo = False,
     as_json: options.Json = False,
@@ -50,7 +51,7 @@ def train(
     """From audio and transcripts to a sequence-trained recognizer."""
     summary = asr.train(
         corpus, out, dev=dev, lexicon=lexicon, lm=lm, config=config, overrides=overrides or (),
-        workers=workers, device=device, seed=seed, redo=redo,
+        workers=workers, sync=sync and sync.value, device=device, seed=seed, redo=redo,
     )  # fmt: skip
     options.show(summary, as_json, _describe(summary, out))
 

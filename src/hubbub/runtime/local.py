@@ -6,7 +6,8 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import suppress
+import tempfile
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ from hubbub.runtime.team import Answer, Departure, Task, Team
 _BYTES_PER_WORKER = 600 << 20
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+_LOOPBACK = dict.fromkeys(
+    ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo0" if sys.platform == "darwin" else "lo"
 )
 _START = (
     "import sys; sys.path[:] = sys.argv[4:]; from hubbub.runtime.local_worker import serve; "
@@ -48,6 +52,7 @@ class _Member:
     """The end that peers write to."""
     behind: set[str] = field(default_factory=set)
     """Names whose newest value this worker has not been sent."""
+    ended_because: str | None = None
 
 
 class LocalTeam(Team):
@@ -55,6 +60,7 @@ class LocalTeam(Team):
         self._members: dict[int, _Member] = {}
         self._published: dict[str, int] = {}
         self._next_rank = 0
+        self._meeting_places = ExitStack()
         self._selector = selectors.DefaultSelector()
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
@@ -81,7 +87,7 @@ class LocalTeam(Team):
                 [sys.executable, "-c", _START, *map(str, (rank, *ends, *sys.path))],
                 stdin=subprocess.DEVNULL,
                 pass_fds=ends,
-                env=os.environ | _ONE_THREAD,
+                env=os.environ | _ONE_THREAD | _LOOPBACK,
                 process_group=0,  # Ctrl-C reaches only the parent, which then ends the workers
             )
         newcomer = self._members[rank] = _Member(process, control, mailbox, set(self._published))
@@ -91,6 +97,15 @@ class LocalTeam(Team):
                 _tell(member, ("peer", rank), mailbox.fileno())
                 _tell(newcomer, ("peer", other), member.mailbox.fileno())
         return rank
+
+    def end(self, rank: int, cause: str) -> None:
+        self._members[rank].ended_because = cause
+        self._members[rank].process.kill()
+
+    def rendezvous(self) -> str:
+        # A file, because torch's TCP store listens on every interface.
+        folder = self._meeting_places.enter_context(tempfile.TemporaryDirectory(prefix="hubbub"))
+        return f"file://{folder}/rendezvous"
 
     def publish(self, name: str, value: Any) -> None:
         # Values go out with the next task, so a stalled worker holds no pile of old ones.
@@ -119,7 +134,9 @@ class LocalTeam(Team):
             elif descriptors := parcel.collect(self._members[ready.data].control):
                 events.append(parcel.unpack(descriptors[0]))
             else:
-                events.append(Departure(ready.data, _cause(self._dismiss(ready.data))))
+                given = self._members[ready.data].ended_because
+                status = self._dismiss(ready.data)
+                events.append(Departure(ready.data, given or _cause(status)))
                 for member in self._members.values():
                     _tell(member, ("gone", ready.data))
         return events
@@ -135,6 +152,7 @@ class LocalTeam(Team):
             self._dismiss(rank)
         while self._published:
             os.close(self._published.popitem()[1])
+        self._meeting_places.close()
         self._selector.close()
         self._alarm.close()
         self._bell.close()

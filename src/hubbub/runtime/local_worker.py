@@ -76,6 +76,8 @@ class _LocalWorker(Worker):
     def work(self) -> None:
         while True:
             ticket, descriptor = self._tasks.get()
+            for outdated in list(self._unopened):  # frees it, even if no task asks for the new one
+                self._values.pop(outdated, None)
             try:
                 task, argument = parcel.unpack(descriptor)
                 parcel.post(self._control, Answer(ticket, task(self, argument)))

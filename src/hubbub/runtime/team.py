@@ -61,6 +61,14 @@ class Team(ABC):
         """Start one more worker, which can be given tasks at once."""
 
     @abstractmethod
+    def end(self, rank: int, cause: str) -> None:
+        """End a worker, whatever it is doing. Its departure is reported with this cause."""
+
+    @abstractmethod
+    def rendezvous(self) -> str:
+        """A fresh address at which the workers can form one ``torch.distributed`` group."""
+
+    @abstractmethod
     def publish(self, name: str, value: Any) -> None:
         """Let every task submitted from now on see this value, or a newer one."""
 

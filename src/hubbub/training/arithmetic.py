@@ -111,6 +111,17 @@ def prepare_process() -> None:
         mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
+def devices_of(names: str, workers: int | None = None) -> list[str]:
+    """A device for each replica: those listed with commas, taken in turn by ``workers``."""
+    listed = [_checked(name.strip()) for name in names.split(",")]
+    if workers and workers < len(listed):
+        raise HubbubError(
+            f"--device {names} runs a worker on each of {len(listed)} devices, and --workers is "
+            f"{workers}: leave --workers out"
+        )
+    return [listed[index % len(listed)] for index in range(workers or len(listed))]
+
+
 @cache
 def _stream(device: str, direction: str) -> Any:
     return torch.cuda.Stream(device)

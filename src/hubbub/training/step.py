@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -17,23 +17,42 @@ class NonFiniteStep(ArithmeticError):
     """A gradient, or a score that it needs, was not finite."""
 
 
+class Optimiser(Protocol):
+    param_groups: list[dict[str, Any]]
+
+    def step(self) -> Any: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
+
+
 class Stepper:
     def __init__(
-        self, module: torch.nn.Module, *optimisers: torch.optim.Optimizer, clip: float = math.inf
+        self, module: torch.nn.Module, *optimisers: Optimiser, clip: float = math.inf
     ) -> None:
         self.module, self._optimisers, self._clip = module, optimisers, clip
+        self._parameters = list(module.parameters())
         self._rates = [group["lr"] for group in self._groups()]
         self.caution = 1.0
         """A factor on every rate, which the guard lowers."""
 
     def step(self, loss: Tensor, schedule: float = 1.0) -> None:
         """Descend on ``loss``, at the optimiser's rate times ``schedule``."""
-        self.module.zero_grad()
+        self.differentiate(loss)
+        self.descend(schedule)
+
+    def differentiate(self, loss: Tensor) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
         loss.backward()
-        gradients = [p.grad for p in self.module.parameters() if p.grad is not None]
+
+    def descend(self, schedule: float = 1.0) -> None:
+        """The second half of a step, on the gradients as they are now."""
+        gradients = [p.grad for p in self._parameters if p.grad is not None]
         norm = torch.stack([g.flatten().dot(g.flatten()) for g in gradients]).sum().sqrt()
         # Looking would stall a GPU. There NaN reaches the weights, and the guard takes it back.
-        if not norm.is_cuda and not norm.isfinite():
+        if not norm.is_cuda and not math.isfinite(norm):
             raise NonFiniteStep
         if self._clip < math.inf and (norm.is_cuda or norm > self._clip):
             shrink = (self._clip / norm).clamp(max=1)

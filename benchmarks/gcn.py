@@ -1,0 +1,162 @@
+"""A training epoch of Hubbub's GCN against PyG's, on one core: full-batch, and on cluster batches.
+
+Both train the same network from the same scaled features, with the same dropout and the same
+METIS parts. PyG is timed in each of its forms, and its fastest counts.
+"""
+
+import time
+from collections.abc import Callable
+from statistics import geometric_mean, median
+
+import numpy as np
+import torch
+from _common import parser, report, set_up
+from _graphs import AMAZON_COAUTHOR, OTHERS, PLANETOID, load, path_of, prepare
+from _pyg import Batch, Form, Peer, normalised
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from hubbub.formats.graphs.graph import TRAIN
+from hubbub.gcn.dropout import rows_of
+from hubbub.gcn.partition import parts_of
+from hubbub.gcn.sparse import Sparse
+from hubbub.training.arithmetic import prepare_process
+from hubbub.training.job import Seat
+from hubbub.training.replica import Replica
+
+GRAPHS = *PLANETOID, *AMAZON_COAUTHOR, *OTHERS, "synthetic"
+DROPOUT, DECAY = 0.5, 5e-4
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
+    arguments.add_argument("--input-dropout", type=float, default=0.5, help="on sparse features")
+    options, data = arguments.parse_args(), set_up(kaldi=False)
+    prepare_process()  # the allocator's settings, from which PyG gains most
+    torch.set_num_threads(1)
+    found: dict[str, dict[str, dict]] = {"full_batch": {}, "cluster": {}}
+    with threadpool_limits(1):
+        for name in options.graphs:
+            graph = load(path_of(data, name))
+            for mode, results in found.items():
+                results[name] = _compare(graph, name, mode == "cluster", options.input_dropout)
+    ratios = {
+        f"{mode}_vs_pyg": geometric_mean(result["ratio"] for result in results.values())
+        for mode, results in found.items()
+    }
+    report(ratios, found, options.json)
+
+
+def _settings(name: str, clustered: bool, input_dropout: float) -> dict:
+    large = name == "synthetic"
+    parts, per_batch = ((1024, 32) if large else (32, 8)) if clustered else (1, 1)
+    network = {"layers": 3 if large else 2, "dropout": DROPOUT, "layer_norm": False}
+    network["width"] = 256 if large else 16 if name in PLANETOID else 64
+    dense = name in ("synthetic", "tolokers")
+    return {
+        "network": network | {"input_dropout": 0 if dense else input_dropout},
+        # Only in full batches without input dropout is that still the plain GCN.
+        "adjacency": {"precompute": dense and not clustered},
+        "clusters": {"parts": parts, "per_batch": per_batch},
+        "training": {"weight_decay": DECAY, "epochs": 10**6},
+    }
+
+
+def _compare(graph, name: str, clustered: bool, input_dropout: float) -> dict:
+    prepared = prepare(graph, _settings(name, clustered, input_dropout))
+    problem, job, sizes = prepared.problem, prepared.job, prepared.problem.sizes
+    features = problem.encoding.inputs(graph, None)
+    if isinstance(features, Sparse):
+        shape = len(graph.nodes), problem.encoding.width
+        features = sparse.csr_array(
+            (features.values, features.columns, features.starts.astype("i4")), shape
+        )
+    labels, taught = problem.labels.values, problem.split == TRAIN
+    part_of = parts_of(graph.edges, sizes.parts)
+    members = [np.flatnonzero(part_of == part) for part in range(sizes.parts)]
+
+    def peer_of(form: Form) -> tuple[Peer, Callable]:
+        values = (
+            features.toarray()
+            if form.features == "dense" and sparse.issparse(features)
+            else features
+        )
+        peer = Peer(job.layer_sizes, DROPOUT, sizes.input_dropout, DECAY)
+        if not clustered:
+            whole = Batch(form, normalised(graph.edges), values, labels, taught, sizes.layers)
+            return peer, lambda _: whole
+
+        def cut(parts) -> Batch:
+            nodes = np.sort(np.concatenate([members[part] for part in parts]))
+            adjacency = normalised(graph.edges[nodes][:, nodes])
+            return Batch(form, adjacency, values[nodes], labels[nodes], taught[nodes], sizes.layers)
+
+        return peer, cut
+
+    def epochs_of(form: Form) -> Callable[[], object]:
+        (peer, batch_of), plan, usual = peer_of(form), job.plan(), taught.sum() / sizes.batches
+        return lambda: [peer.step(batch_of(parts), usual) for parts in next(plan)]
+
+    forms = _forms(graph, features, taught, sizes.precompute)
+    best = forms[0]
+    if len(forms) > 1:
+        trials = {form: _race({"pyg": epochs_of(form)}, 0.15, 1)["pyg"] for form in forms}
+        best = min(trials, key=trials.__getitem__)
+    _check(prepared, *peer_of(best))
+    ours = Replica(job, Seat(0, "cpu", 0)).epochs(job.plan())
+    seconds = _race({"hubbub": lambda: next(ours), "pyg": epochs_of(best)}, 2.0, 2)
+    return {
+        "ratio": seconds["pyg"] / seconds["hubbub"],
+        "milliseconds": {side: 1000 * value for side, value in seconds.items()},
+        "pyg_form": str(best),
+    }
+
+
+def _forms(graph, features, taught, mixed: bool) -> list[Form]:
+    """Left out are the hopeless: dense features that are under 2% filled, and huge edge lists."""
+    kinds = ["dense"]
+    if sparse.issparse(features):
+        kinds = ["csr", "coo", *["dense"] * int(features.nnz > 0.02 * np.prod(features.shape))]
+    adjacencies = ["csr", *["edge_index"] * (graph.edges.nnz < 1.5e6)]
+    trims = [False, True] if taught.mean() < 0.2 else [False]
+    return [
+        Form(kind, edges, trim, mixed) for kind in kinds for edges in adjacencies for trim in trims
+    ]
+
+
+def _check(prepared, peer: Peer, batch_of: Callable) -> None:
+    """With the same weights and no dropout, both must give the same logits on a batch."""
+    job = prepared.job
+    network, parts = job.start(Seat(0, "cpu", 0)).module, next(job.plan())[0]
+    for layer, weight, bias in zip(peer.layers, network.weights, network.biases, strict=True):
+        layer.lin.weight.data, layer.bias.data = weight.data.T.contiguous(), bias.data
+    (batch,) = job.batches(parts)
+    inputs = rows_of(prepared.inputs, batch.subgraph.nodes, 0.0, 0)
+    theirs = batch_of(parts)
+    with torch.no_grad():
+        logits = network(inputs, batch.subgraph), peer.eval()(theirs)[theirs.taught]
+    # The two order a batch's nodes differently.
+    torch.testing.assert_close(
+        *(found.sort(dim=0).values for found in logits), atol=1e-4, rtol=1e-3
+    )
+
+
+def _race(sides: dict[str, Callable[[], object]], seconds: float, fewest: int) -> dict[str, float]:
+    """The median time of a call, after one to warm up. The sides take turns."""
+    times: dict[str, list[float]] = {side: [] for side in sides}
+    for call in sides.values():
+        call()
+    started, turns = time.perf_counter(), 0
+    while turns < fewest or time.perf_counter() - started < seconds:
+        for side, call in sides.items():
+            turn = time.perf_counter()
+            while (before := time.perf_counter()) < turn + 0.1:
+                call()
+                times[side].append(time.perf_counter() - before)
+        turns += 1
+    return {side: median(found) for side, found in times.items()}
+
+
+if __name__ == "__main__":
+    main()

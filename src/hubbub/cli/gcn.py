@@ -1,0 +1,121 @@
+"""``hubbub gcn``."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hubbub import gcn
+from hubbub.cli import options
+
+app = options.command_group("Classify the nodes of a graph with a Cluster-GCN.")
+
+
+def _column(flag: str, description: str) -> Any:
+    return typer.Option(flag, metavar="COLUMN", help=description)
+
+
+Graph = Annotated[Path, typer.Argument(help="An edge list, an .npz file or an OGB folder.")]
+Features = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A row a node, or node,feature,value triples.")
+]
+Source = Annotated[str | None, _column("--source", "Of the edge list: a name, or a number from 1.")]
+Target = Annotated[str | None, _column("--target", "Of the edge list.")]
+Weight = Annotated[str | None, _column("--weight", "Of the edge list, or 'none'.")]
+Node = Annotated[str | None, _column("--node", "The ids in the other tables.")]
+
+
+@app.command()
+def train(
+    graph: Graph,
+    out: options.Out,
+    features: Features = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="node,label rows, for some of the nodes.")
+    ] = None,
+    split: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="node,set rows: train, val or test.")
+    ] = None,
+    source: Source = None,
+    target: Target = None,
+    weight: Weight = None,
+    node: Node = None,
+    label: Annotated[list[str] | None, _column("--label", "Of the labels. Repeatable.")] = None,
+    categorical: Annotated[
+        list[str] | None, _column("--categorical", "Numbers that are categories. Repeatable.")
+    ] = None,
+    ignore: Annotated[list[str] | None, _column("--ignore", "No feature. Repeatable.")] = None,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, max=256, metavar="N", help="By default as many as the graph can use."),
+    ] = None,
+    sync: options.Sync = None,
+    device: options.Devices = "auto",
+    seed: options.Seed = None,
+    redo: options.Redo = False,
+    as_json: options.Json = False,
+) -> None:
+    """From a graph with some labelled nodes to a model that labels them all."""
+    named = _as_overrides(
+        source=source, target=target, weight=weight, node=node, labels=label,
+        categorical=categorical, ignored=ignore,
+    )  # fmt: skip
+    summary = gcn.train(
+        graph, out, features=features, labels=labels, split=split, config=config,
+        overrides=[*(overrides or ()), *named], workers=workers, sync=sync and sync.value,
+        device=device, seed=seed, redo=redo,
+    )  # fmt: skip
+    use = ["hubbub gcn predict", shlex.join(map(str, (out, graph)))]
+    use += ["--features", shlex.quote(str(features))] if features else []
+    lines = [*_scores(summary), f"To use the model: {' '.join(use)} --out predictions.csv"]
+    options.show(summary, as_json, "\n".join(lines))
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A run folder.")],
+    graph: Graph,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .tsv file to write.")],
+    features: Features = None,
+    embeddings: Annotated[
+        bool, typer.Option("--embeddings", help="Add the last hidden layer's columns.")
+    ] = False,
+    for_spreadsheet: Annotated[
+        bool, typer.Option("--for-spreadsheet", help="Guard ids that look like formulas.")
+    ] = False,
+    source: Source = None,
+    target: Target = None,
+    weight: Weight = None,
+    node: Node = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="columns.KEY=VALUE", help="As in training.")
+    ] = None,
+    device: options.Device = "auto",
+) -> None:
+    """Write every node's label and probabilities. The graph may be a new one."""
+    named = _as_overrides(source=source, target=target, weight=weight, node=node)
+    gcn.write_predictions(
+        model, graph, out, features=features, overrides=[*(overrides or ()), *named],
+        embeddings=embeddings, device=device, for_spreadsheet=for_spreadsheet,
+    )  # fmt: skip
+
+
+def _as_overrides(**columns: Any) -> list[str]:
+    given = {key: value for key, value in columns.items() if value}
+    return [
+        f"columns.{key}={json.dumps(value, ensure_ascii=False)}" for key, value in given.items()
+    ]
+
+
+def _scores(summary: dict[str, Any]) -> list[str]:
+    names = {"accuracy": "accuracy", "roc_auc": "ROC AUC", "micro_f1": "micro-F1"}
+    return [
+        f"{name} ({summary['split'][name]} nodes): "
+        + ", ".join(f"{names[key]} {value:.2f}%" for key, value in scores.items() if key in names)
+        for name in ("val", "test")
+        if (scores := summary[name])
+    ]

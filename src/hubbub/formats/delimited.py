@@ -1,0 +1,219 @@
+"""Tables as people save them: commas, tabs, semicolons or spaces, with or without a header."""
+
+import csv
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.base.errors import HubbubError
+from hubbub.base.progress import log
+from hubbub.base.text import raw_lines, some
+
+Row = tuple[int, list[str]]
+"""A line's number and its cells."""
+
+_DELIMITERS = "\t;,| "  # where several fit, the first wins: decimal commas go with semicolons
+_SAMPLE_ROWS, _CHUNK_CELLS, _MOST_TITLES = 300, 1 << 19, 10
+_COMMENT = re.compile(r"[#%]+(\s|$)")
+_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def plain(name: str) -> str:
+    """A column's name without case and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def is_number(cell: str) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return bool(_DECIMAL_COMMA.fullmatch(cell))
+    return True
+
+
+class Table:
+    """Read once, from start to end.
+
+    The first row is a header if ``header`` says so. If that is None: when it holds one of the
+    plain ``words``, or is all text; and none of its cells comes again in the rows below.
+    """
+
+    def __init__(self, path: Path, words: Collection[str] = (), header: bool | None = None) -> None:
+        self.path, self._words = path, words
+        lines = raw_lines(path)
+        head, stated = self._after_comments(lines)
+        self._delimiter = stated or max(
+            _DELIMITERS, key=lambda d: _fit(self._cells(head, d, False))
+        )
+        rows = self._cells(chain(head, lines), self._delimiter, True)
+        sample = self._after_titles(list(islice(rows, _SAMPLE_ROWS)))
+        if not sample:
+            raise HubbubError(f"{path} has no rows: check the path")
+        self.first, self._rows = sample[0], rows
+        has_header = self._looks_like_header(sample) if header is None else header
+        self.sample = sample[has_header:]
+        self.width = _filled(self.first)
+        widths = Counter(map(_filled, self.sample))
+        self.names = self.first[1][: self.width] if has_header else None
+        if self.names is None:
+            self.width = max(self.width, widths.most_common(1)[0][0], min(max(widths), 2))
+        elif set(widths) == {self.width + 1}:  # R writes no heading over its row names
+            self.names, self.width = ["", *self.names], self.width + 1
+        self.guessed = header is None and has_header and not self._names_a_word(self.first)
+        """Whether the header could also be data."""
+        self.sample = [self._fitted(row) for row in self.sample]
+
+    def refuse(self, line: int, message: str) -> NoReturn:
+        raise HubbubError(f"{self.path}:{line}: {message}")
+
+    def name(self, column: int) -> str:
+        return self.names[column] if self.names else str(column + 1)
+
+    def column(self, wanted: str, flag: str) -> int:
+        """By its name, or by its number from 1."""
+        for fold in (str, plain):
+            if self.names and fold(wanted) in (names := list(map(fold, self.names))):
+                return names.index(fold(wanted))
+        if not wanted.isdecimal() or not 1 <= int(wanted) <= self.width:
+            held = some(self.names or [f"1 to {self.width}"], 12)
+            self.refuse(self.first[0], f"there is no column '{wanted}', only {held}: check {flag}")
+        return int(wanted) - 1
+
+    def find(self, words: Iterable[str]) -> int | None:
+        """The column named by the earliest of these plain words."""
+        names = list(map(plain, self.names or ()))
+        return next((names.index(word) for word in words if word in names), None)
+
+    def chunks(self) -> Iterator[tuple[list[int], list[list[str]]]]:
+        """The rows below the header, many at a time: their lines, and ``width`` cells of each."""
+        rows, width = chain(self.sample, self._rows), self.width
+        while chunk := list(islice(rows, _CHUNK_CELLS // width + 1)):
+            cells = [row[1] if len(row[1]) == width else self._fitted(row)[1] for row in chunk]
+            yield [line for line, _ in chunk], cells
+
+    def numbers(
+        self, lines: list[int], rows: list[list[str]], columns: Sequence[int], cure: str
+    ) -> Array:
+        """Those columns as float32. Anything but a finite number is refused."""
+        first, end = columns[0], columns[-1] + 1
+        adjacent = end - first == len(columns)
+        cells = [row[first:end] if adjacent else [row[at] for at in columns] for row in rows]
+        with np.errstate(over="ignore"):
+            try:
+                values = np.array(cells, np.float32)
+            except ValueError:
+                values = np.array([list(map(self._number, row)) for row in cells], np.float32)
+        if not (finite := np.isfinite(values)).all():
+            row, at = divmod(int(finite.argmin()), len(columns))
+            found = f"holds '{cells[row][at]}'" if cells[row][at] else "is empty"
+            self.refuse(
+                lines[row],
+                f"column '{self.name(columns[at])}' {found}, where a finite number belongs: {cure}",
+            )
+        return values
+
+    def _number(self, cell: str) -> float:
+        if _DECIMAL_COMMA.fullmatch(cell):
+            ambiguous = self._delimiter != ";" and _THOUSANDS.fullmatch(cell)
+            return math.nan if ambiguous else float(cell.replace(",", "."))
+        return float(cell) if is_number(cell) else math.nan
+
+    def _fitted(self, row: Row) -> Row:
+        line, cells = row
+        if _filled(row) > self.width:
+            self.refuse(
+                line,
+                f"this row has {_filled(row)} cells and the table has {self.width} columns: put "
+                "quotes around a cell that holds the separator",
+            )
+        return line, cells[: self.width] + [""] * (self.width - len(cells))
+
+    @staticmethod
+    def _after_comments(lines: Iterator[tuple[int, str]]) -> tuple[list[tuple[int, str]], str]:
+        """The first lines of the table, and the separator if Excel's ``sep=`` line states it."""
+        stated = ""
+        for number, line in lines:
+            if match := re.fullmatch(r'"?sep=(.)"?\s*', line):
+                stated = match[1]
+            elif line.strip() and not _COMMENT.match(line):
+                return [(number, line), *islice(lines, _SAMPLE_ROWS)], stated
+        return [], stated
+
+    def _after_titles(self, sample: list[Row]) -> list[Row]:
+        titles = next((n for n, (_, cells) in enumerate(sample) if sum(map(bool, cells)) > 1), 0)
+        if not 0 < titles <= _MOST_TITLES or not self._names_a_word(sample[titles]):
+            return sample
+        log.info("  %s: the table begins at line %d", self.path, sample[titles][0])
+        return sample[titles:]
+
+    def _names_a_word(self, row: Row) -> bool:
+        return any(plain(cell) in self._words for cell in row[1] if cell)
+
+    def _looks_like_header(self, sample: list[Row]) -> bool:
+        cells = sample[0][1]
+        below = set(chain.from_iterable(row for _, row in sample[1:]))
+        text = [cell for cell in cells if cell and not is_number(cell)]
+        if any(plain(cell) in self._words and cell not in below for cell in text):
+            return True
+        if not cells[0]:  # pandas writes no heading over its index
+            return True
+        return len(text) == sum(map(bool, cells)) and below.isdisjoint(text)
+
+    def _cells(self, lines: Iterable[tuple[int, str]], mark: str, strict: bool) -> Iterator[Row]:
+        """Rows that are not blank. Spaces around a cell count only within quotes."""
+        lines = iter(lines)
+        for number, line in lines:
+            if '"' in line:
+                cells = self._quoted(number, line, lines, mark, strict)
+            elif mark == " ":
+                cells = line.split()
+            elif " " in line or not line.isprintable():
+                cells = [cell.strip() for cell in line.split(mark)]
+            else:
+                cells = line.split(mark)
+            if any(cells):
+                yield number, cells
+
+    def _quoted(
+        self, number: int, line: str, lines: Iterator[tuple[int, str]], mark: str, strict: bool
+    ) -> list[str]:
+        used = [line.rstrip(" ")]
+
+        def source() -> Iterator[str]:
+            yield f"{used[0]}\n"
+            for _, more in lines:  # taken only while a quoted cell is open
+                used.append(more)
+                yield f"{more}\n"
+            raise csv.Error
+
+        try:
+            cells = next(csv.reader(source(), delimiter=mark, skipinitialspace=True))
+        except csv.Error:
+            if strict:
+                self.refuse(number, 'a quote opens here and is not closed: double a literal "')
+            return [line]
+        text = "\n".join(used)
+        return [c if '"{}"'.format(c.replace('"', '""')) in text else c.strip() for c in cells]
+
+
+def _filled(row: Row) -> int:
+    """Cells up to the last that is not empty."""
+    count = len(cells := row[1])
+    while not cells[count - 1]:
+        count -= 1
+    return count
+
+
+def _fit(rows: Iterable[Row]) -> tuple[bool, bool]:
+    """Whether a separator splits every row from its first split on, and whether it splits most."""
+    split = [len(cells) > 1 for _, cells in rows]
+    most = 2 * sum(split) >= len(split) > 0
+    return most and all(split[split.index(True) :]), most

@@ -1,0 +1,1 @@
+"""Graphs for node classification, from tables, arrays and OGB folders."""

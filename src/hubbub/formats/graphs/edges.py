@@ -1,0 +1,79 @@
+"""An edge list."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.base.progress import log
+from hubbub.base.text import some
+from hubbub.formats.delimited import Table, is_number, plain
+from hubbub.formats.graphs.columns import SOURCE, TARGET, WEIGHT, Columns
+from hubbub.formats.graphs.nodes import Nodes
+
+
+class EdgeRows:
+    def __init__(self, path: Path, columns: Columns, nodes: Nodes) -> None:
+        named = filter(str.isalpha, map(plain, (columns.source, columns.target, columns.weight)))
+        words = {*SOURCE, *TARGET, *WEIGHT, *named}
+        self._table = table = Table(path, words, columns.stated_header)
+        self._nodes, self._doubtful = nodes, columns.header == "auto" and table.names is not None
+        if table.width < 2:
+            table.refuse(table.first[0], "an edge needs two columns: separate them with commas")
+        self._choose_columns(columns)
+        self._ends: list[Array] = [np.zeros(0, np.int32)]
+        self._weights: list[Array] = [np.zeros(0, np.float32)]
+        for lines, rows in table.chunks():
+            self._add(lines, rows)
+
+    def reconsider_header(self) -> None:
+        """Once all nodes are known: a header that names one of them was an edge."""
+        table, (line, cells) = self._table, self._table.first
+        if not self._doubtful or table.names != cells[: table.width]:
+            return
+        known = [cells[at] in self._nodes.index for at in self._columns]
+        weighed = self._weight is None or is_number(cells[self._weight])
+        if weighed and (any(known) if table.guessed else all(known)):
+            self._add([line], [cells])
+        elif table.guessed:
+            log.info("  %s: line %d is taken as the header (columns.header)", table.path, line)
+
+    def arrays(self) -> tuple[Array, Array, Array | None]:
+        """Sources, targets and weights."""
+        ends = np.concatenate(self._ends)
+        return (
+            ends[::2],
+            ends[1::2],
+            None if self._weight is None else np.concatenate(self._weights),
+        )
+
+    def _choose_columns(self, columns: Columns) -> None:
+        table = self._table
+        source = table.column(columns.source, "--source") if columns.source else table.find(SOURCE)
+        target = table.column(columns.target, "--target") if columns.target else table.find(TARGET)
+        self._weight = table.find(WEIGHT)
+        if columns.weight:
+            self._weight = (
+                None if columns.weight == "none" else table.column(columns.weight, "--weight")
+            )
+        rest = [at for at in range(table.width) if at not in (source, target, self._weight)]
+        rest = [at for at in rest if table.name(at)]
+        ends = [rest.pop(0) if at is None and rest else at for at in (source, target)]
+        self._columns = [at for at in ends if at is not None]
+        if len({*self._columns, self._weight}) < 3:
+            table.refuse(table.first[0], "an edge needs two columns: check --source and --target")
+        unnamed_third = not columns.weight and not table.names and len(rest) == 1
+        if unnamed_third and is_number(table.sample[0][1][rest[0]]):
+            log.info("  %s: column 3 is taken as weights (--weight none ignores it)", table.path)
+            self._weight = rest.pop()
+        if rest:
+            log.info("  %s: columns not used: %s", table.path, some(list(map(table.name, rest))))
+
+    def _add(self, lines: list[int], rows: list[list[str]]) -> None:
+        table = self._table
+        self._ends.append(self._nodes.of(table, lines, rows, *self._columns))
+        if self._weight is not None:
+            cure = "mend the line, or use --weight none"
+            self._weights.append(weights := table.numbers(lines, rows, [self._weight], cure)[:, 0])
+            if (negative := weights < 0).any():
+                table.refuse(lines[negative.argmax()], f"the weight is negative: {cure}")

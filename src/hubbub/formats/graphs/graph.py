@@ -1,0 +1,93 @@
+"""A graph as every reader gives it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hubbub.base.arrays import Array
+from hubbub.base.progress import log
+
+TRAIN, VALIDATION, TEST, UNUSED = 0, 1, 2, -1
+SET_NAMES = "train", "val", "test"
+MOST_NODES = 2**31 - 1
+MOST_CLASSES = 10_000
+
+
+@dataclass(frozen=True)
+class Features:
+    values: Any
+    """A row of float32 for each node, in an array or in SciPy's CSR."""
+    names: list[str] | None = None
+    """Of the columns. A category's is ``column=category``."""
+    categorical: list[str] = field(default_factory=list)
+    from_triples: bool = False
+    """Then a feature that is not named is zero everywhere."""
+    blank: int = 0
+    """Nodes that had no row, and got zeros."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    classes: list[Any]
+    values: Array
+    """For each node the index of its class; or, multi-label, a row of 0 and 1."""
+    known: Array
+
+    @property
+    def multi(self) -> bool:
+        return self.values.ndim == 2
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: Sequence[Any]
+    edges: Any
+    """Weights in SciPy's CSR: symmetric, sorted, and without loops."""
+    features: Features | None = None
+    labels: Labels | None = None
+    split: Array | None = None
+    """For each node ``TRAIN``, ``VALIDATION``, ``TEST`` or ``UNUSED``."""
+
+
+def undirected(count: int, sources: Array, targets: Array, weights: Array | None = None) -> Any:
+    """An edge given several times, either way round, is one edge with the largest weight."""
+    loops = sources == targets
+    kept = ~loops if weights is None else ~loops & (weights > 0)
+    keys = np.minimum(sources, targets)[kept].astype(np.int64) * count
+    keys += np.maximum(sources, targets)[kept]
+    if weights is None:
+        keys.sort()
+    else:
+        order = np.argsort(keys)
+        keys, weights = keys[order], weights[kept][order]
+    firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+    if weights is None or not len(keys):
+        weights = np.ones(len(firsts), np.float32)
+    else:
+        weights = np.maximum.reduceat(weights, firsts).astype(np.float32)
+    if loops.any():
+        log.info("  %d self-loops are merged with the one that every node gets", loops.sum())
+    if len(keys) not in (len(firsts), 2 * len(firsts)):
+        log.info("  %d listed edges are %d distinct undirected ones", len(keys), len(firsts))
+    ends = tuple(end.astype(np.int32) for end in np.divmod(keys[firsts], count))
+    upper = sparse.csr_array((weights, ends), shape=(count, count))
+    edges = (upper + upper.T).tocsr()
+    edges.sort_indices()
+    return edges
+
+
+def natural_order(names: Sequence[str]) -> list[int]:
+    """Indices that sort the names: as numbers if all are whole numbers, else as text."""
+    whole = all(len(name) < 40 and name.removeprefix("-").isdecimal() for name in names)
+    keys: Sequence[Any] = [(int(name), name) for name in names] if whole else names
+    return sorted(range(len(names)), key=keys.__getitem__)
+
+
+def ranks_of(order: Sequence[int]) -> Array:
+    """Where each old index stands in ``order``."""
+    ranks = np.empty(len(order), np.int32)
+    ranks[np.array(order, np.int64)] = np.arange(len(order))
+    return ranks

@@ -1,0 +1,103 @@
+"""Cluster-GCN as a job for the training core: an item is some parts, and gives one batch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from hubbub.base.arrays import Array, gather_runs, offsets_of
+from hubbub.formats.graphs.graph import Labels
+from hubbub.gcn.dropout import rows_of
+from hubbub.gcn.network import Network
+from hubbub.gcn.settings import TrainSettings
+from hubbub.gcn.sizes import Sizes
+from hubbub.gcn.sparse import Sparse
+from hubbub.gcn.subgraph import Cutter, Subgraph
+from hubbub.training.adam import CompiledAdam
+from hubbub.training.job import Seat
+from hubbub.training.step import Stepper
+
+
+@dataclass(frozen=True)
+class Batch:
+    subgraph: Subgraph
+    truth: Tensor
+
+
+class ClusterJob:
+    """``inputs`` are mixed already if ``sizes.precompute``. ``taught`` marks the training nodes."""
+
+    def __init__(
+        self,
+        edges: Sparse,
+        inputs: Array | Sparse,
+        width: int,
+        labels: Labels,
+        taught: Array,
+        part_of: Array,
+        settings: TrainSettings,
+        sizes: Sizes,
+    ) -> None:
+        self._edges, self._inputs, self._truth, self._taught = edges, inputs, labels.values, taught
+        self._settings, self._sizes = settings, sizes
+        self._members = np.argsort(part_of, kind="stable").astype(np.int32)
+        self._bounds = offsets_of(np.bincount(part_of, minlength=sizes.parts))
+        # Dividing by a batch's own count would weigh a label by how few others it comes with.
+        self._usual_labels = np.count_nonzero(taught) / sizes.batches
+        self.layer_sizes = [width, *(sizes.layers - 1) * [sizes.width], len(labels.classes)]
+
+    def plan(self, first: int = 0) -> Iterator[list[Array]]:
+        """Each epoch's items: all the parts, shuffled and dealt out."""
+        for epoch in range(first, self._sizes.epochs):
+            parts = np.random.default_rng([self._settings.seed, epoch]).permutation(
+                self._sizes.parts
+            )
+            yield np.array_split(parts, self._sizes.batches)
+
+    def network(self, device: str) -> Network:
+        network = Network(self.layer_sizes, self._sizes.layer_norm, self._settings.seed, device)
+        if (
+            self._truth.ndim == 2
+        ):  # else the first hundreds of steps only learn that labels are rare
+            shares = (self._truth[self._taught].sum(axis=0) + 1) / (self._taught.sum() + 2)
+            network.biases[-1].data.copy_(torch.from_numpy(shares).logit())
+        return network
+
+    def start(self, seat: Seat) -> Stepper:
+        self._network = network = self.network(seat.device)
+        self._cutter = Cutter(self._edges, self._settings.adjacency)
+        self._rng = np.random.default_rng(seat.seed)
+        self._whole: list[Batch] = []
+        groups: list[dict[str, Any]] = [
+            {"params": list(network.weights), "weight_decay": self._sizes.weight_decay},
+            {"params": [*network.biases, *network.gains]},
+        ]
+        rate = self._settings.training.rate
+        if seat.device == "cpu":
+            return Stepper(network, CompiledAdam(groups, rate))
+        return Stepper(network, torch.optim.Adam(groups, rate, fused=True))
+
+    def batches(self, data: Array) -> list[Batch]:
+        """None if the parts hold no label."""
+        if self._whole:
+            return self._whole
+        nodes = self._members[gather_runs(self._bounds, data)[1]]
+        if not len(targets := nodes[self._taught[nodes]]):
+            return []
+        truth = torch.from_numpy(self._truth[targets]).to(self._network.device)
+        subgraph = self._cutter.cut(nodes, targets, self._sizes.hops)
+        batches = [Batch(subgraph, truth if truth.ndim == 1 else truth.float())]
+        if self._sizes.batches == 1:
+            self._whole = batches
+        return batches
+
+    def loss(self, batch: Batch) -> Tensor:
+        sizes, seeds = self._sizes, self._rng.integers(2**32, size=2).tolist()
+        inputs = rows_of(self._inputs, batch.subgraph.nodes, sizes.input_dropout, seeds[0])
+        logits = self._network(inputs, batch.subgraph, sizes.dropout, seeds[1])
+        criterion = cross_entropy if batch.truth.ndim == 1 else binary_cross_entropy_with_logits
+        return criterion(logits, batch.truth, reduction="sum") / self._usual_labels

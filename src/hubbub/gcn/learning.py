@@ -1,0 +1,114 @@
+"""The epochs of a run: evaluating while the workers go on, keeping the best, and resuming."""
+
+import math
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import stamp
+from hubbub.base.progress import log, progress
+from hubbub.formats.graphs.graph import VALIDATION
+from hubbub.formats.store import load_arrays, save_arrays
+from hubbub.gcn.evaluation import Judge
+from hubbub.gcn.preparation import Prepared
+from hubbub.runtime.team import Team
+from hubbub.training.job import Epoch, Seat
+from hubbub.training.replica import Replica
+from hubbub.training.replicas import Replicas
+from hubbub.training.run import Run
+
+_KIND, _VERSION = "hubbub-gcn-checkpoint", 1
+# The model is a running average over about the last eighth of the epochs. That takes the batches'
+# noise away as a falling rate would, without knowing beforehand when training will stop.
+_RECENCY = 8
+_SECONDS_BETWEEN_CHECKPOINTS = _SECONDS_BETWEEN_LINES = 5.0
+
+
+class Learning:
+    def __init__(self, prepared: Prepared, judge: Judge, run: Run, checkpoint: Path) -> None:
+        self._prepared, self._judge, self._run, self._checkpoint = prepared, judge, run, checkpoint
+        self._latest = self._average = self.best = judge.flat.read()
+        self.notes: dict[str, Any] = {"epochs": 0, "best_epoch": 0, "val": {}, "waited": 0}
+        if checkpoint.exists():
+            arrays, header = load_arrays(checkpoint, _KIND, _VERSION)
+            self._latest, self._average = arrays["latest"], arrays["average"]
+            self.best, self.notes = arrays["best"], header["notes"]
+            log.info("  resuming after epoch %d", self.notes["epochs"])
+
+    def learn(self, team: Team | None, devices: list[str]) -> Array:
+        """In this process if there is no team. Returns the best weights."""
+        job, problem, first = self._prepared.job, self._prepared.problem, self.notes["epochs"]
+        seed = int(np.random.default_rng([problem.settings.seed, first]).integers(2**31))
+        replicas = None
+        if team:
+            replicas = Replicas(team, job, self._latest, problem.settings.sync, devices, seed)
+            # Averaging N replicas' steps makes each count for less, and takes noise away.
+            epochs = replicas.epochs(job.plan(first), lambda _: len(devices) ** 0.5, first=first)
+        else:
+            alone = Replica(job, Seat(0, devices[0], seed))
+            alone.flat.write(self._latest)
+            epochs = alone.epochs(job.plan(first), first=first)
+        try:
+            with closing(epochs):
+                self._follow(epochs, replicas)
+        finally:
+            self._save()
+        return self.best
+
+    def _follow(self, epochs: Iterable[Epoch], replicas: Replicas | None) -> None:
+        sizes, notes = self._prepared.problem.sizes, self.notes
+        saved = told = time.monotonic()
+        with progress("epochs", sizes.epochs - notes["epochs"]) as advance:
+            for epoch in epochs:
+                if not math.isfinite(epoch.loss):
+                    raise HubbubError(
+                        f"in epoch {epoch.number} a step was not finite: lower training.rate, or "
+                        "leave scaling at auto"
+                    )
+                share = _RECENCY / (epoch.number + _RECENCY - 1)
+                self._average = self._average + share * (epoch.weights - self._average)
+                # Evaluation skips what is already outdated, so that it holds up no worker.
+                outdated = replicas is not None and replicas.finished > epoch.number
+                scores = {} if outdated else self._consider(epoch)
+                self._latest, notes["epochs"] = epoch.weights, epoch.number
+                if epoch.distance is not None:
+                    notes["replica_distance"] = epoch.distance
+                self._run.record(**epoch.metrics(), **{f"val_{k}": v for k, v in scores.items()})
+                advance(1)
+                if notes["waited"] >= sizes.patience:
+                    log.info("  no gain in %d evaluations: stopping", sizes.patience)
+                    return
+                if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+                    self._save()
+                    saved = time.monotonic()
+                if scores and time.monotonic() - told > _SECONDS_BETWEEN_LINES:
+                    self._tell(epoch, scores)
+                    told = time.monotonic()
+
+    def _consider(self, epoch: Epoch) -> dict[str, float]:
+        """With no validation nodes, the newest weights are the best."""
+        scores, metric = self._judge.scores(self._average, VALIDATION), self._judge.metric
+        best = self.notes["val"]
+        if not best or (scores[metric], -scores["loss"]) > (best[metric], -best["loss"]):
+            self.best = self._average
+            self.notes |= {"best_epoch": epoch.number, "val": scores, "waited": 0}
+        else:
+            self.notes["waited"] += 1
+        return scores
+
+    def _tell(self, epoch: Epoch, scores: dict[str, float]) -> None:
+        metric = self._judge.metric
+        apart = "" if epoch.distance is None else f", replicas {epoch.distance:.2%} apart"
+        line = f"loss {epoch.loss:.3f}, val {metric} {scores[metric]:.2f}{apart}"
+        log.info("  epoch %d: %s", epoch.number, line)
+
+    def _save(self) -> None:
+        header = stamp(_KIND, _VERSION) | {"notes": self.notes}
+        arrays = {"latest": self._latest, "average": self._average, "best": self.best}
+        save_arrays(self._checkpoint, arrays, header)

@@ -1,0 +1,70 @@
+"""The graph convolutional network of Kipf and Welling, with Cluster-GCN's additions."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hubbub.base.arrays import Array
+from hubbub.gcn.operations import operations_for
+from hubbub.gcn.sparse import Sparse
+from hubbub.gcn.subgraph import Subgraph
+
+
+class Network(torch.nn.Module):
+    """Each layer is ``Â H W``. All but the last go on to layer norm, bias, ReLU and dropout."""
+
+    def __init__(self, sizes: Sequence[int], layer_norm: bool, seed: int, device: str) -> None:
+        super().__init__()
+        rng = np.random.default_rng(seed)
+        self.weights = torch.nn.ParameterList(_glorot(*shape, rng) for shape in pairwise(sizes))
+        self.biases = torch.nn.ParameterList(torch.zeros(size) for size in sizes[1:])
+        self.gains = torch.nn.ParameterList(torch.ones(size) for size in sizes[1:-1] if layer_norm)
+        self.to(device)
+        self.device, self.operations = device, operations_for(device)
+        # Looking into a ParameterList takes as long as a small graph's product.
+        gains = [*self.gains, *[None] * (len(self.weights) - len(self.gains))]
+        self._layers = list(zip(self.weights, self.biases, gains, strict=True))
+
+    def forward(
+        self, inputs: Array | Sparse, subgraph: Subgraph, dropout: float = 0.0, seed: int = 0
+    ) -> Tensor:
+        """The targets' logits. With a hop fewer than layers, the inputs are already ``Â X``."""
+        values = self.on_device(inputs)
+        for layer, (weight, _, _) in enumerate(self._layers):
+            hop = len(self._layers) - 1 - layer
+            adjacency = subgraph.adjacency.rows(0, subgraph.within[hop])
+            if hop == len(subgraph.within) - 1:
+                values = self.project(values, weight)
+            elif isinstance(values, Sparse) or weight.shape[1] < weight.shape[0]:
+                values = self.operations.sparse_product(adjacency, self.project(values, weight))
+            else:  # mixing first is narrower, or leaves fewer rows to project
+                values = self.project(self.operations.sparse_product(adjacency, values), weight)
+            values = self.finish(layer, values, dropout, seed + layer * 0x3C6EF372)
+        assert isinstance(values, Tensor)
+        return values
+
+    def on_device(self, inputs: Array | Sparse) -> Tensor | Sparse:
+        return inputs if isinstance(inputs, Sparse) else torch.from_numpy(inputs).to(self.device)
+
+    def project(self, values: Tensor | Sparse, weight: Tensor) -> Tensor:
+        if isinstance(values, Sparse):
+            return self.operations.sparse_product(values, weight)
+        return self.operations.dense_product(values, weight)
+
+    def finish(self, layer: int, values: Tensor, dropout: float = 0.0, seed: int = 0) -> Tensor:
+        """What follows a layer's ``Â H W``, which may be overwritten."""
+        _, bias, gain = self._layers[layer]
+        if layer == len(self._layers) - 1:
+            return values + bias
+        if gain is not None:
+            values = torch.nn.functional.layer_norm(values, gain.shape, gain)
+        return self.operations.activate(values, bias, dropout, seed)
+
+
+def _glorot(inputs: int, outputs: int, rng: np.random.Generator) -> Tensor:
+    reach = math.sqrt(6 / (inputs + outputs))
+    return torch.from_numpy((2 * rng.random((inputs, outputs), np.float32) - 1) * reach)

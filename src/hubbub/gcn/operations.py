@@ -1,0 +1,107 @@
+"""The three operations of a layer, with their gradients: compiled for a CPU, torch's for a GPU."""
+
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import Function
+
+from hubbub.base.arrays import Array
+from hubbub.gcn import dropout
+from hubbub.gcn.sparse import Sparse, aligned
+
+
+class Operations(Protocol):
+    def sparse_product(self, sparse: Sparse, dense: Tensor) -> Tensor: ...
+
+    def dense_product(self, left: Tensor, right: Tensor) -> Tensor: ...
+
+    def activate(self, values: Tensor, bias: Tensor, share: float, seed: int) -> Tensor:
+        """Bias, ReLU and dropout. ``values`` may be overwritten."""
+
+
+def operations_for(device: str) -> Operations:
+    return Compiled() if device == "cpu" else Portable()
+
+
+class Portable:
+    def sparse_product(self, sparse: Sparse, dense: Tensor) -> Tensor:
+        entries = slice(sparse.starts[0], sparse.starts[-1])
+        lengths, columns, values = (
+            torch.from_numpy(array).to(dense.device)
+            for array in (np.diff(sparse.starts), sparse.columns[entries], sparse.values[entries])
+        )
+        rows = torch.repeat_interleave(lengths, output_size=len(columns))
+        places, size = torch.stack([rows, columns.long()]), (sparse.height, len(dense))
+        matrix = torch.sparse_coo_tensor(places, values, size, check_invariants=False)
+        return torch.sparse.mm(matrix.coalesce(), dense)
+
+    def dense_product(self, left: Tensor, right: Tensor) -> Tensor:
+        return left @ right
+
+    def activate(self, values: Tensor, bias: Tensor, share: float, seed: int) -> Tensor:
+        return torch.nn.functional.dropout((values + bias).relu_(), share)
+
+
+class Compiled:
+    def sparse_product(self, sparse: Sparse, dense: Tensor) -> Tensor:
+        return _SparseProduct.apply(sparse, dense)  # type: ignore[no-untyped-call]
+
+    def dense_product(self, left: Tensor, right: Tensor) -> Tensor:
+        return _DenseProduct.apply(left, right)  # type: ignore[no-untyped-call]
+
+    def activate(self, values: Tensor, bias: Tensor, share: float, seed: int) -> Tensor:
+        return _Activation.apply(values, bias, share, seed)  # type: ignore[no-untyped-call]
+
+
+def _array(tensor: Tensor) -> Array:
+    return tensor.numpy(force=True)
+
+
+def _product(left: Array, right: Array) -> Tensor:
+    """By NumPy's BLAS, which is faster than torch's on AMD's CPUs and for narrow matrices."""
+    return torch.from_numpy(np.matmul(left, right, out=aligned(len(left), right.shape[1])))
+
+
+class _SparseProduct(Function):
+    @staticmethod
+    def forward(context: Any, sparse: Sparse, dense: Tensor) -> Tensor:
+        context.sparse, context.width = sparse, len(dense)
+        return torch.from_numpy(sparse.times(_array(dense)))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        result = context.sparse.transposed_times(_array(gradient), context.width)
+        return None, torch.from_numpy(result)
+
+
+class _DenseProduct(Function):
+    @staticmethod
+    def forward(context: Any, left: Tensor, right: Tensor) -> Tensor:
+        context.save_for_backward(left, right)
+        return _product(_array(left), _array(right))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
+        left, right = map(_array, context.saved_tensors)
+        by_left = _product(_array(gradient), right.T) if context.needs_input_grad[0] else None
+        return by_left, _product(left.T, _array(gradient))
+
+
+class _Activation(Function):
+    """Its outputs must feed one product alone, whose fresh gradient it then overwrites."""
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, bias: Tensor, share: float, seed: int) -> Tensor:
+        dropout.activate(_array(values), _array(bias), share, seed)
+        context.mark_dirty(values)
+        context.save_for_backward(values)
+        context.share = share
+        return values
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        (outputs,) = context.saved_tensors
+        by_bias = dropout.activation_gradient(_array(gradient), _array(outputs), context.share)
+        return gradient, torch.from_numpy(by_bias), None, None

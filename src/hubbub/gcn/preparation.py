@@ -1,0 +1,68 @@
+"""From a graph and settings to all that training on it needs."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.base.errors import HubbubError
+from hubbub.base.progress import log
+from hubbub.formats.graphs.graph import SET_NAMES, TRAIN, Graph, Labels
+from hubbub.gcn.clusters import ClusterJob
+from hubbub.gcn.encoding import Encoding
+from hubbub.gcn.partition import parts_of
+from hubbub.gcn.settings import TrainSettings
+from hubbub.gcn.sizes import Sizes
+from hubbub.gcn.sparse import Sparse
+from hubbub.gcn.splits import settled_split
+from hubbub.gcn.subgraph import normalised
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What is quick to work out, and decides whether a run has been done already."""
+
+    settings: TrainSettings
+    sizes: Sizes
+    encoding: Encoding
+    labels: Labels
+    split: Array
+
+    @classmethod
+    def of(cls, graph: Graph, settings: TrainSettings) -> Self:
+        labels, nodes = graph.labels, len(graph.nodes)
+        if labels is None or not labels.known.any():
+            raise HubbubError("no node has a label: give some with --labels")
+        if len(labels.classes) < 2:
+            raise HubbubError(f"every label is '{labels.classes[0]}': label some of another class")
+        log.info("%d nodes, %d edges, %d classes", nodes, graph.edges.nnz // 2, len(labels.classes))
+        split = settled_split(labels, graph.split)
+        encoding = Encoding.of(graph, settings.scaling == "auto")
+        labelled = int(np.sum(split == TRAIN))
+        sizes = Sizes.of(settings, nodes, labelled, encoding.scaling.sparse, not graph.features)
+        if (settings.clusters.parts or 0) > nodes:
+            log.info("  there are more parts than nodes, so each node is a part")
+        return cls(sizes.written_into(settings), sizes, encoding, labels, split)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: int(np.sum(self.split == code)) for code, name in enumerate(SET_NAMES)}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    problem: Problem
+    adjacency: Sparse
+    inputs: Array | Sparse
+    job: ClusterJob
+
+    @classmethod
+    def of(cls, graph: Graph, problem: Problem) -> Self:
+        settings, sizes, edges = problem.settings, problem.sizes, Sparse.of(graph.edges)
+        part_of = parts_of(graph.edges, sizes.parts)
+        adjacency = normalised(edges, settings.adjacency)
+        inputs = problem.encoding.inputs(graph, adjacency if sizes.precompute else None)
+        width, taught = problem.encoding.width, problem.split == TRAIN
+        job = ClusterJob(edges, inputs, width, problem.labels, taught, part_of, settings, sizes)
+        return cls(problem, adjacency, inputs, job)

@@ -1,0 +1,139 @@
+"""From a graph with some labels to a trained Cluster-GCN."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from hubbub.base.config import dump_settings, load_settings
+from hubbub.base.files import Place, write_json, write_text
+from hubbub.base.progress import log
+from hubbub.formats.graphs.graph import TEST, Graph
+from hubbub.formats.graphs.reading import read_graph
+from hubbub.gcn import model
+from hubbub.gcn.evaluation import Judge
+from hubbub.gcn.learning import Learning
+from hubbub.gcn.partition import digest
+from hubbub.gcn.preparation import Prepared, Problem
+from hubbub.gcn.settings import TrainSettings
+from hubbub.runtime.local import LocalTeam, default_workers
+from hubbub.training.arithmetic import devices_of, prepare_process
+from hubbub.training.run import Run, open_run
+
+_WORTH_WORKERS = 20_000  # training nodes: with fewer, starting workers takes longer than training
+_WIDE = 128
+_BATCHES_A_WORKER = 4  # an epoch: more workers than that make too few steps each
+
+
+def train(
+    graph: Any,
+    out: Place,
+    *,
+    features: Place | None = None,
+    labels: Place | None = None,
+    split: Place | None = None,
+    config: Place | Mapping[str, Any] | None = None,
+    overrides: Sequence[str] = (),
+    workers: int | None = None,
+    sync: str | None = None,
+    device: str = "auto",
+    seed: int | None = None,
+    redo: bool = False,
+) -> dict[str, Any]:
+    """Train a node classifier in the run folder ``out``, or go on with it, and return the summary.
+
+    ``graph`` is an ``.npz`` file, an edge list, an OGB folder, a mapping of arrays, or PyG's
+    ``Data``. ``features``, ``labels`` and ``split`` are tables. ``config`` is a YAML file or a
+    mapping, and ``overrides`` are ``section.key=value`` strings.
+    """
+    started = time.perf_counter()
+    flags = {"seed": seed, "sync.method": sync}
+    settings = load_settings(TrainSettings, config, overrides, flags)
+    devices = devices_of(device, workers)
+    tables = (None if table is None else Path(table) for table in (features, labels, split))
+    found = read_graph(graph, settings.columns, *tables)
+    problem = Problem.of(found, settings)
+    if workers is None and devices == ["cpu"] and problem.counts["train"] >= _WORTH_WORKERS:
+        devices *= max(min(default_workers(), problem.sizes.batches // _BATCHES_A_WORKER), 1)
+    summary = {"nodes": len(found.nodes), "edges": found.edges.nnz // 2, "split": problem.counts}
+    inputs = problem.settings.model_dump(exclude={"columns"})
+    inputs |= {"sync": settings.sync.identity, "the graph": _fingerprint(found, problem)}
+    unused = [found]  # so that the raw features are freed once the inputs are made
+    del found
+
+    with open_run(Path(out), "gcn", redo=redo) as run:
+
+        def make(folder: Path) -> dict[str, Any]:
+            write_text(run.path / "config.yaml", dump_settings(problem.settings))
+            for outdated in (model.FILE, "summary.json"):
+                (run.path / outdated).unlink(missing_ok=True)
+            blank = bool(unused[0].features and unused[0].features.blank)
+            return _train(run, folder, Prepared.of(unused.pop(), problem), devices, blank)
+
+        summary = run.stage("training", inputs, make, precious=True) | summary
+        summary["seconds"] = round(time.perf_counter() - started, 2)
+        write_json(run.path / "summary.json", summary)
+    return summary
+
+
+def _train(
+    run: Run, folder: Path, prepared: Prepared, devices: list[str], blank: bool
+) -> dict[str, Any]:
+    problem, settings = prepared.problem, prepared.problem.settings
+    method = settings.sync.method if len(devices) > 1 else None
+    log.info(
+        "  %s units, %d batches an epoch, %s",
+        "-".join(map(str, prepared.job.layer_sizes)),
+        problem.sizes.batches,
+        f"{len(devices)} workers by {method}" if method else f"one worker on {devices[0]}",
+    )
+    judge = Judge(prepared, devices[0])
+    learning = Learning(prepared, judge, run, folder / "checkpoint.safetensors")
+    wide = problem.sizes.width >= _WIDE
+    with (
+        _threads(blas=wide and not method),
+        LocalTeam(len(devices)) if method else nullcontext() as team,
+    ):
+        best = learning.learn(team, devices)
+    notes = learning.notes
+    threshold = notes["val"].get("threshold", 0.0) if problem.labels.multi else None
+    test = judge.scores(best, TEST, threshold)
+    # Nodes without features must be as welcome to the model later as they were now.
+    columns = settings.columns.model_copy(update={"missing": "zeros"} if blank else {})
+    parts = judge.network, problem.encoding, settings.adjacency, columns, problem.labels.classes
+    model.Model(*parts, threshold).save(run.path / model.FILE)
+    return {
+        "metric": judge.metric,
+        "val": notes["val"],
+        "test": test,
+        "epochs": notes["epochs"],
+        "best_epoch": notes["best_epoch"],
+        "workers": len(devices),
+        "sync": method,
+        "replica_distance": notes.get("replica_distance"),
+    }
+
+
+@contextmanager
+def _threads(blas: bool) -> Iterator[None]:
+    """Idle threads spin. So torch gets one, and BLAS several only where they have work."""
+    prepare_process()
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(None if blas else 1, "blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _fingerprint(graph: Graph, problem: Problem) -> str:
+    names = problem.encoding.names, problem.labels.classes
+    arrays = [graph.edges, problem.labels.values, problem.split]
+    arrays += [graph.features.values] if graph.features else []
+    return digest(np.frombuffer(repr(names).encode(), np.uint8), *arrays)

@@ -1,0 +1,82 @@
+"""The settings that the graph decides, unless the user has."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+from hubbub.gcn.settings import Clusters, TrainSettings
+
+_BATCH_NODES, _FEWEST_BATCHES = 4096, 4
+_FEWEST_PARTS, _PARTS_A_BATCH, _SMALLEST_PART = 256, 10, 32  # finer parts mix more, but cut more
+_WHOLE_UP_TO = 1000  # nodes
+_FEW, _MANY = 1000, 50_000  # training nodes
+
+
+@dataclass(frozen=True)
+class Sizes:
+    precompute: bool
+    layers: int
+    width: int
+    layer_norm: bool
+    dropout: float
+    input_dropout: float
+    parts: int
+    per_batch: int
+    epochs: int
+    patience: int
+    weight_decay: float
+
+    @classmethod
+    def of(
+        cls, settings: TrainSettings, nodes: int, labelled: int, sparse: bool, featureless: bool
+    ) -> Self:
+        network, training = settings.network, settings.training
+        few, many = labelled < _FEW, labelled >= _MANY
+        layers = network.layers or (3 if many else 2)
+        parts, per_batch = _parts(settings.clusters, nodes)
+        epochs = training.epochs or min(max(2000 // math.ceil(parts / per_batch), 40), 500)
+        return cls(
+            # Mixing makes sparse features several times as dense.
+            _given(settings.adjacency.precompute, featureless or not sparse),
+            layers,
+            network.width or (256 if many else 64),
+            # It would undo the weight decay that few labels need.
+            _given(network.layer_norm, layers > 2 or not (few or featureless)),
+            _given(network.dropout, 0.2 if many else 0.5),
+            _given(
+                network.input_dropout, 0.0 if not sparse else 0.5 if few or featureless else 0.2
+            ),
+            parts,
+            per_batch,
+            epochs,
+            training.patience or max(epochs // 5, 10),
+            _given(training.weight_decay, 0 if featureless else float(f"{0.5 / labelled:.2g}")),
+        )
+
+    @property
+    def batches(self) -> int:
+        """In an epoch."""
+        return math.ceil(self.parts / self.per_batch)
+
+    @property
+    def hops(self) -> int:
+        """Over a batch's own edges."""
+        return self.layers - self.precompute
+
+    def written_into(self, settings: TrainSettings) -> TrainSettings:
+        values = settings.model_dump()
+        for section in ("adjacency", "network", "clusters", "training"):
+            values[section] |= {k: v for k, v in vars(self).items() if k in values[section]}
+        return TrainSettings.model_validate(values)
+
+
+def _parts(clusters: Clusters, nodes: int) -> tuple[int, int]:
+    """In all, and in a batch."""
+    batches = 1 if nodes <= _WHOLE_UP_TO else max(round(nodes / _BATCH_NODES), _FEWEST_BATCHES)
+    usual = max(min(_FEWEST_PARTS, nodes // _SMALLEST_PART) // batches, _PARTS_A_BATCH)
+    parts = min(clusters.parts or (batches * usual if batches > 1 else 1), nodes)
+    return parts, min(clusters.per_batch or math.ceil(parts / batches), parts)
+
+
+def _given(value: Any, otherwise: Any) -> Any:
+    return otherwise if value is None else value

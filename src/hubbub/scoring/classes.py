@@ -1,0 +1,36 @@
+"""Scores of a classifier, in percent, from its logits."""
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+
+
+def accuracy(logits: Array, truth: Array) -> float:
+    return 100 * float(np.mean(logits.argmax(axis=1) == truth))
+
+
+def roc_auc(scores: Array, positive: Array) -> float:
+    """The chance that a positive outscores a negative, a tie counting half."""
+    negatives, positives = np.sort(scores[~positive]), scores[positive]
+    below = sum(np.searchsorted(negatives, positives, side).sum() for side in ("left", "right"))
+    pairs = len(negatives) * len(positives)
+    return 50 * float(below) / pairs if pairs else 50.0
+
+
+def micro_f1(logits: Array, truth: Array, threshold: float) -> float:
+    chosen = logits > threshold
+    hits = np.count_nonzero(chosen & (truth > 0))
+    return 200 * int(hits) / max(int(np.count_nonzero(chosen) + np.count_nonzero(truth)), 1)
+
+
+def best_threshold(logits: Array, truth: Array) -> float:
+    """The one for all labels that gives the highest micro-F1."""
+    everything, positives = np.sort(logits, axis=None), np.sort(logits[truth > 0])
+    if not len(positives):
+        return 0.0
+    # The best choice ends with a positive, so only those are tried.
+    below = np.searchsorted(everything, positives)
+    hits = len(positives) - np.searchsorted(positives, positives)
+    best = np.argmax(hits / (len(everything) - below + len(positives)))
+    lowest = float(positives[best])
+    return (lowest + float(everything[below[best] - 1])) / 2 if below[best] else lowest - 1

@@ -1,0 +1,58 @@
+"""The synchronous control: every step takes the mean of all workers' gradients."""
+
+import math
+import time
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as distributed
+
+from hubbub.base.errors import HubbubError
+from hubbub.training.job import Job, Outcome, Seat
+from hubbub.training.replica import NO_ITEM, Replica
+
+LOST = "all-reduce lost a worker, and needs them all: run again to resume, or use --sync gossip"
+
+
+class ReducingReplica(Replica):
+    """All ranks must be asked to ``train`` equally often. Their batches may differ in number.
+
+    A step is one collective call, on one buffer: the gradient, whether this rank had a batch,
+    and whether it has another. A rank that has run out sends zeros until all have.
+    """
+
+    def __init__(self, job: Job, seat: Seat, devices: Sequence[str], rendezvous: str) -> None:
+        super().__init__(job, seat)
+        if distributed.is_initialized():
+            distributed.destroy_process_group()
+        own_gpus = "cpu" not in devices and len(set(devices)) == len(devices)
+        backend = "nccl" if own_gpus and distributed.is_nccl_available() else "gloo"
+        distributed.init_process_group(
+            backend, rendezvous, world_size=len(devices), rank=seat.index
+        )
+        gradient = self.flat.gradient()
+        self._buffer = gradient.new_zeros(len(gradient) + 2)
+
+    def train(self, data: Any, schedule: float, partners: Collection[int] = ()) -> Outcome:
+        started, steps, total = time.perf_counter(), 0, torch.zeros((), device=self._buffer.device)
+        gradient, flags = self._buffer[:-2], self._buffer[-2:]
+        batches = iter(self._batches(data))
+        batch, more = next(batches, NO_ITEM), 1.0
+        while more:
+            if working := batch is not NO_ITEM:
+                total += self._differentiate(batch)
+                self.flat.gradient(out=gradient)
+                steps, batch = steps + 1, next(batches, NO_ITEM)
+            else:
+                gradient.zero_()
+            flags[0], flags[1] = working, batch is not NO_ITEM
+            try:
+                distributed.all_reduce(self._buffer)
+            except RuntimeError as error:
+                raise HubbubError(LOST) from error
+            contributors, more = flags.tolist()
+            if contributors:
+                self.flat.set_gradient(gradient.div_(contributors))
+                total += 0 if self._descend(schedule) else math.nan
+        return Outcome(steps, float(total), 0, time.perf_counter() - started)

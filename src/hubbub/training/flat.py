@@ -1,0 +1,54 @@
+"""A module's weights, or their gradients, as one vector."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from hubbub.base.arrays import Array
+
+
+class Flat:
+    """All that training changes: the trainable parameters, then the floating-point buffers."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self.trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        self._module = module
+
+    def read(self) -> Array:
+        return joined(self._tensors()).cpu().numpy()
+
+    @torch.no_grad()
+    def write(self, vector: Array) -> None:
+        tensors = self._tensors()
+        torch._foreach_copy_(tensors, pieces(torch.from_numpy(vector), tensors))
+
+    @torch.no_grad()
+    def add(self, vector: Array) -> None:
+        tensors = self._tensors()
+        torch._foreach_add_(tensors, pieces(torch.from_numpy(vector), tensors))
+
+    def gradient(self, out: Tensor | None = None) -> Tensor:
+        return joined(
+            [torch.zeros_like(p) if p.grad is None else p.grad for p in self.trained], out
+        )
+
+    def set_gradient(self, vector: Tensor) -> None:
+        for parameter, piece in zip(self.trained, pieces(vector, self.trained), strict=True):
+            parameter.grad = piece
+
+    def _tensors(self) -> list[Tensor]:
+        # Asked for each time, since a module may rebind its buffers.
+        return [*self.trained, *(b for b in self._module.buffers() if b.is_floating_point())]
+
+
+@torch.no_grad()
+def joined(tensors: Sequence[Tensor], out: Tensor | None = None) -> Tensor:
+    """In float32, unless the tensors are wider."""
+    parts = [t.reshape(-1).to(torch.promote_types(t.dtype, torch.float32)) for t in tensors]
+    return torch.cat(parts, out=out)
+
+
+def pieces(vector: Tensor, like: Sequence[Tensor]) -> list[Tensor]:
+    parts = vector.to(like[0].device).split([tensor.numel() for tensor in like])
+    return [part.view(t.shape).to(t.dtype) for part, t in zip(parts, like, strict=True)]

@@ -1,0 +1,87 @@
+"""What a task gives to be trained on replicas, and what comes back."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from torch import Tensor
+
+from hubbub.base.arrays import Array
+from hubbub.training.step import Stepper
+
+Schedule = Callable[[float], float]
+"""From the epochs done, with their fraction, to a factor on the learning rate."""
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a replica trains."""
+
+    index: int
+    device: str
+    seed: int
+    """Its own, for dropout and the like."""
+
+
+class Job(Protocol):
+    """It travels once to each worker. The workers of a machine share one copy of its arrays."""
+
+    def start(self, seat: Seat) -> Stepper:
+        """A module and its optimisers. The weights are then overwritten."""
+
+    def batches(self, data: Any) -> Iterable[Any]:
+        """Of one work item. There may be any number, or none."""
+
+    def loss(self, batch: Any) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of some work items."""
+
+    steps: int = 0
+    loss: float = 0.0
+    """The sum over the steps. It is NaN if one was not finite, and so was not taken."""
+    exchanges: int = 0
+    seconds: float = 0.0
+
+    def __add__(self, other: "Outcome") -> "Outcome":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Outcome(*(ours + theirs for ours, theirs in pairs))
+
+
+@dataclass(frozen=True)
+class Epoch:
+    number: int
+    """Counted from 1."""
+    weights: Array
+    """The mean of the replicas that did the epoch's last items, flat."""
+    distance: float | None
+    """Their root-mean-square distance from it, over its length. None if there was only one."""
+    work: Outcome
+    seconds: float
+    """Since the first item was lent."""
+
+    @classmethod
+    def of(cls, number: int, replicas: list[Array], work: Outcome, seconds: float) -> "Epoch":
+        if len(replicas) == 1:
+            return cls(number, replicas[0], None, work, seconds)
+        first = replicas[0]  # by differences, the mean of equal replicas is exactly theirs
+        mean = first + sum(weights - first for weights in replicas[1:]) / len(replicas)
+        squares = sum(float(np.square(weights - mean).sum()) for weights in replicas)
+        size = max(len(replicas) * float(np.square(mean).sum()), 1e-30)
+        return cls(number, mean, (squares / size) ** 0.5, work, seconds)
+
+    @property
+    def loss(self) -> float:
+        return self.work.loss / max(self.work.steps, 1)
+
+    def metrics(self) -> dict[str, Any]:
+        return {
+            "epoch": self.number,
+            "loss": self.loss,
+            "steps": self.work.steps,
+            "exchanges": self.work.exchanges,
+            "replica_distance": self.distance,
+        }

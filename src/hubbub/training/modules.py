@@ -1,0 +1,100 @@
+"""Any PyTorch module, trained on several workers."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hubbub.base.config import load_settings
+from hubbub.base.errors import HubbubError
+from hubbub.runtime.local import LocalTeam, default_workers
+from hubbub.training.arithmetic import devices_of
+from hubbub.training.flat import Flat
+from hubbub.training.job import Seat
+from hubbub.training.replicas import Replicas
+from hubbub.training.step import Stepper
+from hubbub.training.sync import Sync
+
+
+@dataclass
+class _ModuleJob:
+    module: torch.nn.Module
+    loss_of: Callable[[Any, Any], Tensor]
+    optimiser_of: Callable[[Any], torch.optim.Optimizer]
+    device: str = "cpu"
+
+    def start(self, seat: Seat) -> Stepper:
+        self.device = seat.device
+        self.module.to(seat.device).train()
+        return Stepper(self.module, self.optimiser_of(self.module.parameters()))
+
+    def batches(self, data: Any) -> Iterable[Any]:
+        return [_with_tensors(data, lambda tensor: tensor.to(self.device))]
+
+    def loss(self, batch: Any) -> Tensor:
+        return self.loss_of(self.module, batch)
+
+
+def train_module(
+    module: torch.nn.Module,
+    loss: Callable[[Any, Any], Tensor],
+    batches: Sequence[Any],
+    optimiser: Callable[[Any], torch.optim.Optimizer],
+    *,
+    epochs: int,
+    schedule: Callable[[float], float] | None = None,
+    after_epoch: Callable[[dict[str, Any]], object] | None = None,
+    workers: int | None = None,
+    sync: str | Mapping[str, Any] = "gossip",
+    device: str = "cpu",
+    seed: int = 0,
+) -> list[dict[str, Any]]:
+    """Train ``module`` in place, on a replica in each worker, and return each epoch's metrics.
+
+    Every epoch, each of ``batches`` goes to one worker, in a random order, and there
+    ``loss(replica, batch)`` is descended by ``optimiser(replica.parameters())``. The rate is
+    multiplied by ``schedule(epochs done)``. ``after_epoch(metrics)`` finds the replicas' mean in
+    ``module`` while the workers go on, and stops training by returning True. ``sync`` is a method,
+    or a mapping of the ``sync`` settings.
+    """
+    settings = load_settings(Sync, {"method": sync} if isinstance(sync, str) else sync)
+    devices = devices_of(device, workers or (default_workers() if device == "cpu" else None))
+    flat, rng, history = Flat(module), np.random.default_rng(seed), []
+    if not flat.trained or not len(batches):
+        raise HubbubError("there is nothing to train: give some batches, and a module with weights")
+
+    def data_of(index: int) -> Any:
+        # A slice of a tensor would take the whole of it along.
+        return _with_tensors(batches[index], lambda tensor: tensor.detach().to("cpu", copy=True))
+
+    plan = (rng.permutation(len(batches)).tolist() for _ in range(epochs))
+    job = _ModuleJob(copy.deepcopy(module).cpu(), loss, optimiser)
+    with LocalTeam(len(devices)) as team:
+        replicas = Replicas(team, job, flat.read(), settings, devices, seed)
+        with closing(replicas.epochs(plan, schedule or (lambda _: 1.0), data_of)) as finished:
+            for epoch in finished:
+                if not math.isfinite(epoch.loss):
+                    raise HubbubError(
+                        f"in epoch {epoch.number} a step was not finite: lower the learning rate, "
+                        "or look for NaN in the batches"
+                    )
+                flat.write(epoch.weights)
+                history.append(epoch.metrics())
+                if after_epoch and after_epoch(history[-1]) is True:
+                    break
+    return history
+
+
+def _with_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """Change the tensors within plain tuples, lists and dictionaries."""
+    if type(value) in (tuple, list):
+        return type(value)(_with_tensors(part, change) for part in value)
+    if type(value) is dict:
+        return {key: _with_tensors(part, change) for key, part in value.items()}
+    return change(value) if isinstance(value, Tensor) else value
