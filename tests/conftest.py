@@ -12,6 +12,13 @@ def pytest_runtest_setup(item):
         pytest.skip("there is no GPU")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HUBBUB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of corpora and of Kaldi's answers."""

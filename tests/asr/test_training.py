@@ -11,6 +11,7 @@ import pytest
 import soundfile
 
 from hubbub.asr.examples import Example, hold_out
+from hubbub.asr.frame_job import FrameJob
 from hubbub.formats.arpa import write_arpa
 from hubbub.formats.corpus import read_transcripts
 from hubbub.hmm.ngram import unigram
@@ -27,6 +28,30 @@ def test_the_recipe_learns_and_keeps_the_best_model(trained):
     assert summary["sample_rate"] == 8000
     assert summary["wer"] == min(summary["ce"]["wer"], *(p["dev"]["wer"] for p in passes)) < 40
     assert all(0 < entry["most_staleness"] <= 32768 and entry["kept"] < 0.9 for entry in passes)
+
+
+@pytest.mark.parametrize("method", ["gossip", "allreduce"])
+def test_cross_entropy_on_replicas_is_as_good(training, trained, tmp_path, method):
+    run = shutil.copytree(trained, tmp_path / "run")
+    hubbub(*training, "--out", run, "--redo", "--sync", method, "--set", "sequence.passes=0")
+    ours, alone = summary_of(run)["ce"], summary_of(trained)["ce"]
+    assert ours["dev_accuracy"] > 0.9 * alone["dev_accuracy"] and ours["wer"] < 40
+    assert (0 < ours["replica_distance"] < 0.1) == (method == "gossip")
+
+
+def test_the_stretches_of_an_epoch_hold_every_frame_once():
+    rng = np.random.default_rng(0)
+    examples = [Example(str(n), "", (), int(rng.integers(5, 400))) for n in range(50)]
+    job = FrameJob([], None, None, 0.01, 128, None, replicas=2)
+    stretches = [
+        [(example.key, at) for example in item.examples for at in range(example.frames)][
+            item.frames
+        ]
+        for item in job.stretches(examples, rng)
+    ]
+    assert all(len(frames) % 64 == 0 for frames in stretches[:-1]) and len(stretches) >= 8
+    expected = [(example.key, at) for example in examples for at in range(example.frames)]
+    assert sorted(frame for frames in stretches for frame in frames) == sorted(expected)
 
 
 def test_the_same_command_does_nothing_again_and_another_is_refused(training, trained, tmp_path):

@@ -97,6 +97,13 @@ def test_sending_never_waits_for_a_frozen_or_dead_peer(team):
     assert not any(call(team, 0, flood))
 
 
+def test_a_frozen_worker_can_be_ended(team):
+    os.kill(call(team, 1, lambda *_: os.getpid()), signal.SIGSTOP)
+    team.end(1, "it froze")
+    assert team.events(60) == [Departure(1, "it froze")]
+    assert team.ranks == [0]
+
+
 def test_wake_interrupts_waiting(team):
     threading.Timer(0.05, team.wake).start()
     assert team.events() == []

@@ -24,10 +24,17 @@ from hubbub.training.replicas import Replicas
 from hubbub.training.run import Run
 
 _KIND, _VERSION = "hubbub-gcn-checkpoint", 1
-# The model is a running average over about the last eighth of the epochs. That takes the batches'
-# noise away as a falling rate would, without knowing beforehand when training will stop.
 _RECENCY = 8
 _SECONDS_BETWEEN_CHECKPOINTS = _SECONDS_BETWEEN_LINES = 5.0
+
+
+def averaged(average: Array, epoch: Epoch) -> Array:
+    """The model is a running average, over about the last eighth of the epochs.
+
+    That takes the batches' noise away as a falling rate would, without knowing beforehand when
+    training will stop.
+    """
+    return average + _RECENCY / (epoch.number + _RECENCY - 1) * (epoch.weights - average)
 
 
 class Learning:
@@ -71,8 +78,7 @@ class Learning:
                         f"in epoch {epoch.number} a step was not finite: lower training.rate, or "
                         "leave scaling at auto"
                     )
-                share = _RECENCY / (epoch.number + _RECENCY - 1)
-                self._average = self._average + share * (epoch.weights - self._average)
+                self._average = averaged(self._average, epoch)
                 # Evaluation skips what is already outdated, so that it holds up no worker.
                 outdated = replicas is not None and replicas.finished > epoch.number
                 scores = {} if outdated else self._consider(epoch)

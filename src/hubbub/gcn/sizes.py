@@ -6,8 +6,11 @@ from typing import Any, Self
 
 from hubbub.gcn.settings import Clusters, TrainSettings
 
-_BATCH_NODES, _FEWEST_BATCHES = 4096, 4
-_FEWEST_PARTS, _PARTS_A_BATCH, _SMALLEST_PART = 256, 10, 32  # finer parts mix more, but cut more
+# A small graph's batch is a large share of it, in fine parts, so that it keeps many edges. A large
+# graph's keeps few between its parts in any case, and there smaller batches learn faster.
+_SMALL_UP_TO, _SMALL_BATCH, _FEWEST_BATCHES = 50_000, 4096, 4
+_MOST_FINE_PARTS, _FINEST_PART = 256, 32
+_LARGE_BATCH, _LARGE_PARTS_A_BATCH = 2048, 5
 _WHOLE_UP_TO = 1000  # nodes
 _FEW, _MANY = 1000, 50_000  # training nodes
 
@@ -72,9 +75,14 @@ class Sizes:
 
 def _parts(clusters: Clusters, nodes: int) -> tuple[int, int]:
     """In all, and in a batch."""
-    batches = 1 if nodes <= _WHOLE_UP_TO else max(round(nodes / _BATCH_NODES), _FEWEST_BATCHES)
-    usual = max(min(_FEWEST_PARTS, nodes // _SMALLEST_PART) // batches, _PARTS_A_BATCH)
-    parts = min(clusters.parts or (batches * usual if batches > 1 else 1), nodes)
+    if nodes <= _WHOLE_UP_TO:
+        batches = usual = 1
+    elif nodes <= _SMALL_UP_TO:
+        batches = max(round(nodes / _SMALL_BATCH), _FEWEST_BATCHES)
+        usual = min(_MOST_FINE_PARTS, nodes // _FINEST_PART) // batches
+    else:
+        batches, usual = round(nodes / _LARGE_BATCH), _LARGE_PARTS_A_BATCH
+    parts = min(clusters.parts or batches * usual, nodes)
     return parts, min(clusters.per_batch or math.ceil(parts / batches), parts)
 
 

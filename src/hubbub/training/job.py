@@ -84,4 +84,5 @@ class Epoch:
             "steps": self.work.steps,
             "exchanges": self.work.exchanges,
             "replica_distance": self.distance,
+            "seconds": round(self.seconds, 4),
         }

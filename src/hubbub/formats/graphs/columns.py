@@ -39,7 +39,8 @@ TARGET = [
 ]
 WEIGHT = ["weight", "edgeweight", "weights", "w"]
 NODE = ["node", "nodeid", "id", "nodes", "vertex", "vertexid", "name", "nodename"]
-LABEL = ["label", "labels", "class", "classes", "y", "target", "category", "group"]
+LABEL = ["label", "labels", "class", "classes", "target"]
+MAYBE_LABEL = ["y", "category", "group"]
 SPLIT = ["split", "set", "subset", "partition"]
 FEATURE = [
     "feature",

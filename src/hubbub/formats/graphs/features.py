@@ -45,10 +45,9 @@ def read_features(
     ignored = [n for n in columns.ignored if not expected or n in (table.names or ())]
     left_out = {node, *(table.column(name, "--ignore") for name in ignored)}
     others = [at for at in range(table.width) if at not in left_out]
-    if table.names:
-        if leaking := [table.name(at) for at in others if table.name(at) in taken]:
-            log.info("  %s: not taken as features: %s", path, some(leaking))
-        others = [at for at in others if table.name(at) not in ("", "Unnamed: 0", *taken)]
+    if leaking := [table.name(at) for at in others if table.name(at) in taken]:
+        log.info("  %s: not taken as features: %s", path, some(leaking))
+    others = [at for at in others if table.name(at) not in ("", "Unnamed: 0", *taken)]
     if not others or not table.sample:
         table.refuse(table.first[0], "there are no features beside the node ids: add some")
     if _holds_triples(table, node, others, columns):

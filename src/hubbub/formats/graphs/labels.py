@@ -10,7 +10,7 @@ from hubbub.base.arrays import Array
 from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.formats.delimited import Table, plain
-from hubbub.formats.graphs.columns import LABEL, NODE, SPLIT, Columns
+from hubbub.formats.graphs.columns import LABEL, MAYBE_LABEL, NODE, SPLIT, Columns
 from hubbub.formats.graphs.graph import (
     MOST_CLASSES,
     TEST,
@@ -65,7 +65,9 @@ class LabelRows:
 
     def __init__(self, path: Path, columns: Columns) -> None:
         named = filter(str.isalpha, map(plain, (columns.node, *columns.labels)))
-        self._table = table = Table(path, {*NODE, *LABEL, *named}, columns.stated_header)
+        self._table = table = Table(
+            path, {*NODE, *LABEL, *MAYBE_LABEL, *named}, columns.stated_header
+        )
         self._node, self._unlabelled = node_column(table, columns), {"", *columns.unlabelled}
         self._split = table.find(SPLIT)
         if self._split is not None and not self._holds(self._split, _SETS):
@@ -75,10 +77,16 @@ class LabelRows:
         self._pairs: list[tuple[int, int]] = []
         self._known: list[int] = []
 
-    @property
-    def column_names(self) -> list[str]:
-        used = [*self._columns, *([] if self._split is None else [self._split])]
-        return [self._table.name(at) for at in used] if self._table.names else []
+    def names_taken_in(self, features: Path) -> list[str]:
+        """The columns of a features table that would give the labels away.
+
+        In another file, numbered columns or a ``y`` may well mean something else.
+        """
+        table, used = self._table, [*self._columns, *([] if self._split is None else [self._split])]
+        names = list(map(table.name, used))
+        if features.exists() and features.samefile(table.path):
+            return names
+        return [name for name in names if len(self._columns) == 1 and len(plain(name)) > 1]
 
     def read(self, nodes: Nodes, split: SplitRows | None) -> Array:
         """Returns the nodes that it mentions. A column of sets goes to ``split``."""
@@ -142,9 +150,11 @@ class LabelRows:
         table = self._table
         others = [at for at in range(table.width) if at not in (self._node, self._split)]
         others = [at for at in others if table.name(at)]
-        if (named := table.find(LABEL)) in others and named is not None:
+        flags = bool(others) and all(self._holds(at, _FLAGS) for at in others)
+        named = table.find(LABEL if flags else [*LABEL, *MAYBE_LABEL])
+        if named is not None and named in others:
             return [named]
-        if len(others) != 1 and not (others and all(self._holds(at, _FLAGS) for at in others)):
+        if len(others) != 1 and not flags:
             held = some([table.name(at) for at in others], 12) or "no other column"
             table.refuse(table.first[0], f"beside the nodes it has {held}: name one with --label")
         return others

@@ -76,7 +76,7 @@ class _Tables:
         labels = LabelRows(self.labels, self.columns) if self.labels else None
         if not self.features:
             return None, labels
-        taken = labels.column_names if labels else []
+        taken = labels.names_taken_in(self.features) if labels else []
         return read_features(self.features, self.columns, nodes, taken, self.expected), labels
 
 

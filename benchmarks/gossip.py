@@ -1,0 +1,192 @@
+"""Gossip against all-reduce, with and without a straggler, and two workers against one.
+
+Workers have one thread each, and train a GCN on a synthetic graph of ogbn-arxiv's size. The
+straggler sleeps three times as long as it computes. Accuracy is measured on validation nodes
+after each run, from weights that were timed during it.
+
+The plot of 4 and 8 workers is emulated: sleeps stand in for the devices' work and their stalls.
+"""
+
+import time
+from bisect import bisect_left
+from functools import cache
+from itertools import accumulate, chain, islice, product
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+from _common import CACHE, parser, report, set_up
+from _graphs import load, path_of, prepare, synthetic
+
+from hubbub.formats.graphs.graph import VALIDATION
+from hubbub.gcn.evaluation import Judge
+from hubbub.gcn.learning import averaged
+from hubbub.runtime.local import LocalTeam
+from hubbub.training.flat import Flat
+from hubbub.training.replicas import Replicas
+from hubbub.training.sync import Sync
+
+TARGET, EPOCHS, SLOWDOWN = 78.0, 8, 4
+MARK = 40  # batches between timed weights: half an epoch
+NETWORK = {"width": 128}
+RATES = {"one": 0.01, "gossip": 0.01, "allreduce": 0.01}
+"""The quickest to the target for each, as found by --tune."""
+STEP_SECONDS, STALL_SECONDS, STALL_CHANCES = 0.04, 0.2, (0, 0.03, 0.1)
+
+
+class Hindered:
+    """A job whose workers sleep before each step, for as long as ``delay`` says."""
+
+    def __init__(self, job, delay):
+        self._job, self._delay = job, delay
+
+    def start(self, seat):
+        self._seat, self._rng, self._clock = seat.index, np.random.default_rng(seat.seed), None
+        return self._job.start(seat)
+
+    def batches(self, data):
+        return self._job.batches(data)
+
+    def loss(self, batch):
+        computed = time.thread_time() - (self._clock or time.thread_time())
+        if seconds := self._delay(self._seat, computed, self._rng):
+            time.sleep(seconds)
+        self._clock = time.thread_time()
+        return self._job.loss(batch)
+
+
+def main() -> None:
+    arguments = parser(__doc__)
+    arguments.add_argument("--seeds", type=int, default=3)
+    arguments.add_argument("--tune", action="store_true", help="try other rates instead")
+    arguments.add_argument("--exchanges", action="store_true", help="compare them instead")
+    arguments.add_argument("--plot", type=Path, default=CACHE / "stalls.svg")
+    options, data = arguments.parse_args(), set_up(kaldi=False)
+    trials = {
+        "one": ("one", False),
+        "gossip": ("gossip", False),
+        "allreduce": ("allreduce", False),
+        "gossip_straggler": ("gossip", True),
+        "allreduce_straggler": ("allreduce", True),
+    }
+    if options.tune:
+        trials = {
+            f"{n} {r}": (n, False, r) for n in RATES for r in (0.005, 0.007, 0.01, 0.014, 0.02)
+        }
+    elif options.exchanges:
+        kinds = [(kind, 2) for kind in ("gradients", "both")] + [("parameters", n) for n in (2, 8)]
+        trials = {
+            f"{kind} every {n}": ("gossip", False, None, {"exchange": kind, "period": n})
+            for kind, n in kinds
+        }
+    runs = _compare(trials, options.seeds)
+    rate = {name: mean(run["batches_a_second"] for run in found) for name, found in runs.items()}
+    seconds = {
+        name: mean(run["seconds_to_target"] for run in found) for name, found in runs.items()
+    }
+    details = {"batches_a_second": rate, "seconds_to_target": seconds, "runs": runs}
+    if options.tune or options.exchanges:
+        report({}, details, options.json)
+        return
+    ratios = {
+        "throughput_vs_allreduce": rate["gossip_straggler"] / rate["allreduce_straggler"],
+        "time_to_accuracy_vs_allreduce": seconds["allreduce_straggler"]
+        / seconds["gossip_straggler"],
+        "even_vs_allreduce": rate["gossip"] / rate["allreduce"],
+        "two_vs_one": seconds["one"] / seconds["gossip"],
+    }
+    stalls = _emulated_stalls(data)
+    _plot(stalls, options.plot)
+    details |= {"target": TARGET, "emulated_stalls": stalls, "plot": str(options.plot)}
+    report(ratios, details, options.json)
+
+
+def _compare(trials: dict[str, tuple], seeds: int) -> dict[str, list[dict]]:
+    graph, runs = load(synthetic()), {name: [] for name in trials}
+    with LocalTeam(2) as team:
+        for seed in range(seeds):
+            prepared = prepare(graph, {"seed": seed, "network": NETWORK, "training": {"rate": 1}})
+            if not seed:  # loads the kernels in both workers
+                _train(team, prepared.job, Sync(), 2, [next(prepared.job.plan())[:8]], 0.01, seed)
+            for name, trial in trials.items():
+                runs[name].append(_trial(team, prepared, seed, *trial))
+    return runs
+
+
+def _train(team, job, sync, workers, plan, rate, seed, delay=lambda *_: 0):
+    weights = Flat(job.network("cpu")).read()
+    replicas = Replicas(team, Hindered(job, delay), weights, sync, workers * ["cpu"], seed)
+    return list(replicas.epochs(plan, lambda _: rate))
+
+
+def _trial(team, prepared, seed, kind, straggler, rate=None, gossip=None) -> dict:
+    job, judge = prepared.job, Judge(prepared, "cpu")
+    sync = Sync(method="allreduce") if kind == "allreduce" else Sync(**gossip or {})
+    items = list(chain.from_iterable(islice(job.plan(), EPOCHS)))
+    plan = [items[at : at + MARK] for at in range(0, len(items) - MARK + 1, MARK)]
+
+    def delay(seat, computed, _):
+        return (SLOWDOWN - 1) * computed if straggler and seat else 0
+
+    workers = 1 if kind == "one" else 2
+    marks = _train(team, job, sync, workers, plan, rate or RATES[kind], seed, delay)
+    models = list(accumulate(marks, averaged, initial=marks[0].weights))[1:]
+    accuracy = cache(lambda at: judge.scores(models[at], VALIDATION)["accuracy"])
+    # The averaged model improves steadily, so bisection finds where it crosses.
+    at = bisect_left(range(len(marks)), TARGET, lo=1, key=accuracy)
+    seconds = batches = float("inf")
+    if at < len(marks):
+        share = np.interp(TARGET, [accuracy(at - 1), accuracy(at)], [0, 1])
+        seconds = (1 - share) * marks[at - 1].seconds + share * marks[at].seconds
+        batches = (at + share) * MARK
+    distances = [mark.distance for mark in marks if mark.distance is not None]
+    return {
+        "batches_a_second": sum(mark.work.steps for mark in marks) / marks[-1].seconds,
+        "seconds_to_target": float(seconds),
+        "batches_to_target": float(batches),
+        "replica_distance": distances[-1] if distances else None,
+    }
+
+
+def _emulated_stalls(data: Path) -> list[dict]:
+    """Steps a second, with Cora's small batches to keep the cores free."""
+    job, found = prepare(load(path_of(data, "cora")), {"network": {"width": 16}}).job, []
+    with LocalTeam(8) as team:
+        _train(team, job, Sync(), 8, list(islice(job.plan(), 16)), 1, 0)
+        for workers, chance, method in product((4, 8), STALL_CHANCES, ("gossip", "allreduce")):
+
+            def delay(_seat, _computed, rng, chance=chance):
+                return STEP_SECONDS + STALL_SECONDS * (rng.random() < chance)
+
+            plan = [list(chain.from_iterable(islice(job.plan(), 15 * workers)))]
+            (mark,) = _train(team, job, Sync(method=method), workers, plan, 1, 0, delay)
+            setting = {"workers": workers, "stall_chance": chance, "method": method}
+            found.append(setting | {"steps_a_second": mark.work.steps / mark.seconds})
+    return found
+
+
+def _plot(stalls: list[dict], path: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "hubbub"}
+    figure, panels = plt.subplots(1, 2, figsize=(8, 3.2), sharey=True, layout="constrained")
+    chances = 100 * np.array(STALL_CHANCES)
+    for panel, workers in zip(panels, (4, 8), strict=True):
+        ideal = workers / (STEP_SECONDS + STALL_SECONDS * chances / 100)
+        panel.plot(chances, ideal, ":", color="grey", label="no waiting, no overhead")
+        for method in ("gossip", "allreduce"):
+            own = [s for s in stalls if (s["workers"], s["method"]) == (workers, method)]
+            panel.plot(chances, [s["steps_a_second"] for s in own], "o-", label=method)
+        panel.set(title=f"{workers} workers, emulated", xlabel="steps that stall (%)")
+    panels[0].set(ylabel="steps a second, all workers", ylim=0)
+    panels[0].legend(frameon=False)
+    figure.suptitle(
+        f"Sleeps stand in for devices: {STEP_SECONDS * 1000:.0f} ms a step, "
+        f"{STALL_SECONDS * 1000:.0f} ms a stall",
+        fontsize=10,
+    )
+    figure.savefig(path, metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    main()
