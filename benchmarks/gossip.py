@@ -26,10 +26,10 @@ from hubbub.training.flat import Flat
 from hubbub.training.replicas import Replicas
 from hubbub.training.sync import Sync
 
-TARGET, EPOCHS, SLOWDOWN = 78.0, 8, 4
+TARGET, EPOCHS, SLOWDOWN = 78.0, 6, 4
 MARK = 40  # batches between timed weights: half an epoch
 NETWORK = {"width": 128}
-RATES = {"one": 0.01, "gossip": 0.01, "allreduce": 0.01}
+RATES = {"one": 0.01, "gossip": 0.02, "allreduce": 0.014}
 """The quickest to the target for each, as found by --tune."""
 STEP_SECONDS, STALL_SECONDS, STALL_CHANCES = 0.04, 0.2, (0, 0.03, 0.1)
 
@@ -48,7 +48,7 @@ class Hindered:
         return self._job.batches(data)
 
     def loss(self, batch):
-        computed = time.thread_time() - (self._clock or time.thread_time())
+        computed = time.thread_time() - self._clock if self._clock else 0
         if seconds := self._delay(self._seat, computed, self._rng):
             time.sleep(seconds)
         self._clock = time.thread_time()
@@ -71,7 +71,7 @@ def main() -> None:
     }
     if options.tune:
         trials = {
-            f"{n} {r}": (n, False, r) for n in RATES for r in (0.005, 0.007, 0.01, 0.014, 0.02)
+            f"{n} {r}": (n, False, r) for n in RATES for r in (0.007, 0.01, 0.014, 0.02, 0.028)
         }
     elif options.exchanges:
         kinds = [(kind, 2) for kind in ("gradients", "both")] + [("parameters", n) for n in (2, 8)]

@@ -102,6 +102,25 @@ def test_a_feature_is_kept_that_only_shares_a_labels_short_name(read):
     assert read(features=features, labels="id,y\na,p\nb,q\n").features.names == ["x", "y"]
 
 
+@pytest.mark.parametrize("first", [[0.5, 1.5, 2.5], [0, 0, 0]])
+def test_a_matrix_without_ids(read, first):
+    matrix = [[value, row, 7, 8] for row, value in enumerate(first)]
+    graph = read("2,1\n1,0\n", "\n".join(" ".join(map(str, row)) for row in matrix), None)
+    assert (graph.nodes, dense(graph.features.values)) == (["0", "1", "2"], matrix)
+
+
+def test_lists_of_labels_do_not_pass_for_columns_or_for_classes(read, caplog):
+    assert read(labels="node,label\na,x;y\nb,y;z\n").labels.classes == ["x", "y", "z"]
+    commas = 'node,label\na,"x,y"\nb,y\nc,x\n'
+    assert not read(labels=commas).labels.multi and "columns.separators" in caplog.text
+    assert read(labels=commas, separators=",").labels.classes == ["x", "y"]
+
+
+def test_both_spellings_of_an_accent_are_one_node_and_one_class(read):
+    graph = read("from,to\ne\u0301,b\nc,\xe9\n", None, "b,\n\xe9,\xe9\nc,e\u0301\n")
+    assert (graph.nodes, graph.labels.classes) == (["b", "c", "e\u0301"], ["\xe9"])
+
+
 def test_any_string_is_an_id(tmp_path):
     ids = [
         "007",
@@ -159,6 +178,7 @@ def test_several_labels_a_node(read, labels):
         ({"features": FEATURES.replace("3", "1e99")}, "features.csv:4: column 'age' holds"),
         ({"features": FEATURES.replace("3", "three")}, "features.csv:4: .*--categorical"),
         ({"features": FEATURES.replace("3", '"1,234"')}, "features.csv:4: .* holds '1,234'"),
+        ({"features": "id,pay\na,1\xa0200\nb,2\xa0300\n"}, "features.csv:2: column 'pay' holds"),
         ({"features": FEATURES.replace("3", "")}, "features.csv:4: column 'age' is empty"),
         ({"features": FEATURES + "a,1,Oslo\n"}, "features.csv:6: node 'a' has a row on line 2"),
         ({"features": "node,feature,value\na,f,1\nb,f,nan\n"}, "features.csv:3: .* holds 'nan'"),

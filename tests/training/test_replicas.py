@@ -180,13 +180,16 @@ def test_a_module_with_buffers_and_frozen_weights_can_stop_early():
 def test_compiled_adam_is_torchs():
     torch.manual_seed(0)
     ours, theirs = (torch.nn.Parameter(torch.ones(5, 7)) for _ in range(2))
-    compiled = CompiledAdam([{"params": [ours], "weight_decay": 0.1}], 0.02)
-    reference = torch.optim.Adam([theirs], 0.02, weight_decay=0.1)
+    compiled = CompiledAdam([{"params": [ours], "weight_decay": 0.1}], 0.02, (0.8, 0.99))
+    reference = torch.optim.Adam([theirs], 0.02, (0.8, 0.99), weight_decay=0.1)
     for step in range(30):
         ours.grad = theirs.grad = torch.randn(5, 7)
         compiled.step()
         reference.step()
         if step == 10:
-            state, compiled = compiled.state_dict(), CompiledAdam(compiled.param_groups, 0.02)
+            state, compiled = (
+                compiled.state_dict(),
+                CompiledAdam(compiled.param_groups, 0.02, (0.8, 0.99)),
+            )
             compiled.load_state_dict(state)
     torch.testing.assert_close(ours, theirs)

@@ -61,9 +61,13 @@ def lines(path: Path) -> Iterator[tuple[int, str]]:
             yield number, stripped
 
 
+def composed(text: str) -> str:
+    """With accents joined to their letters, so that equal words compare equal."""
+    return unicodedata.normalize("NFC", text)
+
+
 def tokens(text: str) -> list[str]:
-    """Split on white space, with accents composed so that equal words compare equal."""
-    return unicodedata.normalize("NFC", text).split()
+    return composed(text).split()
 
 
 def some(names: list[str], most: int = 5) -> str:

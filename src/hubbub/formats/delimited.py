@@ -51,7 +51,7 @@ class Table:
         lines = raw_lines(path)
         head, stated = self._after_comments(lines)
         self._delimiter = stated or max(
-            _DELIMITERS, key=lambda d: _fit(self._cells(head, d, False))
+            _DELIMITERS, key=lambda d: _fit(d, self._cells(head, d, False))
         )
         rows = self._cells(chain(head, lines), self._delimiter, True)
         sample = self._after_titles(list(islice(rows, _SAMPLE_ROWS)))
@@ -91,6 +91,13 @@ class Table:
         """The column named by the earliest of these plain words."""
         names = list(map(plain, self.names or ()))
         return next((names.index(word) for word in words if word in names), None)
+
+    def number_rows(self) -> None:
+        """Put a nameless column first, which counts the rows from 0."""
+        rows = enumerate(chain(self.sample, self._rows))
+        self._rows = ((line, [str(number), *cells]) for number, (line, cells) in rows)
+        self.sample = list(islice(self._rows, len(self.sample)))
+        self.names, self.width = self.names and ["", *self.names], self.width + 1
 
     def chunks(self) -> Iterator[tuple[list[int], list[list[str]]]]:
         """The rows below the header, many at a time: their lines, and ``width`` cells of each."""
@@ -165,7 +172,7 @@ class Table:
             return True
         if not cells[0]:  # pandas writes no heading over its index
             return True
-        return len(text) == sum(map(bool, cells)) and below.isdisjoint(text)
+        return 1 < len(text) == sum(map(bool, cells)) and below.isdisjoint(text)
 
     def _cells(self, lines: Iterable[tuple[int, str]], mark: str, strict: bool) -> Iterator[Row]:
         """Rows that are not blank. Spaces around a cell count only within quotes."""
@@ -212,8 +219,8 @@ def _filled(row: Row) -> int:
     return count
 
 
-def _fit(rows: Iterable[Row]) -> tuple[bool, bool]:
-    """Whether a separator splits every row from its first split on, and whether it splits most."""
+def _fit(mark: str, rows: Iterable[Row]) -> tuple[bool, bool, int]:
+    """Greater for a likelier separator. Spaces are the last resort, since cells may hold them."""
     split = [len(cells) > 1 for _, cells in rows]
     most = 2 * sum(split) >= len(split) > 0
-    return most and all(split[split.index(True) :]), most
+    return most and mark != " ", most and all(split[split.index(True) :]), sum(split)

@@ -77,9 +77,11 @@ class ClusterJob:
             {"params": [*network.biases, *network.gains]},
         ]
         rate = self._settings.training.rate
+        # Each of N replicas sees every Nth batch, so Adam must forget in fewer of its own steps.
+        betas = max(0.9**seat.replicas, 0.5), 0.999**seat.replicas
         if seat.device == "cpu":
-            return Stepper(network, CompiledAdam(groups, rate))
-        return Stepper(network, torch.optim.Adam(groups, rate, fused=True))
+            return Stepper(network, CompiledAdam(groups, rate, betas))
+        return Stepper(network, torch.optim.Adam(groups, rate, betas, fused=True))
 
     def batches(self, data: Array) -> list[Batch]:
         """None if the parts hold no label."""

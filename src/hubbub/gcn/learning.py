@@ -28,6 +28,14 @@ _RECENCY = 8
 _SECONDS_BETWEEN_CHECKPOINTS = _SECONDS_BETWEEN_LINES = 5.0
 
 
+def rate_factor(method: str, replicas: int) -> float:
+    """Several replicas make fewer steps each, and averaging takes noise away, so steps can grow.
+
+    Gossip averages after Adam has scaled each step by its own noise, and so leaves more to gain.
+    """
+    return 1.0 if replicas == 1 else math.sqrt(replicas * (2 if method == "gossip" else 1))
+
+
 def averaged(average: Array, epoch: Epoch) -> Array:
     """The model is a running average, over about the last eighth of the epochs.
 
@@ -55,8 +63,8 @@ class Learning:
         replicas = None
         if team:
             replicas = Replicas(team, job, self._latest, problem.settings.sync, devices, seed)
-            # Averaging N replicas' steps makes each count for less, and takes noise away.
-            epochs = replicas.epochs(job.plan(first), lambda _: len(devices) ** 0.5, first=first)
+            boost = rate_factor(problem.settings.sync.method, len(devices))
+            epochs = replicas.epochs(job.plan(first), lambda _: boost, first=first)
         else:
             alone = Replica(job, Seat(0, devices[0], seed))
             alone.flat.write(self._latest)

@@ -8,6 +8,7 @@ import numpy as np
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
+from hubbub.base.text import some
 from hubbub.formats.graphs.graph import SET_NAMES, TRAIN, Graph, Labels
 from hubbub.gcn.clusters import ClusterJob
 from hubbub.gcn.encoding import Encoding
@@ -17,6 +18,8 @@ from hubbub.gcn.sizes import Sizes
 from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.splits import settled_split
 from hubbub.gcn.subgraph import normalised
+
+_FEWEST_SUSPECT = 20  # classes
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class Problem:
         if len(labels.classes) < 2:
             raise HubbubError(f"every label is '{labels.classes[0]}': label some of another class")
         log.info("%d nodes, %d edges, %d classes", nodes, graph.edges.nnz // 2, len(labels.classes))
+        if len(isolated := np.flatnonzero(np.diff(graph.edges.indptr) == 0)):
+            names = some([str(graph.nodes[at]) for at in isolated])
+            log.info("  %d nodes have no edge: %s", len(isolated), names)
+        if len(labels.classes) > max(labels.known.sum() / 2, _FEWEST_SUSPECT) and not labels.multi:
+            log.warning("most labels occur once: are they ids or quantities? Check --label")
         split = settled_split(labels, graph.split)
         encoding = Encoding.of(graph, settings.scaling == "auto")
         labelled = int(np.sum(split == TRAIN))

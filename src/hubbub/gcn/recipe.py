@@ -58,8 +58,13 @@ def train(
     tables = (None if table is None else Path(table) for table in (features, labels, split))
     found = read_graph(graph, settings.columns, *tables)
     problem = Problem.of(found, settings)
-    if workers is None and devices == ["cpu"] and problem.counts["train"] >= _WORTH_WORKERS:
-        devices *= max(min(default_workers(), problem.sizes.batches // _BATCHES_A_WORKER), 1)
+    if (
+        workers is None
+        and devices == ["cpu"]
+        and (sync or problem.counts["train"] >= _WORTH_WORKERS)
+    ):
+        useful = min(default_workers(), problem.sizes.batches // _BATCHES_A_WORKER)
+        devices *= max(useful, 2 if sync else 1)
     summary = {"nodes": len(found.nodes), "edges": found.edges.nnz // 2, "split": problem.counts}
     inputs = problem.settings.model_dump(exclude={"columns"})
     inputs |= {"sync": settings.sync.identity, "the graph": _fingerprint(found, problem)}

@@ -44,7 +44,7 @@ class Training(Settings):
     patience: int | None = Field(default=None, ge=1)
     """Training stops after this many evaluations without a better validation score."""
     rate: float = Field(default=0.01, gt=0)
-    """Adam's learning rate for one worker. N workers take √N times as much."""
+    """Adam's learning rate for one worker. N workers take √(2N) times it, or √N in all-reduce."""
     weight_decay: float | None = Field(default=None, ge=0)
     """The L2 penalty on the layers' matrices."""
 

@@ -12,14 +12,17 @@ import torch
 from hubbub.base.arrays import Array
 from hubbub.base.kernel import kernel
 
-_FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-8
+_EPSILON = 1e-8
 _TINY = 1e-30  # what decays below this becomes zero, since subnormal numbers are slow
 
 
 class CompiledAdam:
-    """As ``torch.optim.Adam`` at its defaults, on contiguous float32 parameters."""
+    """As ``torch.optim.Adam``, on contiguous float32 parameters."""
 
-    def __init__(self, groups: Sequence[dict[str, Any]], rate: float) -> None:
+    def __init__(
+        self, groups: Sequence[dict[str, Any]], rate: float, betas: tuple[float, float]
+    ) -> None:
+        self._betas = betas
         usual: dict[str, Any] = {"lr": rate, "weight_decay": 0.0}
         self.param_groups = [usual | group for group in groups]
         self._members = [(p, group) for group in self.param_groups for p in group["params"]]
@@ -32,7 +35,8 @@ class CompiledAdam:
             weights, gradient = (
                 t.numpy(force=True).reshape(-1) for t in (parameter, parameter.grad)
             )
-            _update(weights, gradient, moments, self._steps, group["lr"], group["weight_decay"])
+            terms = self._steps, group["lr"], group["weight_decay"], *self._betas
+            _update(weights, gradient, moments, *terms)
 
     def state_dict(self) -> dict[str, Any]:
         steps = torch.tensor(self._steps)
@@ -46,16 +50,17 @@ class CompiledAdam:
 
 @kernel
 def _update(
-    weights: Array, gradient: Array, moments: Array, step: int, rate: float, decay: float
-) -> None:
+    weights: Array, gradient: Array, moments: Array, step: int, rate: float, decay: float,
+    first: float, second: float,
+) -> None:  # fmt: skip
     f = np.float32
-    size, spread = f(rate / (1 - _FIRST**step)), f(1 / np.sqrt(1 - _SECOND**step))
+    size, spread = f(rate / (1 - first**step)), f(1 / np.sqrt(1 - second**step))
     means, squares = moments[0], moments[1]
     for at in range(len(weights)):
         slope = gradient[at] + f(decay) * weights[at]
         slope = f(0) if abs(slope) < f(_TINY**0.5) else slope
-        mean = f(_FIRST) * means[at] + f(1 - _FIRST) * slope
-        square = f(_SECOND) * squares[at] + f(1 - _SECOND) * slope * slope
+        mean = f(first) * means[at] + f(1 - first) * slope
+        square = f(second) * squares[at] + f(1 - second) * slope * slope
         means[at] = f(0) if abs(mean) < f(_TINY) else mean
         squares[at] = f(0) if square < f(_TINY) else square
         weights[at] -= size * mean / (np.sqrt(square) * spread + f(_EPSILON))

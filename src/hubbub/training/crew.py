@@ -42,7 +42,8 @@ class Crew:
         empty = [index for index in range(len(self._devices)) if index not in self.seats.values()]
         spare = [rank for rank in self._team.ranks if rank not in self.seats]
         for index, rank in zip(empty, spare, strict=False):
-            seat = Seat(index, self._devices[index], int(self._rng.integers(2**31)))
+            seed = int(self._rng.integers(2**31))
+            seat = Seat(index, self._devices[index], seed, len(self._devices))
             self.seats[rank], self._heard_at[rank] = index, time.monotonic()
             self.pool.retry(None)
             self.pool.lend(rank, take_seat, lambda _, seat=seat: seat)  # type: ignore[misc]

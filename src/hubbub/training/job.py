@@ -22,6 +22,8 @@ class Seat:
     device: str
     seed: int
     """Its own, for dropout and the like."""
+    replicas: int = 1
+    """How many seats there are."""
 
 
 class Job(Protocol):

@@ -7,54 +7,15 @@ from pydantic import ConfigDict, field_validator
 from hubbub.base.config import Settings
 
 # Column names without case and punctuation, the likeliest first.
-SOURCE = [
-    "source",
-    "src",
-    "from",
-    "sourceid",
-    "srcid",
-    "fromid",
-    "fromnodeid",
-    "fromnode",
-    "sourcenode",
-    "node1",
-    "id1",
-    "u",
-]
-TARGET = [
-    "target",
-    "dst",
-    "to",
-    "dest",
-    "destination",
-    "targetid",
-    "dstid",
-    "toid",
-    "tonodeid",
-    "tonode",
-    "targetnode",
-    "node2",
-    "id2",
-    "v",
-]
+SOURCE = ["source", "src", "from", "sourceid", "fromid", "fromnodeid", "node1", "id1", "u"]
+TARGET = ["target", "dst", "to", "dest", "destination", "targetid", "toid", "tonodeid"]
+TARGET += ["node2", "id2", "v"]
 WEIGHT = ["weight", "edgeweight", "weights", "w"]
 NODE = ["node", "nodeid", "id", "nodes", "vertex", "vertexid", "name", "nodename"]
 LABEL = ["label", "labels", "class", "classes", "target"]
 MAYBE_LABEL = ["y", "category", "group"]
 SPLIT = ["split", "set", "subset", "partition"]
-FEATURE = [
-    "feature",
-    "featureid",
-    "featurename",
-    "feat",
-    "attribute",
-    "word",
-    "term",
-    "token",
-    "key",
-    "column",
-    "col",
-]
+FEATURE = ["feature", "featureid", "feat", "attribute", "word", "term", "token", "key", "column"]
 VALUE = ["value", "val", "count", "weight", "tfidf"]
 
 
@@ -77,10 +38,12 @@ class Columns(Settings):
     """As `--ignore`: columns that are no features."""
     header: Literal["auto"] | bool = "auto"
     """Whether the tables begin with a header."""
-    layout: Literal["auto", "rows", "triples"] = "auto"
-    """Of the features: `rows`, one a node, or `triples` of node, feature and value."""
+    layout: Literal["auto", "rows", "triples", "matrix"] = "auto"
+    """Of the features: `rows` with an id, `triples`, or a bare `matrix`."""
     unlabelled: tuple[str, ...] = ("NA", "NaN", "nan", "?")
     """Labels that mean no label, as an empty cell does."""
+    separators: str = ";|"
+    """Each of these characters separates several labels in a cell."""
     missing: Literal["refuse", "zeros"] = "refuse"
     """What becomes of a node that the features table lacks."""
 

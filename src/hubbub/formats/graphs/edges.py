@@ -31,7 +31,7 @@ class EdgeRows:
         table, (line, cells) = self._table, self._table.first
         if not self._doubtful or table.names != cells[: table.width]:
             return
-        known = [cells[at] in self._nodes.index for at in self._columns]
+        known = [cells[at] in self._nodes for at in self._columns]
         weighed = self._weight is None or is_number(cells[self._weight])
         if weighed and (any(known) if table.guessed else all(known)):
             self._add([line], [cells])

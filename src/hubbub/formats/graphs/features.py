@@ -10,13 +10,13 @@ from scipy import sparse
 
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log
-from hubbub.base.text import some
+from hubbub.base.text import composed, some
 from hubbub.formats.delimited import Table, is_number, plain
 from hubbub.formats.graphs.columns import FEATURE, NODE, VALUE, Columns
 from hubbub.formats.graphs.graph import Features, natural_order, ranks_of
 from hubbub.formats.graphs.nodes import Nodes, node_column
 
-_DRESSED_NUMBER = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d.,'  ]*(%|[$€£¥]|\))?")  # noqa: RUF001
+_DRESSED_NUMBER = re.compile(r"[-+\u2212(]?[$€£¥]?\s?\d[\d.,'\s]*[%$€£¥)]?")
 _MISSING = {"", "na", "null", "none"}
 _FEWEST_FOR_TEXT = 100
 
@@ -42,6 +42,10 @@ def read_features(
     named = map(plain, (columns.node, *columns.categorical, *columns.ignored))
     table = Table(path, {*NODE, *FEATURE, *filter(str.isalpha, named)}, columns.stated_header)
     node = node_column(table, columns)
+    if _is_bare_matrix(table, columns):
+        log.info("  %s has no ids, so its rows are the nodes 0, 1 and so on", path)
+        table.number_rows()
+        node = 0
     ignored = [n for n in columns.ignored if not expected or n in (table.names or ())]
     left_out = {node, *(table.column(name, "--ignore") for name in ignored)}
     others = [at for at in range(table.width) if at not in left_out]
@@ -62,6 +66,17 @@ def read_features(
     return _rows(table, node, numeric, {at: at in stated for at in categorical}, nodes)
 
 
+def _is_bare_matrix(table: Table, columns: Columns) -> bool:
+    """The first column cannot be ids if it is mostly fractions, or a few numbers over and over."""
+    cells = [row[0] for _, row in table.sample]
+    if columns.layout != "auto" or columns.node or table.find(NODE) is not None:
+        return columns.layout == "matrix"
+    if not all(map(is_number, cells)):
+        return False
+    fractions = sum(not float(cell.replace(",", ".")).is_integer() for cell in cells)
+    return 2 * fractions > len(cells) or (table.width > 3 and 3 * len(set(cells)) <= len(cells))
+
+
 def _holds_triples(table: Table, node: int, others: list[int], columns: Columns) -> bool:
     if columns.layout == "triples" and len(others) != 2:
         table.refuse(table.first[0], "triples have three columns: check columns.layout")
@@ -77,7 +92,7 @@ def _triples(table: Table, node: int, others: list[int], nodes: Nodes) -> Featur
     codes: dict[str, int] = {}
     parts: list[tuple[Array, ...]] = []
     for lines, rows in table.chunks():
-        names = [row[feature] for row in rows]
+        names = [composed(row[feature]) for row in rows]
         if "" in names:
             table.refuse(lines[names.index("")], "the feature has no name: give it one")
         coded = np.array([codes.setdefault(name, len(codes)) for name in names], np.int32)
@@ -107,11 +122,11 @@ def _rows(
     cure = "fill it in, or name the column with --categorical or --ignore"
     owners, numbers = [], []
     cells: dict[int, list[str]] = {at: [] for at in categorical}
-    seen: dict[str, int] = {}
+    seen: dict[int, int] = {}
     for lines, rows in table.chunks():
         owners.append(nodes.of(table, lines, rows, node))
-        for line, row in zip(lines, rows, strict=True):
-            if (earlier := seen.setdefault(row[node], line)) != line:
+        for line, owner, row in zip(lines, owners[-1].tolist(), rows, strict=True):
+            if (earlier := seen.setdefault(owner, line)) != line:
                 table.refuse(
                     line,
                     f"node '{row[node]}' has a row on line {earlier} already: keep one, or name "
@@ -120,7 +135,7 @@ def _rows(
         if numeric:
             numbers.append(table.numbers(lines, rows, numeric, cure))
         for at, found in cells.items():
-            found += [row[at] for row in rows]
+            found += [composed(row[at]) for row in rows]
 
     names = [table.name(at) for at in numeric]
     blocks = [np.concatenate(numbers)] if numeric else []

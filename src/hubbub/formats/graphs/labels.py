@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log
-from hubbub.base.text import some
+from hubbub.base.text import composed, some
 from hubbub.formats.delimited import Table, plain
 from hubbub.formats.graphs.columns import LABEL, MAYBE_LABEL, NODE, SPLIT, Columns
 from hubbub.formats.graphs.graph import (
@@ -51,6 +52,8 @@ class SplitRows:
         column = int(node == 0) if found is None else found
         if table.guessed and table.first[1][column].casefold() in _SETS:
             table.sample.insert(0, table.first)
+        if not table.sample:
+            table.refuse(table.first[0], "there is only a header: add rows, or leave out --split")
         for lines, rows in table.chunks():
             self.add(table, lines, nodes.of(table, lines, rows, node), [r[column] for r in rows])
 
@@ -69,6 +72,7 @@ class LabelRows:
             path, {*NODE, *LABEL, *MAYBE_LABEL, *named}, columns.stated_header
         )
         self._node, self._unlabelled = node_column(table, columns), {"", *columns.unlabelled}
+        self._separator = re.compile("|".join(map(re.escape, columns.separators)) or "(?!)")
         self._split = table.find(SPLIT)
         if self._split is not None and not self._holds(self._split, _SETS):
             self._split = None
@@ -91,7 +95,7 @@ class LabelRows:
     def read(self, nodes: Nodes, split: SplitRows | None) -> Array:
         """Returns the nodes that it mentions. A column of sets goes to ``split``."""
         table, mentioned, marks = self._table, [np.zeros(0, np.int32)], Counter[str]()
-        if table.guessed and table.first[1][self._node] in nodes.index:
+        if table.guessed and table.first[1][self._node] in nodes:
             table.sample.insert(0, table.first)
         if len(self._columns) > 1:
             self._codes = {table.name(at): code for code, at in enumerate(self._columns)}
@@ -121,6 +125,11 @@ class LabelRows:
             log.warning(
                 "'-1' is taken as a class: if it means no label, --set columns.unlabelled=-1"
             )
+        if lists := [name for name in names if _is_list_of(name, self._codes)]:
+            log.warning(
+                "'%s' is taken as one class: if it is several, name what separates them in "
+                "columns.separators", lists[0],
+            )  # fmt: skip
         several = np.count_nonzero(np.bincount(owners) > 1)
         if not several and (len(self._columns) == 1 or len(owners) == known.sum()):
             values = np.full(count, -1, np.int64)
@@ -136,7 +145,9 @@ class LabelRows:
             if wrong := [cell for cell in cells if cell.casefold() not in _FLAGS]:
                 self._table.refuse(line, f"'{wrong[0]}' is not 0 or 1: mend it, or check --label")
             return [code for code, cell in enumerate(cells) if _FLAGS[cell.casefold()]]
-        names = [name for part in re.split("[;|]", cells[0]) if (name := part.strip())]
+        names = [
+            name for part in self._separator.split(composed(cells[0])) if (name := part.strip())
+        ]
         codes = [self._codes.setdefault(name, len(self._codes)) for name in names]
         if len(self._codes) > MOST_CLASSES:
             self._table.refuse(line, f"there are over {MOST_CLASSES} classes: check --label")
@@ -158,3 +169,8 @@ class LabelRows:
             held = some([table.name(at) for at in others], 12) or "no other column"
             table.refuse(table.first[0], f"beside the nodes it has {held}: name one with --label")
         return others
+
+
+def _is_list_of(name: str, classes: Collection[str]) -> bool:
+    parts = re.split(r"[,\s]+", name)
+    return len(parts) > 1 and all(part in classes for part in parts)

@@ -6,24 +6,44 @@ from pathlib import Path
 import numpy as np
 
 from hubbub.base.arrays import Array
+from hubbub.base.text import composed
 from hubbub.formats.delimited import Table, plain
 from hubbub.formats.graphs.columns import NODE, Columns
 
 
+class _Numbers(dict[str, int]):
+    """An accent may be spelled in two ways, which are one id. It keeps its first spelling."""
+
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+
+    def __missing__(self, name: str) -> int:
+        self[name] = number = self.setdefault(composed(name), len(self.ids))
+        if number == len(self.ids):
+            self.ids.append(name)
+        return number
+
+
 class Nodes:
     def __init__(self, ids: Iterable[str] = ()) -> None:
-        self.index = {name: number for number, name in enumerate(ids)}
+        self._numbers = _Numbers()
+        self.ids = self._numbers.ids
+        self.ids += ids
+        self._numbers.update((composed(name), number) for number, name in enumerate(self.ids))
         self._first_lines: list[tuple[int, Path, Array]] = []
 
     def __len__(self) -> int:
-        return len(self.index)
+        return len(self.ids)
+
+    def __contains__(self, name: str) -> bool:
+        return composed(name) in self._numbers
 
     def of(self, table: Table, lines: list[int], rows: list[list[str]], *columns: int) -> Array:
         """The numbers of the ids in these columns, row after row. New ids get the next ones."""
-        index, before = self.index, len(self.index)
-        found = [index.setdefault(row[at], len(index)) for row in rows for at in columns]
+        index, before = self._numbers, len(self)
+        found = [index[row[at]] for row in rows for at in columns]
         numbers = np.array(found, np.int32)
-        if len(index) > before:
+        if len(self) > before:
             new = np.flatnonzero(numbers >= before)
             firsts = new[np.unique(numbers[new], return_index=True)[1]]
             self._first_lines.append((before, table.path, np.array(lines)[firsts // len(columns)]))

@@ -126,7 +126,7 @@ def _from_edge_list(edges: Path, tables: _Tables) -> Graph:
         _refuse_unknown(nodes, np.arange(count, len(nodes)), "the graph", "correct its id")
     if not count:
         raise HubbubError(f"{edges} has no edges: check the path")
-    ids = list(nodes.index)
+    ids = nodes.ids
     if lone := ids[before_labels:]:
         log.warning("%d labelled nodes have no edges or features: %s", len(lone), some(lone))
 
@@ -146,7 +146,7 @@ def _from_edge_list(edges: Path, tables: _Tables) -> Graph:
 
 def _refuse_unknown(nodes: Nodes, unknown: Array, home: str, cure: str) -> None:
     if len(unknown):
-        name = list(nodes.index)[unknown[0]]
+        name = nodes.ids[unknown[0]]
         others = f", nor are {len(unknown) - 1} more" if len(unknown) > 1 else ""
         raise HubbubError(
             f"{nodes.first_mention(unknown[0])}: node '{name}' is not in {home}{others}: {cure}"
