@@ -19,6 +19,7 @@ AMAZON_COAUTHOR = "amazon_photo", "amazon_computers", "coauthor_cs", "coauthor_p
 OTHERS = "tolokers", "blogcatalog", "ppi_human"
 
 _NODES, _EDGES, _FEATURES, _CLASSES = 169_343, 1_166_243, 128, 40  # of ogbn-arxiv
+_REDUNDANCY = 1.06  # some of the edges that are drawn are loops or repeats
 _COMMUNITY, _DIMENSIONS, _TYPES = 100, 24, 6
 
 
@@ -44,7 +45,7 @@ def synthetic(times: int = 1) -> Path:
     """
     if (path := CACHE / f"synthetic-{times}.npz").exists():
         return path
-    rng, nodes, edges = np.random.default_rng(0), times * _NODES, times * _EDGES
+    rng, nodes, edges = np.random.default_rng(0), times * _NODES, int(times * _EDGES * _REDUNDANCY)
     communities = nodes // _COMMUNITY + 1
     kind = rng.integers(_CLASSES * _TYPES, size=communities)[np.arange(nodes) // _COMMUNITY]
     kind = np.where(rng.random(nodes) < 0.85, kind, rng.integers(_CLASSES * _TYPES, size=nodes))

@@ -1,7 +1,7 @@
 """Gossip against all-reduce, with and without a straggler, and two workers against one.
 
-Workers have one thread each, and train a GCN on a synthetic graph of ogbn-arxiv's size. The
-straggler sleeps three times as long as it computes. Accuracy is measured on validation nodes
+Workers have one thread each, and train a GCN on a synthetic graph of ogbn-arxiv's size. Before each
+step the straggler sleeps three times a lone worker's step. Accuracy is measured on validation nodes
 after each run, from weights that were timed during it.
 
 The plot of 4 and 8 workers is emulated: sleeps stand in for the devices' work and their stalls.
@@ -30,8 +30,8 @@ TARGET, EPOCHS, SLOWDOWN = 78.0, 6, 4
 MARK = 40  # batches between timed weights: half an epoch
 NETWORK = {"width": 128}
 RATES = {"one": 0.01, "gossip": 0.02, "allreduce": 0.014}
-"""The quickest to the target for each, as found by --tune."""
-STEP_SECONDS, STALL_SECONDS, STALL_CHANCES = 0.04, 0.2, (0, 0.03, 0.1)
+"""The quickest to the target for each, on the grid of --tune."""
+STEP_SECONDS, STALL_SECONDS, STALL_CHANCES = 0.1, 0.5, (0, 0.03, 0.1)
 
 
 class Hindered:
@@ -41,17 +41,15 @@ class Hindered:
         self._job, self._delay = job, delay
 
     def start(self, seat):
-        self._seat, self._rng, self._clock = seat.index, np.random.default_rng(seat.seed), None
+        self._seat, self._rng = seat.index, np.random.default_rng(seat.seed)
         return self._job.start(seat)
 
     def batches(self, data):
         return self._job.batches(data)
 
     def loss(self, batch):
-        computed = time.thread_time() - self._clock if self._clock else 0
-        if seconds := self._delay(self._seat, computed, self._rng):
+        if seconds := self._delay(self._seat, self._rng):
             time.sleep(seconds)
-        self._clock = time.thread_time()
         return self._job.loss(batch)
 
 
@@ -108,8 +106,9 @@ def _compare(trials: dict[str, tuple], seeds: int) -> dict[str, list[dict]]:
             prepared = prepare(graph, {"seed": seed, "network": NETWORK, "training": {"rate": 1}})
             if not seed:  # loads the kernels in both workers
                 _train(team, prepared.job, Sync(), 2, [next(prepared.job.plan())[:8]], 0.01, seed)
-            for name, trial in trials.items():
-                runs[name].append(_trial(team, prepared, seed, *trial))
+            for name, (kind, straggler, *more) in trials.items():
+                sleep = (SLOWDOWN - 1) / runs["one"][-1]["batches_a_second"] if straggler else 0
+                runs[name].append(_trial(team, prepared, seed, kind, sleep, *more))
     return runs
 
 
@@ -119,17 +118,16 @@ def _train(team, job, sync, workers, plan, rate, seed, delay=lambda *_: 0):
     return list(replicas.epochs(plan, lambda _: rate))
 
 
-def _trial(team, prepared, seed, kind, straggler, rate=None, gossip=None) -> dict:
+def _trial(team, prepared, seed, kind, sleep, rate=None, gossip=None) -> dict:
     job, judge = prepared.job, Judge(prepared, "cpu")
     sync = Sync(method="allreduce") if kind == "allreduce" else Sync(**gossip or {})
     items = list(chain.from_iterable(islice(job.plan(), EPOCHS)))
     plan = [items[at : at + MARK] for at in range(0, len(items) - MARK + 1, MARK)]
 
-    def delay(seat, computed, _):
-        return (SLOWDOWN - 1) * computed if straggler and seat else 0
-
     workers = 1 if kind == "one" else 2
-    marks = _train(team, job, sync, workers, plan, rate or RATES[kind], seed, delay)
+    marks = _train(
+        team, job, sync, workers, plan, rate or RATES[kind], seed, lambda seat, _: seat * sleep
+    )
     models = list(accumulate(marks, averaged, initial=marks[0].weights))[1:]
     accuracy = cache(lambda at: judge.scores(models[at], VALIDATION)["accuracy"])
     # The averaged model improves steadily, so bisection finds where it crosses.
@@ -155,10 +153,10 @@ def _emulated_stalls(data: Path) -> list[dict]:
         _train(team, job, Sync(), 8, list(islice(job.plan(), 16)), 1, 0)
         for workers, chance, method in product((4, 8), STALL_CHANCES, ("gossip", "allreduce")):
 
-            def delay(_seat, _computed, rng, chance=chance):
+            def delay(_seat, rng, chance=chance):
                 return STEP_SECONDS + STALL_SECONDS * (rng.random() < chance)
 
-            plan = [list(chain.from_iterable(islice(job.plan(), 15 * workers)))]
+            plan = [list(chain.from_iterable(islice(job.plan(), 10 * workers)))]
             (mark,) = _train(team, job, Sync(method=method), workers, plan, 1, 0, delay)
             setting = {"workers": workers, "stall_chance": chance, "method": method}
             found.append(setting | {"steps_a_second": mark.work.steps / mark.seconds})

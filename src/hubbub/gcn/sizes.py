@@ -38,6 +38,7 @@ class Sizes:
         layers = network.layers or (3 if many else 2)
         parts, per_batch = _parts(settings.clusters, nodes)
         epochs = training.epochs or min(max(2000 // math.ceil(parts / per_batch), 40), 500)
+        prior = 0 if featureless else 0.5 if few else 0.1
         return cls(
             # Mixing makes sparse features several times as dense.
             _given(settings.adjacency.precompute, featureless or not sparse),
@@ -53,7 +54,7 @@ class Sizes:
             per_batch,
             epochs,
             training.patience or max(epochs // 5, 10),
-            _given(training.weight_decay, 0 if featureless else float(f"{0.5 / labelled:.2g}")),
+            _given(training.weight_decay, float(f"{prior / labelled:.2g}")),
         )
 
     @property
