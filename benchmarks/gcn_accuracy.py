@@ -1,7 +1,7 @@
 """Test scores of `hubbub gcn train` with four gossiping workers and otherwise default settings.
 
 They are set beside the published GCN on the citation graphs, and beside full-batch PyG, trained
-to convergence here, on Amazon and Coauthor. The ratios are ours over theirs. It takes an hour.
+to convergence here, on Amazon and Coauthor. The ratios are ours over theirs. It takes half an hour.
 """
 
 import json

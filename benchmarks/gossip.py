@@ -1,6 +1,6 @@
 """Gossip against all-reduce, with and without a straggler, and two workers against one.
 
-Workers have one thread each, and train a GCN on a synthetic graph of ogbn-arxiv's size. Before each
+Workers have one thread each, and train the default GCN on a synthetic graph of ogbn-arxiv's size. Before each
 step the straggler sleeps three times a lone worker's step. Accuracy is measured on validation nodes
 after each run, from weights that were timed during it.
 
@@ -28,9 +28,8 @@ from hubbub.training.sync import Sync
 
 TARGET, EPOCHS, SLOWDOWN = 78.0, 6, 4
 MARK = 40  # batches between timed weights: half an epoch
-NETWORK = {"width": 128}
 RATES = {"one": 0.01, "gossip": 0.02, "allreduce": 0.014}
-"""The quickest to the target for each, on the grid of --tune."""
+"""The defaults. --tune tries others."""
 STEP_SECONDS, STALL_SECONDS, STALL_CHANCES = 0.1, 0.5, (0, 0.03, 0.1)
 
 
@@ -55,7 +54,7 @@ class Hindered:
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--seeds", type=int, default=3)
+    arguments.add_argument("--seeds", type=int, default=2)
     arguments.add_argument("--tune", action="store_true", help="try other rates instead")
     arguments.add_argument("--exchanges", action="store_true", help="compare them instead")
     arguments.add_argument("--plot", type=Path, default=CACHE / "stalls.svg")
@@ -68,11 +67,11 @@ def main() -> None:
         "allreduce_straggler": ("allreduce", True),
     }
     if options.tune:
-        trials = {
-            f"{n} {r}": (n, False, r) for n in RATES for r in (0.007, 0.01, 0.014, 0.02, 0.028)
-        }
+        trials = {f"{n} {r}": (n, False, r) for n in RATES for r in (0.01, 0.014, 0.02, 0.028)}
     elif options.exchanges:
-        kinds = [(kind, 2) for kind in ("gradients", "both")] + [("parameters", n) for n in (2, 8)]
+        kinds = [(kind, 4) for kind in ("gradients", "both")] + [
+            ("parameters", n) for n in (2, 4, 8, 16)
+        ]
         trials = {
             f"{kind} every {n}": ("gossip", False, None, {"exchange": kind, "period": n})
             for kind, n in kinds
@@ -103,12 +102,13 @@ def _compare(trials: dict[str, tuple], seeds: int) -> dict[str, list[dict]]:
     graph, runs = load(synthetic()), {name: [] for name in trials}
     with LocalTeam(2) as team:
         for seed in range(seeds):
-            prepared = prepare(graph, {"seed": seed, "network": NETWORK, "training": {"rate": 1}})
+            prepared = prepare(graph, {"seed": seed, "training": {"rate": 1}})
             if not seed:  # loads the kernels in both workers
                 _train(team, prepared.job, Sync(), 2, [next(prepared.job.plan())[:8]], 0.01, seed)
+            accuracy_of = _scorer(prepared)
             for name, (kind, straggler, *more) in trials.items():
                 sleep = (SLOWDOWN - 1) / runs["one"][-1]["batches_a_second"] if straggler else 0
-                runs[name].append(_trial(team, prepared, seed, kind, sleep, *more))
+                runs[name].append(_trial(team, prepared, accuracy_of, seed, kind, sleep, *more))
     return runs
 
 
@@ -118,9 +118,17 @@ def _train(team, job, sync, workers, plan, rate, seed, delay=lambda *_: 0):
     return list(replicas.epochs(plan, lambda _: rate))
 
 
-def _trial(team, prepared, seed, kind, sleep, rate=None, gossip=None) -> dict:
-    job, judge = prepared.job, Judge(prepared, "cpu")
-    sync = Sync(method="allreduce") if kind == "allreduce" else Sync(**gossip or {})
+def _scorer(prepared):
+    """All-reduce makes the same weights with a straggler as without, which are scored once."""
+    judge = Judge(prepared, "cpu")
+    score = cache(lambda data: judge.scores(np.frombuffer(data, "f4").copy(), VALIDATION))
+    return lambda weights: score(weights.tobytes())["accuracy"]
+
+
+def _trial(team, prepared, accuracy_of, seed, kind, sleep, rate=None, gossip=None) -> dict:
+    job = prepared.job
+    changes = {"method": "allreduce"} if kind == "allreduce" else gossip
+    sync = prepared.problem.settings.sync.model_copy(update=changes)
     items = list(chain.from_iterable(islice(job.plan(), EPOCHS)))
     plan = [items[at : at + MARK] for at in range(0, len(items) - MARK + 1, MARK)]
 
@@ -129,12 +137,11 @@ def _trial(team, prepared, seed, kind, sleep, rate=None, gossip=None) -> dict:
         team, job, sync, workers, plan, rate or RATES[kind], seed, lambda seat, _: seat * sleep
     )
     models = list(accumulate(marks, averaged, initial=marks[0].weights))[1:]
-    accuracy = cache(lambda at: judge.scores(models[at], VALIDATION)["accuracy"])
     # The averaged model improves steadily, so bisection finds where it crosses.
-    at = bisect_left(range(len(marks)), TARGET, lo=1, key=accuracy)
+    at = bisect_left(models, TARGET, lo=1, key=accuracy_of)
     seconds = batches = float("inf")
     if at < len(marks):
-        share = np.interp(TARGET, [accuracy(at - 1), accuracy(at)], [0, 1])
+        share = np.interp(TARGET, [accuracy_of(models[at - 1]), accuracy_of(models[at])], [0, 1])
         seconds = (1 - share) * marks[at - 1].seconds + share * marks[at].seconds
         batches = (at + share) * MARK
     distances = [mark.distance for mark in marks if mark.distance is not None]

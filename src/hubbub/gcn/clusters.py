@@ -81,6 +81,7 @@ class ClusterJob:
         betas = max(0.9**seat.replicas, 0.5), 0.999**seat.replicas
         if seat.device == "cpu":
             return Stepper(network, CompiledAdam(groups, rate, betas))
+        torch.cuda.manual_seed_all(seat.seed)  # there the dropout is torch's
         return Stepper(network, torch.optim.Adam(groups, rate, betas, fused=True))
 
     def batches(self, data: Array) -> list[Batch]:

@@ -67,7 +67,7 @@ def train(
         devices *= max(useful, 2 if sync else 1)
     summary = {"nodes": len(found.nodes), "edges": found.edges.nnz // 2, "split": problem.counts}
     inputs = problem.settings.model_dump(exclude={"columns"})
-    inputs |= {"sync": settings.sync.identity, "the graph": _fingerprint(found, problem)}
+    inputs |= {"sync": problem.settings.sync.identity, "the graph": _fingerprint(found, problem)}
     unused = [found]  # so that the raw features are freed once the inputs are made
     del found
 

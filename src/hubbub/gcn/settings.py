@@ -49,6 +49,11 @@ class Training(Settings):
     """The L2 penalty on the layers' matrices."""
 
 
+class GraphSync(Sync):
+    period: int | None = Field(default=None, ge=1)  # type: ignore[assignment]
+    """A gossiping worker begins an exchange after this many steps."""
+
+
 class TrainSettings(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32)
     """As `--seed`."""
@@ -59,4 +64,4 @@ class TrainSettings(Settings):
     network: Layers = Layers()
     clusters: Clusters = Clusters()
     training: Training = Training()
-    sync: Sync = Sync()
+    sync: GraphSync = GraphSync()

@@ -28,6 +28,7 @@ class Sizes:
     epochs: int
     patience: int
     weight_decay: float
+    period: int
 
     @classmethod
     def of(
@@ -55,6 +56,8 @@ class Sizes:
             epochs,
             training.patience or max(epochs // 5, 10),
             _given(training.weight_decay, float(f"{prior / labelled:.2g}")),
+            # A small graph's epoch is a few steps, within which the replicas must mix.
+            settings.sync.period or (2 if nodes <= _SMALL_UP_TO else 4),
         )
 
     @property
@@ -69,7 +72,7 @@ class Sizes:
 
     def written_into(self, settings: TrainSettings) -> TrainSettings:
         values = settings.model_dump()
-        for section in ("adjacency", "network", "clusters", "training"):
+        for section in ("adjacency", "network", "clusters", "training", "sync"):
             values[section] |= {k: v for k, v in vars(self).items() if k in values[section]}
         return TrainSettings.model_validate(values)
 
