@@ -1,8 +1,8 @@
 """Gossip against all-reduce, with and without a straggler, and two workers against one.
 
-Workers have one thread each, and train the default GCN on a synthetic graph of ogbn-arxiv's size. Before each
-step the straggler sleeps three times a lone worker's step. Accuracy is measured on validation nodes
-after each run, from weights that were timed during it.
+Workers have one thread each, and train the default GCN on a synthetic graph of ogbn-arxiv's size.
+Before each step the straggler sleeps three times a lone worker's step. Accuracy is measured on
+validation nodes after each run, from weights that were timed during it.
 
 The plot of 4 and 8 workers is emulated: sleeps stand in for the devices' work and their stalls.
 """
