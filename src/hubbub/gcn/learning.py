@@ -90,10 +90,10 @@ class Learning:
                 # Evaluation skips what is already outdated, so that it holds up no worker.
                 outdated = replicas is not None and replicas.finished > epoch.number
                 scores = {} if outdated else self._consider(epoch)
+                self._run.record(**epoch.metrics(), **{f"val_{k}": v for k, v in scores.items()})
                 self._latest, notes["epochs"] = epoch.weights, epoch.number
                 if epoch.distance is not None:
                     notes["replica_distance"] = epoch.distance
-                self._run.record(**epoch.metrics(), **{f"val_{k}": v for k, v in scores.items()})
                 advance(1)
                 if notes["waited"] >= sizes.patience:
                     log.info("  no gain in %d evaluations: stopping", sizes.patience)

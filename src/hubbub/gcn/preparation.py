@@ -41,7 +41,7 @@ class Problem:
             raise HubbubError(f"every label is '{labels.classes[0]}': label some of another class")
         log.info("%d nodes, %d edges, %d classes", nodes, graph.edges.nnz // 2, len(labels.classes))
         if len(isolated := np.flatnonzero(np.diff(graph.edges.indptr) == 0)):
-            names = some([str(graph.nodes[at]) for at in isolated])
+            names = some([str(graph.nodes[at]) for at in isolated.tolist()])
             log.info("  %d nodes have no edge: %s", len(isolated), names)
         if len(labels.classes) > max(labels.known.sum() / 2, _FEWEST_SUSPECT) and not labels.multi:
             log.warning("most labels occur once: are they ids or quantities? Check --label")
