@@ -27,7 +27,6 @@ from hubbub.training.flat import Flat
 from hubbub.training.guard import Guard
 from hubbub.training.replicas import Replicas
 from hubbub.training.step import NonFiniteStep
-from hubbub.training.sync import Sync
 
 MODEL, ALIGNMENTS = "acoustic.safetensors", "alignments.store"
 
@@ -143,7 +142,7 @@ class _SharedEpochs:
         shop, job = self._shop, self._job
         if self._replicas is None or caution != self._caution:  # the guard has gone back
             seed, weights = int(shop.rng(8, epoch).integers(2**31)), self._flat.read()
-            sync = Sync.model_validate(shop.settings.sync.model_dump())
+            sync = shop.settings.sync
             self._replicas = Replicas(shop.team, job, weights, sync, shop.replicas, seed)
             self._caution = caution
         with progress(f"epoch {epoch + 1} of {shop.sizes.epochs}", 1) as advance:

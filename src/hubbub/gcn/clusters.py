@@ -60,9 +60,8 @@ class ClusterJob:
 
     def network(self, device: str) -> Network:
         network = Network(self.layer_sizes, self._sizes.layer_norm, self._settings.seed, device)
-        if (
-            self._truth.ndim == 2
-        ):  # else the first hundreds of steps only learn that labels are rare
+        if self._truth.ndim == 2:
+            # Else the first hundreds of steps only learn that labels are rare.
             shares = (self._truth[self._taught].sum(axis=0) + 1) / (self._taught.sum() + 2)
             network.biases[-1].data.copy_(torch.from_numpy(shares).logit())
         return network
@@ -91,7 +90,7 @@ class ClusterJob:
         nodes = self._members[gather_runs(self._bounds, data)[1]]
         if not len(targets := nodes[self._taught[nodes]]):
             return []
-        truth = torch.from_numpy(self._truth[targets]).to(self._network.device)
+        truth = self._network.on_device(self._truth[targets])
         subgraph = self._cutter.cut(nodes, targets, self._sizes.hops)
         batches = [Batch(subgraph, truth if truth.ndim == 1 else truth.float())]
         if self._sizes.batches == 1:

@@ -10,7 +10,7 @@ from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.base.text import some
-from hubbub.formats.graphs.graph import Features, Graph
+from hubbub.formats.graphs.graph import Features, Graph, one_hot
 from hubbub.gcn.partition import parts_of
 from hubbub.gcn.scaling import SPARSE_UP_TO, Scaling
 from hubbub.gcn.sparse import Sparse
@@ -80,7 +80,7 @@ class Encoding:
             )
         if new := np.count_nonzero(found < 0):
             log.warning("%d nodes are new to the model: only their neighbours speak for them", new)
-        return _selection(found, self.width)
+        return one_hot(found, self.width)
 
     def _in_order(self, features: Features) -> Any:
         """The model's columns: by name, or by place where one side has no names."""
@@ -104,12 +104,5 @@ class Encoding:
             )
         if unused := [name for name in given if name not in own]:
             log.warning("features that the model never saw are not used: %s", some(unused))
-        ordered = values @ _selection(places, self.width)
+        ordered = values @ one_hot(places, self.width)
         return ordered.tocsr().sorted_indices() if sparse.issparse(ordered) else ordered
-
-
-def _selection(columns: Array, width: int) -> Any:
-    """A 1 in each row at its column, unless that is negative."""
-    rows = np.flatnonzero(columns >= 0)
-    entries = np.ones(len(rows), np.float32), (rows, columns[rows])
-    return sparse.csr_array(entries, shape=(len(columns), width))

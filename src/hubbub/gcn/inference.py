@@ -74,17 +74,14 @@ class Inference:
     def _features(self, block: slice) -> Tensor | Sparse:
         if isinstance(self._inputs, Sparse):
             return self._inputs.rows(block.start, block.stop)
-        return self._tensor(self._inputs[block])
-
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self._network.device)
+        return self._network.on_device(self._inputs[block])
 
     def _mix(self, block: slice, whole: Tensor) -> Tensor:
         rows = self._adjacency.rows(block.start, block.stop)
         return self._network.operations.sparse_product(rows, whole)
 
     def _mixed_in_memory(self, projected: _Rows, width: int) -> _Rows:
-        whole = self._tensor(aligned(self._count, width))
+        whole = self._network.on_device(aligned(self._count, width))
         for block in self._blocks:
             whole[block] = projected(block)
         return lambda block: self._mix(block, whole)
@@ -104,7 +101,7 @@ class Inference:
             seek(block, slab)
             values = aligned(block.stop - block.start, slab.stop - slab.start)
             file.readinto(values.data)  # type: ignore[attr-defined]
-            return self._tensor(values)
+            return self._network.on_device(values)
 
         for block in self._blocks:
             values = projected(block)

@@ -33,7 +33,7 @@ class Network(torch.nn.Module):
         self, inputs: Array | Sparse, subgraph: Subgraph, dropout: float = 0.0, seed: int = 0
     ) -> Tensor:
         """The targets' logits. With a hop fewer than layers, the inputs are already ``Â X``."""
-        values = self.on_device(inputs)
+        values = inputs if isinstance(inputs, Sparse) else self.on_device(inputs)
         for layer, (weight, _, _) in enumerate(self._layers):
             hop = len(self._layers) - 1 - layer
             adjacency = subgraph.adjacency.rows(0, subgraph.within[hop])
@@ -47,8 +47,8 @@ class Network(torch.nn.Module):
         assert isinstance(values, Tensor)
         return values
 
-    def on_device(self, inputs: Array | Sparse) -> Tensor | Sparse:
-        return inputs if isinstance(inputs, Sparse) else torch.from_numpy(inputs).to(self.device)
+    def on_device(self, array: Array) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
 
     def project(self, values: Tensor | Sparse, weight: Tensor) -> Tensor:
         if isinstance(values, Sparse):

@@ -51,6 +51,11 @@ class WorkPool(Generic[Item]):
     def leases(self) -> list[Lease[Item]]:
         return list(self._leases.values())
 
+    @property
+    def load(self) -> Counter[int]:
+        """How many leases each worker holds."""
+        return Counter(lease.rank for lease in self._leases.values())
+
     def add(self, items: Iterable[Item]) -> None:
         self._waiting.extend(items)
 
@@ -60,7 +65,7 @@ class WorkPool(Generic[Item]):
 
     def free_worker(self, depth: int = 1) -> int | None:
         """The least busy worker, if it holds fewer than ``depth`` leases."""
-        load = Counter(lease.rank for lease in self._leases.values())
+        load = self.load
         rank = min(self._team.ranks, key=load.__getitem__)
         return rank if load[rank] < depth else None
 

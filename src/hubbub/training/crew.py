@@ -1,7 +1,6 @@
 """Which of a team's workers hold the replicas: seating them, and noticing when one falls silent."""
 
 import time
-from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -55,13 +54,13 @@ class Crew:
             waited = time.monotonic() - self._first_ready > self._sync.timeout
             everyone = len(self.ready) == len(self._devices)
             self._begun = everyone or (waited and self._sync.method == "gossip")
-        load = self._load()
+        load = self.pool.load
         free = [rank for rank in self.ready if load[rank] < _DEPTH and self._begun]
         return sorted(free, key=load.__getitem__)
 
     def lend(self, rank: int, order_of: Any) -> Any:
         """Have a worker obey the ``Order`` for the next waiting item, which is returned."""
-        if not self._load()[rank]:
+        if not self.pool.load[rank]:
             self._heard_at[rank] = time.monotonic()
         return self.pool.lend(rank, obey, order_of).item
 
@@ -81,12 +80,9 @@ class Crew:
         self._end_the_silent()
         return answers
 
-    def _load(self) -> Counter[int]:
-        return Counter(lease.rank for lease in self.pool.leases)
-
     def _end_the_silent(self) -> None:
         usual = max(self._sync.timeout, _PATIENCE * max(self._item_seconds.values(), default=0))
-        for rank in self._load():
+        for rank in self.pool.load:
             # Starting, and the first item, take imports and maybe compilation.
             begun = self._item_seconds and rank in self.ready
             limit = usual if begun else _PATIENCE * max(self._sync.timeout, Sync().timeout)

@@ -13,7 +13,7 @@ from hubbub.base.arrays import Array
 from hubbub.runtime.team import Worker
 from hubbub.training.flat import Flat
 from hubbub.training.gossip import Gossip
-from hubbub.training.job import Epoch, Job, Outcome, Schedule, Seat
+from hubbub.training.job import Epoch, Job, Outcome, Seat
 from hubbub.training.step import NonFiniteStep
 from hubbub.training.sync import Sync
 
@@ -32,15 +32,11 @@ class Replica:
         losses = [self._step(batch, schedule) for batch in self._batches(data)]
         return Outcome(len(losses), float(sum(losses)), 0, time.perf_counter() - started)
 
-    def epochs(
-        self, plan: Iterable[Sequence[Any]], schedule: Schedule = lambda _: 1.0, first: int = 0
-    ) -> Generator[Epoch, None, None]:
-        """As ``Replicas.epochs``, but alone and in this process."""
+    def epochs(self, plan: Iterable[Sequence[Any]], first: int = 0) -> Generator[Epoch, None, None]:
+        """As ``Replicas.epochs``, but alone, in this process, and at a constant rate."""
         started = time.perf_counter()
         for number, items in enumerate(plan, first):
-            total = Outcome()
-            for index, item in enumerate(items):
-                total += self.train(item, schedule(number + (index + 0.5) / len(items)))
+            total = sum((self.train(item, 1.0) for item in items), Outcome())
             yield Epoch.of(number + 1, [self.flat.read()], total, time.perf_counter() - started)
 
     def _batches(self, data: Any) -> Iterable[Any]:

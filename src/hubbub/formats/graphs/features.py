@@ -13,7 +13,7 @@ from hubbub.base.progress import log
 from hubbub.base.text import composed, some
 from hubbub.formats.delimited import Table, is_number, plain
 from hubbub.formats.graphs.columns import FEATURE, NODE, VALUE, Columns
-from hubbub.formats.graphs.graph import Features, natural_order, ranks_of
+from hubbub.formats.graphs.graph import Features, natural_order, one_hot, ranks_of
 from hubbub.formats.graphs.nodes import Nodes, node_column
 
 _DRESSED_NUMBER = re.compile(r"[-+\u2212(]?[$€£¥]?\s?\d[\d.,'\s]*[%$€£¥)]?")
@@ -148,7 +148,8 @@ def _rows(
                 "rows: leave it out with --ignore, or insist with --categorical",
             )
         names += [f"{table.name(at)}={category}" for category in categories]
-        blocks.append(_one_hot(found, categories))
+        code = {category: index for index, category in enumerate(categories)}
+        blocks.append(one_hot(np.array([code.get(cell, -1) for cell in found]), len(categories)))
     if len(set(names)) < len(names):
         table.refuse(table.first[0], "two columns have the same name: rename one")
     kinds = [table.name(at) for at in categorical]
@@ -164,11 +165,3 @@ def _is_numeric(table: Table, column: int) -> bool:
     cells = [row[column] for _, row in table.sample]
     numbers = sum(is_number(cell) or bool(_DRESSED_NUMBER.fullmatch(cell)) for cell in cells)
     return numbers == len(cells) or 2 * numbers >= sum(plain(c) not in _MISSING for c in cells)
-
-
-def _one_hot(cells: list[str], categories: list[str]) -> sparse.csr_array:
-    code = {category: index for index, category in enumerate(categories)}
-    coded = np.array([code.get(cell, -1) for cell in cells], np.int32)
-    rows = np.flatnonzero(coded >= 0)
-    entries = np.ones(len(rows), np.float32), (rows, coded[rows])
-    return sparse.csr_array(entries, shape=(len(cells), len(categories)))

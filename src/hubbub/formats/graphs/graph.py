@@ -79,6 +79,13 @@ def undirected(count: int, sources: Array, targets: Array, weights: Array | None
     return edges
 
 
+def one_hot(columns: Array, width: int) -> Any:
+    """SciPy's CSR with a 1 in each row at its column, unless that is negative."""
+    rows = np.flatnonzero(columns >= 0)
+    entries = np.ones(len(rows), np.float32), (rows, columns[rows])
+    return sparse.csr_array(entries, shape=(len(columns), width))
+
+
 def natural_order(names: Sequence[str]) -> list[int]:
     """Indices that sort the names: as numbers if all are whole numbers, else as text."""
     whole = all(len(name) < 40 and name.removeprefix("-").isdecimal() for name in names)
