@@ -22,7 +22,6 @@ from hubbub.asr.recognizer import Decoder
 from hubbub.asr.sequence.passes import DEV_LATTICES, SequenceTraining
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.sizes import Sizes
-from hubbub.asr.skips import Skips
 from hubbub.asr.sources import read_sources
 from hubbub.asr.tuning import assess
 from hubbub.asr.workshop import Workshop
@@ -32,6 +31,7 @@ from hubbub.formats.automata import Fst
 from hubbub.runtime.local import LocalTeam, default_workers
 from hubbub.training.arithmetic import Arithmetic, prepare_process
 from hubbub.training.run import Run, open_run
+from hubbub.training.skips import Skips
 
 FOLDER = CACHE / "librispeech"
 DEFAULT = FOLDER / "default"

@@ -7,7 +7,6 @@ import numpy as np
 
 from hubbub.asr.examples import Banks, Example
 from hubbub.asr.network import Scorer
-from hubbub.asr.skips import Skip
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
 from hubbub.features.transform import Moments
@@ -20,6 +19,7 @@ from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.vocabulary import Vocabulary
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
+from hubbub.training.skips import Skip
 
 _Batch = list[tuple[Example, Array]]
 _Aligned = list[tuple[str, Array | UtteranceError]]

@@ -158,7 +158,7 @@ class _SharedEpochs:
         if not math.isfinite(found.loss):
             raise NonFiniteStep
         self._flat.write(found.weights)
-        loss = found.work.loss * job.minibatch / total_frames(shop.train)
+        loss = found.loss * found.work.steps * job.minibatch / total_frames(shop.train)
         return {"loss": loss, "replica_distance": found.distance}
 
     def close(self) -> None:

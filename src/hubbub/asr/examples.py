@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from hubbub.asr.acoustic import FrontEnd
-from hubbub.asr.recordings import Recording, recording_batches
-from hubbub.asr.skips import Skip
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.progress import log, progress
 from hubbub.features.fbank import FRAMES_PER_SECOND
+from hubbub.features.recordings import Recording, recording_batches
 from hubbub.features.transform import InputTransform, Moments, splice, without_running_mean
 from hubbub.formats.audio import sample_rate_of
 from hubbub.formats.corpus import Utterance
 from hubbub.formats.store import Store, store_writer
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.team import Team
+from hubbub.training.skips import Skip
 
 HOUR = 3600 * FRAMES_PER_SECOND
 

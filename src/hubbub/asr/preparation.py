@@ -20,7 +20,6 @@ from hubbub.asr.examples import (
 from hubbub.asr.language import Language
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.sizes import Sizes
-from hubbub.asr.skips import Skips
 from hubbub.asr.sources import Sources, digest
 from hubbub.asr.workshop import Workshop
 from hubbub.base.config import load_settings
@@ -31,6 +30,7 @@ from hubbub.base.text import some
 from hubbub.runtime.team import Team
 from hubbub.training.arithmetic import Arithmetic
 from hubbub.training.run import Run
+from hubbub.training.skips import Skips
 
 
 def prepare(

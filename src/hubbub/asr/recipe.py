@@ -16,7 +16,6 @@ from hubbub.asr.preparation import prepare
 from hubbub.asr.recognizer import Balance, Decoder, WordGraph
 from hubbub.asr.sequence.passes import SequenceTraining
 from hubbub.asr.settings import TrainSettings
-from hubbub.asr.skips import Skips
 from hubbub.asr.sources import Sources, digest, read_sources
 from hubbub.asr.tuning import tune
 from hubbub.asr.workshop import Workshop
@@ -29,6 +28,7 @@ from hubbub.hmm.habits import Habits
 from hubbub.runtime.local import LocalTeam, default_workers
 from hubbub.training.arithmetic import Arithmetic, devices_of, prepare_process
 from hubbub.training.run import open_run
+from hubbub.training.skips import Skips
 
 
 def train(

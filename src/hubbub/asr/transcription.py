@@ -8,9 +8,9 @@ from os import PathLike
 from pathlib import Path
 
 from hubbub.asr.recognizer import Decoder
-from hubbub.asr.recordings import Recording, recording_batches
 from hubbub.base.errors import UtteranceError
 from hubbub.base.progress import progress
+from hubbub.features.recordings import Recording, recording_batches
 from hubbub.formats.corpus import Utterance, read_inputs
 from hubbub.runtime.local import LocalTeam, default_workers
 from hubbub.runtime.mapping import parallel_map

@@ -1,17 +1,20 @@
 """Typed settings, read from a YAML file and ``section.key=value`` overrides."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import Place
 from hubbub.base.text import raw_lines
+
+_KEY = re.compile(r"\w: ")
 
 
 class Settings(BaseModel):
@@ -23,6 +26,15 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=Settings)
+
+
+def _in_order(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("give the lower bound first")
+    return bounds
+
+
+Range = Annotated[tuple[float, float], AfterValidator(_in_order)]
 
 
 class _StrictLoader(yaml.SafeLoader):
@@ -54,6 +66,7 @@ def load_settings(
     source: S | Mapping[str, Any] | Place | None = None,
     overrides: Sequence[str] = (),
     flags: Mapping[str, Any] | None = None,
+    defaults: S | None = None,
 ) -> S:
     """Settings from defaults, then ``source`` (a mapping or a YAML file), then ``overrides``.
 
@@ -63,18 +76,18 @@ def load_settings(
     if isinstance(source, Settings):
         source = source.model_dump()
     elif isinstance(source, PathLike | str):
-        origin, source = str(source), _read_yaml(Path(source))
+        origin, source = str(source), read_yaml(Path(source))
     given = {name: (value, origin) for name, value in flatten(source or {})}
     for override in overrides:
         name, equals, text = override.partition("=")
         if not equals:
             raise HubbubError(f"--set {override}: there is no '=': write section.key=value")
-        given[name.strip()] = _parse_yaml(text, f"--set {override}"), f"--set {override}"
+        given[name.strip()] = parse_yaml(text, f"--set {override}"), f"--set {override}"
     for name, value in (flags or {}).items():
         if value is not None:
             given[name] = value, f"--{name.partition('.')[0]}"
 
-    nested = kind().model_dump()
+    nested = (defaults or kind()).model_dump()
     known = [name for name, _ in flatten(nested)]
     for name, (value, where) in given.items():
         if value is None and isinstance(nested.get(name), dict):
@@ -110,14 +123,24 @@ def _suggest(name: str, known: list[str]) -> str:
     return "did you mean " + " or ".join(f"'{other}'" for other in nearest) + "?"
 
 
-def _read_yaml(path: Path) -> Mapping[str, Any]:
-    values = _parse_yaml("\n".join(line.rstrip() for _, line in raw_lines(path)), str(path))
+def read_yaml(path: Path) -> Mapping[str, Any]:
+    text = "\n".join(line.rstrip() for _, line in raw_lines(path))
+    if (
+        "\n" not in text.strip()
+        and len(_KEY.findall(text)) > 2
+        and not text.lstrip().startswith("{")
+    ):
+        raise HubbubError(
+            f"{path}: all its keys are on one line, so it has lost its line breaks, as when text is "
+            "copied from a web page: download the raw file"
+        )
+    values = parse_yaml(text, str(path))
     if values is not None and not isinstance(values, Mapping):
         raise HubbubError(f"{path}: this is not a list of settings: write 'key: value' lines")
     return values or {}
 
 
-def _parse_yaml(text: str, origin: str) -> Any:
+def parse_yaml(text: str, origin: str) -> Any:
     try:
         return yaml.load(text, _StrictLoader)
     except yaml.YAMLError as error:

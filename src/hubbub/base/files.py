@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
@@ -11,6 +11,15 @@ from typing import Any, BinaryIO, TypeAlias
 from hubbub.base.errors import HubbubError
 
 Place: TypeAlias = str | os.PathLike[str]
+
+
+def paths(places: Place | Sequence[Place]) -> list[Path]:
+    return [Path(places)] if isinstance(places, str | os.PathLike) else list(map(Path, places))
+
+
+def check_unused(folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise HubbubError(f"{folder} is there already: name a new or empty folder")
 
 
 @contextmanager

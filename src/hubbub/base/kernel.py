@@ -30,6 +30,11 @@ def inlined(function: Function) -> Function:
     return numba.njit(inline="always", error_model="numpy")(function)
 
 
+def leaf(function: Function) -> Function:
+    """A piece that allocates nothing. It is compiled once, and counts no references to arrays."""
+    return numba.njit(_nrt=False, forceinline=True, error_model="numpy")(function)
+
+
 @kernel
 def grown(array: Array, needed: int) -> Array:
     """``array`` if it holds ``needed`` elements, else a copy with room to spare."""

@@ -10,12 +10,13 @@ import typer
 
 import hubbub
 from hubbub.base.progress import printable, show_progress
-from hubbub.cli import asr, gcn, options, score
+from hubbub.cli import asr, diar, gcn, options, score
 
 app = options.command_group(
     "Train speech and graph models without waiting for the slowest machine."
 )
 app.add_typer(asr.app, name="asr")
+app.add_typer(diar.app, name="diar")
 app.add_typer(gcn.app, name="gcn")
 app.add_typer(score.app, name="score")
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from hubbub.base.progress import printable
 from hubbub.cli import options
 
 app = options.command_group("Score results against references.")
@@ -29,3 +30,27 @@ def wer(
         gain = wer_gain(reference, hypothesis, baseline)
         result, text = result | {"gain": asdict(gain)}, f"{text}\n{gain}"
     options.show(result, as_json, text)
+
+
+@app.command()
+def der(
+    reference: Annotated[Path, typer.Argument(help="An RTTM file, or a folder of them.")],
+    hypothesis: Annotated[Path, typer.Argument(help="The same, from a system.")],
+    uem: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The recordings and regions to score.")
+    ] = None,
+    collar: Annotated[
+        float, typer.Option(metavar="S", help="Seconds left out on each side of a true boundary.")
+    ] = 0.0,
+    skip_overlap: Annotated[
+        bool, typer.Option("--skip-overlap", help="Leave out where several really speak.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Diarization error rate, its parts and the Jaccard error rate, by file and in total."""
+    from hubbub.scoring import diarization_errors
+
+    errors = diarization_errors(
+        reference, hypothesis, uem=uem, collar=collar, skip_overlap=skip_overlap
+    )
+    options.show(errors.to_dict(), as_json, printable(str(errors)))

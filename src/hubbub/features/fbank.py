@@ -1,6 +1,7 @@
 """Log mel filter banks as Kaldi computes them: 25 ms windows every 10 ms, edges snipped."""
 
 from functools import cache
+from typing import Literal
 
 import numpy as np
 import scipy.fft
@@ -10,6 +11,8 @@ from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 
 FRAMES_PER_SECOND = 100
+
+Window = Literal["povey", "hamming", "hanning"]
 
 _PREEMPHASIS = np.float32(0.97)
 _LOWEST_HZ = 20.0
@@ -21,7 +24,19 @@ def window_and_shift(rate: int) -> tuple[int, int]:
     return rate * 25 // 1000, rate // FRAMES_PER_SECOND
 
 
-def fbank(samples: Array, rate: int, bins: int = 40, dither: float = 0.0) -> Array:
+def unsnipped(samples: Array, rate: int) -> Array:
+    """Mirrored at both ends, so that there is a frame for every shift, as without snip-edges."""
+    length, shift = window_and_shift(rate)
+    frames, before = (len(samples) + shift // 2) // shift, length // 2 - shift // 2
+    if not frames:
+        return samples[:0]
+    after = (frames - 1) * shift + length - before - len(samples)
+    return np.pad(samples, (before, after), "symmetric")
+
+
+def fbank(
+    samples: Array, rate: int, bins: int = 40, dither: float = 0.0, shape: Window = "povey"
+) -> Array:
     """A row of ``bins`` for each frame. The dither is the same at every call."""
     length, shift = window_and_shift(rate)
     if len(samples) < length:
@@ -30,14 +45,14 @@ def fbank(samples: Array, rate: int, bins: int = 40, dither: float = 0.0) -> Arr
     if dither:
         noise = np.random.default_rng(0).standard_normal(len(samples), np.float32)
         samples = samples + np.float32(dither) * noise
-    window, banks = _povey_window(length), _mel_banks(rate, bins)
+    window, banks = _window(shape, length), _mel_banks(rate, bins)
     frames = sliding_window_view(samples, length)[::shift]
     energies = np.empty((len(frames), bins), np.float32)
     padded = np.zeros((min(_BLOCK, len(frames)), 2 * len(banks) - 2), np.float32)
     for start in range(0, len(frames), _BLOCK):
         block = frames[start : start + _BLOCK]
         centred = block - block.mean(axis=1, keepdims=True)
-        # The window is zero at the first sample, which therefore needs no emphasis.
+        padded[: len(block), 0] = centred[:, 0] * ((1 - _PREEMPHASIS) * window[0])
         emphasised = centred[:, 1:] - _PREEMPHASIS * centred[:, :-1]
         np.multiply(emphasised, window[1:], out=padded[: len(block), 1:length])
         spectrum = scipy.fft.rfft(padded[: len(block)])
@@ -67,8 +82,9 @@ def _cosines(bins: int) -> Array:
 
 
 @cache
-def _povey_window(length: int) -> Array:
-    return (np.hanning(length) ** 0.85).astype(np.float32)
+def _window(shape: Window, length: int) -> Array:
+    values = np.hamming(length) if shape == "hamming" else np.hanning(length)
+    return (values**0.85 if shape == "povey" else values).astype(np.float32)
 
 
 @cache

@@ -25,7 +25,7 @@ class Utterance:
 
 def read_transcripts(path: Path) -> dict[str, tuple[str, ...]]:
     """``id word word ...`` lines. An id alone is an empty transcript."""
-    return {key: tuple(tokens(rest)) for _, key, rest in _keyed_lines(path)}
+    return {key: tuple(tokens(rest)) for _, key, rest in keyed_lines(path)}
 
 
 def read_corpus(folder: Path, *, transcribed: bool = True) -> list[Utterance]:
@@ -37,7 +37,7 @@ def read_corpus(folder: Path, *, transcribed: bool = True) -> list[Utterance]:
         if not (folder / name).is_file():
             raise HubbubError(f"{folder} has no file '{name}': add one with '{line}' lines")
 
-    recordings = dict(_recordings(folder / "wav.scp"))
+    recordings = dict(read_recordings(folder / "wav.scp"))
     spans: dict[str, tuple[str, float, float | None]]
     if (folder / "segments").is_file():
         spans = dict(_segments(folder / "segments"))
@@ -98,7 +98,7 @@ def _lone_file(path: Path, name: str) -> Utterance:
     return Utterance(key, path, key)
 
 
-def _keyed_lines(path: Path) -> Iterator[tuple[int, str, str]]:
+def keyed_lines(path: Path) -> Iterator[tuple[int, str, str]]:
     seen: dict[str, int] = {}
     for number, line in lines(path):
         first, *rest = line.split(maxsplit=1)
@@ -110,8 +110,11 @@ def _keyed_lines(path: Path) -> Iterator[tuple[int, str, str]]:
         yield number, key, "".join(rest)
 
 
-def _recordings(scp: Path) -> Iterator[tuple[str, Path]]:
-    for number, key, name in _keyed_lines(scp):
+def read_recordings(scp: Path, *, ids: bool = True) -> Iterator[tuple[str, Path]]:
+    """Unless there must be ``ids``, a line may be a path alone."""
+    for number, key, name in keyed_lines(scp):
+        if not name and not ids:
+            key, name = key.removesuffix(Path(key).suffix), key
         if not name:
             raise HubbubError(f"{scp}:{number}: '{key}' has no path: write 'id path'")
         if name.endswith("|"):
@@ -137,14 +140,14 @@ def _locate(name: str, folder: Path) -> Path:
 
 
 def _speakers(path: Path) -> Iterator[tuple[str, str]]:
-    for number, key, speaker in _keyed_lines(path):
+    for number, key, speaker in keyed_lines(path):
         if not speaker:
             raise HubbubError(f"{path}:{number}: '{key}' has no speaker: write 'id speaker'")
         yield key, " ".join(tokens(speaker))
 
 
 def _segments(path: Path) -> Iterator[tuple[str, tuple[str, float, float | None]]]:
-    for number, key, rest in _keyed_lines(path):
+    for number, key, rest in keyed_lines(path):
         try:
             recording, first, last = tokens(rest)
             start, end = float(first), float(last)

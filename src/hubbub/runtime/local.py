@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -174,3 +174,8 @@ def _cause(status: int) -> str:
     if status == -signal.SIGKILL:
         return "it was killed, perhaps for want of memory"
     return f"it ended with status {status}" if status >= 0 else f"it got signal {-status}"
+
+
+def team_of(workers: int) -> AbstractContextManager[Team | None]:
+    """No team for one worker, since ``parallel_map`` then works in this process."""
+    return LocalTeam(workers) if workers > 1 else nullcontext()

@@ -1,12 +1,11 @@
 """The synchronous control: every step takes the mean of all workers' gradients."""
 
-import math
 import time
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import torch
 import torch.distributed as distributed
+from torch import Tensor
 
 from hubbub.base.errors import HubbubError
 from hubbub.training.job import Job, Outcome, Seat
@@ -35,15 +34,16 @@ class ReducingReplica(Replica):
         self._buffer = gradient.new_zeros(len(gradient) + 2)
 
     def train(self, data: Any, schedule: float, partners: Collection[int] = ()) -> Outcome:
-        started, steps, total = time.perf_counter(), 0, torch.zeros((), device=self._buffer.device)
+        started = time.perf_counter()
+        losses: list[Tensor | None] = []
         gradient, flags = self._buffer[:-2], self._buffer[-2:]
         batches = iter(self._batches(data))
         batch, more = next(batches, NO_ITEM), 1.0
         while more:
             if working := batch is not NO_ITEM:
-                total += self._differentiate(batch)
+                losses.append(self._differentiate(batch))
                 self.flat.gradient(out=gradient)
-                steps, batch = steps + 1, next(batches, NO_ITEM)
+                batch = next(batches, NO_ITEM)
             else:
                 gradient.zero_()
             flags[0], flags[1] = working, batch is not NO_ITEM
@@ -54,5 +54,6 @@ class ReducingReplica(Replica):
             contributors, more = flags.tolist()
             if contributors:
                 self.flat.set_gradient(gradient.div_(contributors))
-                total += 0 if self._descend(schedule) else math.nan
-        return Outcome(steps, float(total), 0, time.perf_counter() - started)
+                if not self._descend(schedule) and working:
+                    losses[-1] = None
+        return Outcome.of(losses, time.perf_counter() - started)

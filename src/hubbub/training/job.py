@@ -1,5 +1,6 @@
 """What a task gives to be trained on replicas, and what comes back."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -12,6 +13,11 @@ from hubbub.training.step import Stepper
 
 Schedule = Callable[[float], float]
 """From the epochs done, with their fraction, to a factor on the learning rate."""
+
+
+def factors(schedule: Schedule, epochs_done: int, items: int) -> list[float]:
+    """For each item of an epoch, taken at the item's middle."""
+    return [schedule(epochs_done + (index + 0.5) / items) for index in range(items)]
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,8 @@ class Job(Protocol):
     def batches(self, data: Any) -> Iterable[Any]:
         """Of one work item. There may be any number, or none."""
 
-    def loss(self, batch: Any) -> Tensor: ...
+    def loss(self, batch: Any) -> Tensor | Iterable[Tensor]:
+        """Or its parts, whose gradients are accumulated."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +51,17 @@ class Outcome:
 
     steps: int = 0
     loss: float = 0.0
-    """The sum over the steps. It is NaN if one was not finite, and so was not taken."""
+    """The sum over the steps that were taken."""
     exchanges: int = 0
     seconds: float = 0.0
+    refused: int = 0
+    """Of the steps, those that were not finite, and so not taken."""
+
+    @classmethod
+    def of(cls, losses: list[Tensor | None], seconds: float) -> "Outcome":
+        """None stands for a refused step."""
+        taken = [loss for loss in losses if loss is not None]
+        return cls(len(losses), float(sum(taken)), 0, seconds, len(losses) - len(taken))
 
     def __add__(self, other: "Outcome") -> "Outcome":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
@@ -77,7 +92,8 @@ class Epoch:
 
     @property
     def loss(self) -> float:
-        return self.work.loss / max(self.work.steps, 1)
+        """NaN if any step was refused."""
+        return math.nan if self.work.refused else self.work.loss / max(self.work.steps, 1)
 
     def metrics(self) -> dict[str, Any]:
         return {

@@ -19,7 +19,7 @@ _ADAM_SIZE = 0.2  # the root mean square of Adam's updates, so that both take th
 
 
 class Muon(torch.optim.Optimizer):
-    """For the matrices of hidden layers."""
+    """For the matrices of hidden layers. A convolution's has a row for each filter."""
 
     def __init__(
         self, matrices: Iterable[Tensor], rate: float, weight_decay: float, arithmetic: Arithmetic
@@ -36,11 +36,10 @@ class Muon(torch.optim.Optimizer):
                     state["momentum"] = torch.zeros_like(matrix)
                 state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM)
                 ahead = matrix.grad.lerp(state["momentum"], _MOMENTUM)
-                direction = orthogonalised(ahead.to(self._dtype))
+                direction = orthogonalised(ahead.flatten(1).to(self._dtype))
                 matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.sub_(
-                    direction, alpha=group["lr"] * _ADAM_SIZE * math.sqrt(max(matrix.shape))
-                )
+                size = group["lr"] * _ADAM_SIZE * math.sqrt(max(direction.shape))
+                matrix.sub_(direction.reshape(matrix.shape), alpha=size)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

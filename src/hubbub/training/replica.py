@@ -1,8 +1,7 @@
 """A worker's copy of the model, which steps alone or gossips between its steps."""
 
-import math
 import time
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from hubbub.base.arrays import Array
 from hubbub.runtime.team import Worker
 from hubbub.training.flat import Flat
 from hubbub.training.gossip import Gossip
-from hubbub.training.job import Epoch, Job, Outcome, Seat
+from hubbub.training.job import Epoch, Job, Outcome, Schedule, Seat, factors
 from hubbub.training.step import NonFiniteStep
 from hubbub.training.sync import Sync
 
@@ -30,26 +29,31 @@ class Replica:
         """A step for each of the item's batches."""
         started = time.perf_counter()
         losses = [self._step(batch, schedule) for batch in self._batches(data)]
-        return Outcome(len(losses), float(sum(losses)), 0, time.perf_counter() - started)
+        return Outcome.of(losses, time.perf_counter() - started)
 
-    def epochs(self, plan: Iterable[Sequence[Any]], first: int = 0) -> Generator[Epoch, None, None]:
-        """As ``Replicas.epochs``, but alone, in this process, and at a constant rate."""
+    def epochs(
+        self,
+        plan: Iterable[Sequence[Any]],
+        schedule: Schedule = lambda _: 1.0,
+        data_of: Callable[[Any], Any] = lambda item: item,
+        first: int = 0,
+    ) -> Generator[Epoch, None, None]:
+        """As ``Replicas.epochs``, but alone and in this process."""
         started = time.perf_counter()
         for number, items in enumerate(plan, first):
-            total = sum((self.train(item, 1.0) for item in items), Outcome())
+            rates = factors(schedule, number, len(items))
+            total = sum(map(self.train, map(data_of, items), rates), Outcome())
             yield Epoch.of(number + 1, [self.flat.read()], total, time.perf_counter() - started)
 
     def _batches(self, data: Any) -> Iterable[Any]:
         return () if data is NO_ITEM else self._job.batches(data)
 
-    def _step(self, batch: Any, schedule: float) -> Tensor | float:
+    def _step(self, batch: Any, schedule: float) -> Tensor | None:
         loss = self._differentiate(batch)
-        return loss if self._descend(schedule) else math.nan
+        return loss if self._descend(schedule) else None
 
     def _differentiate(self, batch: Any) -> Tensor:
-        loss = self._job.loss(batch)
-        self.stepper.differentiate(loss)
-        return loss.detach()
+        return self.stepper.differentiate(self._job.loss(batch))
 
     def _descend(self, schedule: float) -> bool:
         try:
@@ -88,7 +92,7 @@ class GossipingReplica(Replica):
     def hear(self, gradient: Array) -> None:
         self._heard.append(gradient)
 
-    def _step(self, batch: Any, schedule: float) -> Tensor | float:
+    def _step(self, batch: Any, schedule: float) -> Tensor | None:
         loss = super()._step(batch, schedule)
         self._steps += 1
         self._gossip.attend(self._worker.peers())

@@ -17,7 +17,7 @@ from typing import Any
 from hubbub.base.arrays import Array
 from hubbub.runtime.team import Team
 from hubbub.training.crew import Crew
-from hubbub.training.job import Epoch, Job, Outcome, Schedule
+from hubbub.training.job import Epoch, Job, Outcome, Schedule, factors
 from hubbub.training.replica import NO_ITEM
 from hubbub.training.seats import PUBLISHED, Order, Plan
 from hubbub.training.sync import Sync
@@ -74,10 +74,10 @@ class Replicas:
             total = 0
             for number, items in enumerate(plan, first):
                 ends.append(total := total + len(items))
+                rates = factors(schedule, number, len(items))
                 for index, item in enumerate(items):
-                    factor = schedule(number + (index + 0.5) / len(items))
                     late = len(items) - index <= self._crew.capacity
-                    yield _Work(partial(data_of, item), factor, late)
+                    yield _Work(partial(data_of, item), rates[index], late)
 
         def run() -> None:
             try:

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import os
 import shutil
 import time
@@ -69,19 +70,30 @@ class Run:
         make: Callable[[Path], Any],
         *,
         precious: bool = False,
+        growing: Mapping[str, int] | None = None,
     ) -> Any:
         """The JSON result of ``make(folder)``, which runs unless it has finished on these inputs.
 
         An unfinished stage finds its folder as it left it. Changed inputs discard the stage and
-        all later ones, which needs ``redo`` if a finished one of them is ``precious``.
+        all later ones, which needs ``redo`` if a finished one of them is ``precious``. Those
+        in ``growing``, such as a number of epochs, may rise: the stage then goes on from its folder.
         """
         stages, index = self._ledger["stages"], self._reached
         self._reached += 1
-        inputs = json.loads(json.dumps(dict(flatten(inputs))))
+        inputs = json.loads(json.dumps(dict(flatten({**inputs, **(growing or {})}))))
         folder = self.folder(name)
         if index < len(stages):
             old = stages[index]["inputs"]
-            if changed := sorted(k for k in old | inputs if old.get(k) != inputs.get(k)):
+            changed = sorted(k for k in old | inputs if old.get(k) != inputs.get(k))
+            grown = [key for key in growing or () if old.get(key, math.inf) < inputs[key]]
+            if changed and changed == sorted(grown) and folder.is_dir():
+                if index + 1 < len(stages):
+                    self._discard_from(index + 1, f"{some(changed)} changed")
+                stages[index] = {"name": name, "inputs": inputs, "precious": precious}
+                self._write()
+            elif stages[index]["name"] != name:
+                self._discard_from(index, "the list of stages changed")
+            elif changed:
                 self._discard_from(index, f"{some(changed)} changed")
             elif not folder.is_dir():
                 self._discard_from(index, f"{folder} is gone")

@@ -1,6 +1,7 @@
 """One optimiser step, and one checkpoint of all that steps change."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -29,9 +30,14 @@ class Optimiser(Protocol):
 
 class Stepper:
     def __init__(
-        self, module: torch.nn.Module, *optimisers: Optimiser, clip: float = math.inf
+        self,
+        module: torch.nn.Module,
+        *optimisers: Optimiser,
+        clip: float = math.inf,
+        norm_order: float = 2,
     ) -> None:
-        self.module, self._optimisers, self._clip = module, optimisers, clip
+        self.module, self._optimisers = module, optimisers
+        self._clip, self._norm_order = clip, norm_order
         self._parameters = list(module.parameters())
         self._rates = [group["lr"] for group in self._groups()]
         self.caution = 1.0
@@ -42,15 +48,23 @@ class Stepper:
         self.differentiate(loss)
         self.descend(schedule)
 
-    def differentiate(self, loss: Tensor) -> None:
+    def differentiate(self, loss: Tensor | Iterable[Tensor]) -> Tensor:
+        """A loss may come in parts, each made once the last is freed. Returns their sum."""
         for parameter in self._parameters:
             parameter.grad = None
-        loss.backward()
+        parts = []
+        for part in [loss] if isinstance(loss, Tensor) else loss:
+            part.backward()
+            parts.append(part.detach())
+        return sum(parts[1:], parts[0])
 
     def descend(self, schedule: float = 1.0) -> None:
         """The second half of a step, on the gradients as they are now."""
         gradients = [p.grad for p in self._parameters if p.grad is not None]
-        norm = torch.stack([g.flatten().dot(g.flatten()) for g in gradients]).sum().sqrt()
+        if self._norm_order == 2:
+            norm = torch.stack([g.flatten().dot(g.flatten()) for g in gradients]).sum().sqrt()
+        else:
+            norm = torch.nn.utils.get_total_norm(gradients, self._norm_order)
         # Looking would stall a GPU. There NaN reaches the weights, and the guard takes it back.
         if not norm.is_cuda and not math.isfinite(norm):
             raise NonFiniteStep

@@ -1,0 +1,128 @@
+"""A run's settings: a preset, then what it starts from, a config of either kind, and overrides."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from hubbub.base.config import dump_settings, load_settings, read_yaml
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import Place, write_text
+from hubbub.base.progress import log
+from hubbub.diarization.data.material import Folders
+from hubbub.diarization.funasr.exporting import EMBEDDER
+from hubbub.diarization.funasr.translation import REPORT, Translation, is_funasr, is_theirs
+from hubbub.diarization.model import Model
+from hubbub.diarization.settings import TrainSettings
+from hubbub.diarization.start import is_ours
+
+PRESETS = {"small": None, "full": Path(__file__).with_name("full.yaml")}
+
+
+@dataclass(frozen=True)
+class Configuration:
+    settings: TrainSettings
+    translation: Translation | None
+
+    @property
+    def out(self) -> str:
+        return self.translation.out if self.translation else ""
+
+    def write(self, run: Path) -> None:
+        write_text(run / "config.yaml", dump_settings(self.settings))
+        if self.translation:
+            write_text(run / REPORT, self.translation.report())
+
+
+def configure(
+    data: Folders,
+    dev: Folders,
+    init: Path | None,
+    preset: str | None,
+    config: Place | Mapping[str, Any] | None,
+    overrides: Sequence[str],
+    flags: Mapping[str, Any],
+) -> Configuration:
+    if preset is not None and preset not in PRESETS:
+        raise HubbubError(f"there is no preset '{preset}': use {' or '.join(PRESETS)}")
+    values = read_yaml(Path(config)) if isinstance(config, str | PathLike) else config or {}
+    foreign = is_funasr(values)
+    preset = preset or ("full" if foreign or (init and not is_ours(init)) else "small")
+    settings = load_settings(TrainSettings, PRESETS[preset])
+    if init:
+        settings = _starting_from(init, settings, bool(data.utterances), sized=foreign)
+
+    translation = None
+    if foreign:
+        origin = "config" if isinstance(config, Mapping) else str(config)
+        stage = "joint" if data.utterances and not data.conversations else "tuning"
+        translation = Translation(
+            values, list(filter(is_theirs, overrides)), origin, stage, bool(data)
+        )
+        settings, config = translation.applied_to(settings), None
+        overrides = [entry for entry in overrides if not is_theirs(entry)]
+    settings = load_settings(TrainSettings, config, overrides, flags, settings)
+    if translation:
+        translation.tell(settings)
+    if init and str(init) not in settings.start.weights:
+        start = {"start.weights": (*settings.start.weights, str(init))}
+        settings = load_settings(TrainSettings, start, defaults=settings)
+    return Configuration(_fitted(settings, data, dev), translation)
+
+
+def _starting_from(init: Path, settings: TrainSettings, corpus: bool, sized: bool) -> TrainSettings:
+    """A model needs no pretraining, and no simulation unless there is a corpus for it."""
+    idle = ["speakers", "frozen"] + ["joint"] * (not corpus)
+    values: dict[str, Any] = {f"{name}.epochs": 0 for name in idle}
+    if is_ours(init):
+        model = Model.load(init)
+        values |= {
+            "features": model.front_end.model_dump(),
+            "network": model.sond.shape.model_dump(),
+        }
+        values["data.chunk_seconds"] = model.chunk_seconds
+    else:
+        if not sized and (beside := init.with_name("config.yaml")).is_file():
+            log.info("taking the network's sizes from %s", beside)
+            found = Translation(read_yaml(beside), (), str(beside), "tuning", folders=True)
+            settings = found.applied_to(settings, network_only=True)
+        if init.name != EMBEDDER and (beside := init.with_name(EMBEDDER)).is_file():
+            values["start.embedder"] = str(beside)
+    return load_settings(TrainSettings, values, defaults=settings)
+
+
+def _fitted(settings: TrainSettings, data: Folders, dev: Folders) -> TrainSettings:
+    """Without the stages for which there are no data."""
+    train, held = settings.data.train, settings.data.dev
+    for name, streams in (("train", train), ("dev", held)):
+        given = [bool(path) for path in (streams.speech, streams.profile, streams.labels)]
+        if any(given) and not all(given):
+            raise HubbubError(
+                f"data.{name} needs all three of speech, profile and labels: set them"
+            )
+        if missing := [path for path in streams.shapes if not Path(path).is_file()]:
+            raise HubbubError(
+                f"the shape file {missing[0]} does not exist: correct it, or have the lengths read "
+                f"from the streams with --set 'data.{name}.shapes=[]'"
+            )
+    if (train.speech and (data or dev)) or (held.speech and not train.speech):
+        raise HubbubError(
+            "streams and folders have different profiles: use one kind for train and dev"
+        )
+    if not data and not train.speech:
+        raise HubbubError("there is nothing to train on: name a corpus, or recordings with RTTM")
+    idle = (
+        ["speakers", "frozen", "joint"]
+        if train.speech
+        else []
+        if data.conversations
+        else ["tuning"]
+    )
+    settings = load_settings(
+        TrainSettings, {f"{name}.epochs": 0 for name in idle}, defaults=settings
+    )
+    stages = settings.speakers, settings.frozen, settings.joint, settings.tuning
+    if not any(stage.epochs for stage in stages):
+        raise HubbubError("no stage that these data allow has any epochs: set some")
+    return settings

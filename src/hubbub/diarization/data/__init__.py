@@ -1,0 +1,1 @@
+"""Where examples come from: simulation, recordings with references, and ready-made streams."""

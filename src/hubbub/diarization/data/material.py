@@ -1,0 +1,131 @@
+"""The audio and references that a run or a simulation is given, checked and put on tapes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from hubbub.base.errors import HubbubError
+from hubbub.diarization.data import taping
+from hubbub.diarization.data.recordings import Meeting
+from hubbub.diarization.data.surroundings import Acoustics, Surroundings
+from hubbub.diarization.data.voices import Voice, divisible, voices_on
+from hubbub.formats.conversations import Conversation, is_annotated, read_conversations
+from hubbub.formats.corpus import Utterance, read_corpus, read_inputs, read_recordings
+from hubbub.formats.tape import Tape
+from hubbub.runtime.team import Team
+from hubbub.training.skips import Skip
+
+
+@dataclass(frozen=True)
+class Folders:
+    """Of either kind: single speakers' utterances, or recordings with references."""
+
+    utterances: list[Utterance]
+    conversations: list[Conversation]
+
+    def __bool__(self) -> bool:
+        return bool(self.utterances or self.conversations)
+
+    @classmethod
+    def read(cls, folders: Sequence[Path]) -> "Folders":
+        """With several folders, each one's ids and speakers get its number."""
+        found = cls([], [])
+        for number, folder in enumerate(folders, 1):
+            if not folder.is_dir():
+                raise HubbubError(
+                    f"{folder} is not a folder: name a corpus, or recordings with RTTM"
+                )
+            mark = f"{number}-" if len(folders) > 1 else ""
+            if is_annotated(folder):
+                each = read_conversations(folder)
+                found.conversations.extend(replace(c, key=mark + c.key) for c in each)
+            else:
+                found.utterances.extend(
+                    replace(u, key=mark + u.key, speaker=mark + u.speaker)
+                    for u in _speakers(folder)
+                )
+        return found
+
+
+class Material:
+    def __init__(self, train: Folders, dev: Folders, acoustics: Acoustics, rate: int) -> None:
+        self._acoustics, self._rate = acoustics, rate
+        self._references = {"recordings": train.conversations, "dev-recordings": dev.conversations}
+        self._tapes: dict[str, tuple[list[Utterance], taping.Trim]] = {
+            "voices": (train.utterances, taping.speech),
+            "dev-voices": (dev.utterances, taping.speech),
+            "rooms": (_sounds(acoustics.rooms), taping.from_direct_sound),
+            "noises": (_sounds(acoustics.noises), taping.loud),
+        }
+        for name, each in self._references.items():
+            self._tapes[name] = [Utterance(c.key, c.audio, "") for c in each], taping.whole
+        self.totals = {name: len(found) for name, (found, _) in self._tapes.items() if found}
+
+    @property
+    def fingerprints(self) -> dict[str, Any]:
+        return {
+            f"the {name}": taping.fingerprint(
+                [u.audio for u in found],
+                [(u.key, u.speaker, u.start, u.end) for u in found],
+                [(c.turns, c.regions) for c in self._references.get(name, ())],
+            )
+            for name, (found, _) in self._tapes.items()
+        }
+
+    def write(self, team: Team | None, folder: Path) -> list[Skip]:
+        skips: list[Skip] = []
+        for name in self.totals:
+            found, trim = self._tapes[name]
+            unknown = {c.key for c in self._references.get(name, ()) if c.turns is None}
+            cure = "no RTTM names it: add its turns, or list it in a UEM if nobody speaks"
+            skips += [(f"{name}/{key}", "no reference", cure) for key in sorted(unknown)]
+            found = [utterance for utterance in found if utterance.key not in unknown]
+            skips += taping.write_tape(team, found, trim, self._rate, folder / f"{name}.tape")
+        return skips
+
+    def voices(self, folder: Path, name: str) -> list[Voice]:
+        tape = self._tape(folder, name)
+        return list(map(divisible, voices_on(tape, self._rate))) if tape else []
+
+    def meetings(self, folder: Path, name: str) -> list[Meeting]:
+        if not (tape := self._tape(folder, name)):
+            return []
+        by_key = {conversation.key: conversation for conversation in self._references[name]}
+        return [Meeting(by_key[key], tape, n, self._rate) for n, (key, _) in enumerate(tape.labels)]
+
+    def surroundings(self, folder: Path) -> Surroundings:
+        rooms, noises = self._tape(folder, "rooms"), self._tape(folder, "noises")
+        return Surroundings(self._acoustics, self._rate, rooms, noises)
+
+    def _tape(self, folder: Path, name: str) -> Tape | None:
+        return Tape(folder / f"{name}.tape") if name in self.totals else None
+
+
+def _speakers(folder: Path) -> list[Utterance]:
+    """A Kaldi data directory, or a subfolder of audio for each speaker."""
+    if (folder / "wav.scp").is_file():
+        if not (folder / "utt2spk").is_file():
+            raise HubbubError(
+                f"{folder} has no .rttm file and no utt2spk: add the references of its "
+                "conversations, or 'id speaker' lines if each file has one speaker"
+            )
+        return read_corpus(folder, transcribed=False)
+    found = [(u, u.audio.relative_to(folder).parts) for u in read_inputs([folder]) if u.audio]
+    if any(len(parts) == 1 for _, parts in found) or len({parts[0] for _, parts in found}) == 1:
+        raise HubbubError(
+            f"{folder} has no .rttm file and no subfolder for each speaker: add the references of "
+            "its conversations, or sort its files by speaker"
+        )
+    return [replace(utterance, speaker=parts[0]) for utterance, parts in found]
+
+
+def _sounds(place: str) -> list[Utterance]:
+    if not place:
+        return []
+    if (path := Path(place)).is_file() and path.suffix.lower() in (".scp", ".txt", ""):
+        found = [Utterance(key, file, "") for key, file in read_recordings(path, ids=False)]
+        if not found:
+            raise HubbubError(f"{path} lists nothing: add 'id path' lines")
+        return found
+    return read_inputs([path])

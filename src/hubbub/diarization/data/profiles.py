@@ -1,0 +1,58 @@
+"""Shuffling and spoiling an example's profiles, so that the network relies on neither."""
+
+import numpy as np
+from pydantic import Field
+
+from hubbub.base.arrays import Array
+from hubbub.base.config import Settings
+
+
+class ProfileAugment(Settings):
+    shuffle: bool = True
+    """Whether the slots are shuffled in training."""
+    disturb: float = Field(default=0.4, ge=0, le=1)
+    """The chance that a speaker's profile is blended with another."""
+    split: float = Field(default=0.05, ge=0, le=1)
+    """The chance that a silent slot gets a noisy copy of one."""
+    merge: float = Field(default=0.0, ge=0, le=1)
+    """The chance that two speakers become one."""
+    strength: float = Field(default=0.2, ge=0, le=1)
+    """The largest weight in a blend, and the length of the copy's noise."""
+
+
+def unit(vectors: Array) -> Array:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
+
+
+def augmented(
+    profiles: Array, labels: Array, settings: ProfileAugment, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    profiles, labels = unit(profiles), labels.copy()
+    used, untouched = profiles.any(1), np.ones(len(profiles), bool)
+    speaking = used & labels.any(0)
+
+    def pair(chance: float, firsts: Array, seconds: Array) -> list[tuple[int, int]]:
+        """Maybe two different slots, which are then not drawn again."""
+        drawn = [
+            (int(first), int(second))
+            for first in np.flatnonzero(firsts & untouched)
+            for second in np.flatnonzero(seconds & untouched)
+            if first != second
+        ]
+        if not drawn or rng.random() >= chance:
+            return []
+        chosen = drawn[rng.integers(len(drawn))]
+        untouched[list(chosen)] = False
+        return [chosen]
+
+    for own, other in pair(settings.disturb, speaking, used):
+        profiles[own] += rng.uniform(0, settings.strength) * (profiles[other] - profiles[own])
+    for own, silent in pair(settings.split, speaking, ~labels.any(0)):
+        noise = unit(rng.standard_normal(profiles.shape[1]))
+        profiles[silent] = profiles[own] + settings.strength * noise
+    for own, other in pair(settings.merge, used, used):
+        profiles[own] += profiles[other]
+        labels[:, own] |= labels[:, other]
+        profiles[other], labels[:, other] = 0, False
+    order = rng.permutation(len(profiles)) if settings.shuffle else slice(None)
+    return unit(profiles)[order], labels[:, order]

@@ -1,0 +1,159 @@
+"""Chunks, labels and profiles from recordings with references."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from hubbub.base.errors import HubbubError
+from hubbub.base.progress import log
+from hubbub.diarization.data.batching import Batching, grouped
+from hubbub.diarization.data.example import Example, labels_of
+from hubbub.diarization.data.simulation import Embeddings
+from hubbub.diarization.data.surroundings import Surroundings
+from hubbub.diarization.data.turn_taking import Pattern
+from hubbub.diarization.data.voices import Clip, Voice, clips_of, divisible
+from hubbub.diarization.network.shape import Shape
+from hubbub.features.fbank import FRAMES_PER_SECOND
+from hubbub.features.mixing import Track
+from hubbub.formats.conversations import Conversation
+from hubbub.formats.rttm import Region
+from hubbub.formats.tape import Tape
+
+_LEAST_CLIP_SECONDS, _LEAST_CHUNK_SECONDS = 0.4, 0.2
+_OVERSHOOT_SECONDS = 1.0
+_MOST_PROFILE_CLIPS = 10
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """A recording on a tape."""
+
+    reference: Conversation
+    tape: Tape
+    piece: int
+    rate: int
+
+    def __post_init__(self) -> None:
+        if (last := self.pattern.starts.max(initial=0)) > self.seconds + _OVERSHOOT_SECONDS:
+            raise HubbubError(
+                f"a turn of '{self.reference.key}' starts at {last:g} s, and {self.reference.audio} "
+                f"lasts {self.seconds:.2f} s: check that the RTTM is this recording's, in seconds"
+            )
+
+    @property
+    def seconds(self) -> float:
+        return int(self.tape.lengths[self.piece]) / self.rate
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return Pattern.of(self.reference.turns or [])
+
+    @property
+    def regions(self) -> list[Region]:
+        given = [(0.0, self.seconds)] if self.reference.regions is None else self.reference.regions
+        return [(start, min(end, self.seconds)) for start, end in given if start < self.seconds]
+
+    @cached_property
+    def solos(self) -> dict[int, Voice]:
+        """By role, those who are heard alone for long enough."""
+        pattern, clips = self.pattern, dict[int, list[Clip]]()
+        cuts = np.unique([*pattern.starts, *pattern.ends, *np.ravel(self.regions)]).tolist()
+        for start, end in pairwise(cuts):
+            if end - start >= _LEAST_CLIP_SECONDS and any(a <= start < b for a, b in self.regions):
+                roles = pattern.roles[(pattern.starts <= start) & (start < pattern.ends)]
+                if len(roles) == 1:
+                    clips.setdefault(int(roles[0]), []).extend(self._clips(start, end))
+        return {role: divisible(self._voice(role, own)) for role, own in clips.items()}
+
+    @cached_property
+    def voices(self) -> dict[int, Voice]:
+        """Of every role. One who is never alone has to be known by a moment of overlap."""
+        pattern, voices = self.pattern.within(0, self.seconds), dict(self.solos)
+        for role in sorted(set(pattern.roles.tolist()) - voices.keys()):
+            longest = np.argmax((pattern.ends - pattern.starts) * (pattern.roles == role))
+            start = max(min(pattern.starts[longest], self.seconds - _LEAST_CLIP_SECONDS), 0)
+            end = min(max(pattern.ends[longest], start + _LEAST_CLIP_SECONDS), self.seconds)
+            voices[role] = self._voice(role, self._clips(start, end))
+        return voices
+
+    def chunks(self, seconds: float, shift: float) -> list[Region]:
+        """The last of a region ends with it."""
+        found = []
+        for start, end in self.regions:
+            if end - start >= _LEAST_CHUNK_SECONDS:
+                last = max(end - seconds, start)
+                starts = [*np.arange(start, last - shift / 4, shift).tolist(), last]
+                found += [(first, min(first + seconds, end)) for first in starts]
+        return found
+
+    def _clips(self, start: float, end: float) -> list[Clip]:
+        return clips_of(self.piece, int(start * self.rate), int(end * self.rate), self.rate)
+
+    def _voice(self, role: int, clips: list[Clip]) -> Voice:
+        return Voice(f"{self.tape.name}/{self.piece}/{role}", self.tape, clips)
+
+
+class Chunks:
+    def __init__(
+        self,
+        meetings: Sequence[Meeting],
+        embeddings: Embeddings,
+        shape: Shape,
+        seconds: tuple[float, float],
+        batching: tuple[Batching, int, int],
+        surroundings: Surroundings,
+    ) -> None:
+        """``seconds`` is the chunks' length and shift; ``batching`` has a size and a width too."""
+        self._embeddings, self._surroundings = embeddings, surroundings
+        self._slots = slots = shape.slots
+        self._width = shape.encoder.embedding
+        self._batching, self._size, bins = batching
+        every = [(meeting, *span) for meeting in meetings for span in meeting.chunks(*seconds)]
+        self._chunks = [chunk for chunk in every if len(self._speaking(*chunk)) <= slots]
+        if not self._chunks:
+            cause = (
+                f"more than {slots} speakers: raise network.slots"
+                if every
+                else "no audio: mend the UEM"
+            )
+            raise HubbubError(f"no chunk of the recordings can be used, as each has {cause}")
+        if len(self._chunks) < len(every):
+            log.warning(
+                "leaving out %d of %d chunks, which have more than %d speakers: raise network.slots",
+                len(every) - len(self._chunks), len(every), slots,
+            )  # fmt: skip
+        frames = [round((end - start) * FRAMES_PER_SECOND) for _, start, end in self._chunks]
+        self._shapes = np.array([[[count, bins]] for count in frames])
+
+    def batches(self, rng: np.random.Generator) -> list[list[Any]]:
+        return grouped(self._shapes, self._batching, self._size, rng)
+
+    def example(self, key: int, rng: np.random.Generator) -> Example:
+        meeting, start, end = self._chunks[key]
+        first, length = round(start * meeting.rate), round((end - start) * meeting.rate)
+        speaking = self._speaking(meeting, start, end)
+        silent = rng.permutation(sorted(meeting.voices.keys() - set(speaking))).tolist()
+        roles = [*speaking, *silent][: self._slots]
+        profiles = np.zeros((self._slots, self._width), np.float32)
+        for slot, role in enumerate(roles):
+            voice = meeting.voices[role]
+            # Clips from outside the chunk come first, as most of a real profile's audio is.
+            inside = [
+                c.start < first + length and first < c.start + c.length for c in voice.enrolled
+            ]
+            order = np.argsort(inside + rng.random(len(inside)))
+            count = min(inside.count(False) or len(inside), _MOST_PROFILE_CLIPS)
+            profiles[slot] = self._embeddings[voice.name, 1.0][order[:count]].mean(0)
+        turns = meeting.pattern.within(start, end - start)
+        columns = np.searchsorted(speaking, turns.roles)
+        labels = labels_of(turns.starts, turns.ends, columns, self._slots, end - start)
+        track = Track(meeting.tape.read(meeting.piece, first, length))
+        return Example(self._surroundings.mix([track], length, rng), profiles, labels)
+
+    @staticmethod
+    def _speaking(meeting: Meeting, start: float, end: float) -> list[int]:
+        return np.unique(meeting.pattern.within(start, end - start).roles).tolist()

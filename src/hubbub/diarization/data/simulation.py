@@ -1,0 +1,146 @@
+"""Conversations made of single speakers' audio, and the examples that pretrain the encoder."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, PositiveInt, model_validator
+
+from hubbub.base.arrays import Array
+from hubbub.base.config import Range, Settings
+from hubbub.diarization.data.example import Example, labels_of
+from hubbub.diarization.data.surroundings import Surroundings
+from hubbub.diarization.data.turn_taking import Pattern, TurnTaking
+from hubbub.diarization.data.voices import Voice, chances
+from hubbub.features.mixing import Mix, Track, amplitude
+
+_LEVEL = 1500.0  # the root mean square of a voice: 27 dB below full scale
+_SPARE_SAMPLES = 16  # resampling may give a few less
+
+Embeddings = Mapping[tuple[str, float], Array]
+"""By a voice's name and speed, a row for each of its enrolled clips."""
+
+
+class Simulation(Settings):
+    turns: str = ""
+    """As `--turns`: RTTMs to take turn-taking from. Without, the recordings' or a built-in one."""
+    speakers: tuple[PositiveInt, PositiveInt] = (1, 4)
+    """The fewest and the most in a conversation."""
+    overlap: Range = (0, 0.7)
+    """The least and the most of its speech, as a share, in which several speak."""
+    level_decibels: float = Field(default=3, ge=0)
+    """The most by which one speaker's level differs from the usual."""
+    speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field(
+        default=(0.8, 0.9, 1.0, 1.1, 1.2), min_length=1
+    )
+    """In training, a speaker at each of these speeds counts as another voice."""
+    profile_clips: tuple[PositiveInt, PositiveInt] = (1, 4)
+    """The fewest and the most clips, of about 3 s, that a profile is the mean of."""
+    absent: int = Field(default=1, ge=0)
+    """In training, the most profiles that are added of speakers who say nothing."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if any(low > high for low, high in (self.speakers, self.profile_clips)):
+            raise ValueError("give the lower bound first in speakers and profile_clips")
+        return self
+
+
+@dataclass(frozen=True)
+class Role:
+    voice: Voice
+    speed: float
+    enrolment: list[int]
+    """Among the voice's enrolled clips."""
+
+
+class Simulator:
+    def __init__(
+        self,
+        voices: Sequence[Voice],
+        settings: Simulation,
+        turns: TurnTaking,
+        surroundings: Surroundings,
+    ) -> None:
+        self.voices, self._chances = voices, chances(voices)
+        self.settings, self.turns, self._surroundings = settings, turns, surroundings
+
+    def conversation(
+        self, rng: np.random.Generator, absent: int = 0
+    ) -> tuple[Mix, Pattern, list[Role]]:
+        """The roles after the pattern's own are those of up to ``absent`` silent speakers."""
+        pattern, rate = self.turns.draw(rng), self._surroundings.rate
+        count = min(pattern.speakers + int(rng.integers(absent + 1)), len(self.voices))
+        cast = rng.choice(len(self.voices), count, replace=False, p=self._chances)
+        roles, tracks = [self._role(self.voices[index], rng) for index in cast], []
+        edges = np.rint(np.stack([pattern.starts, pattern.ends], 1) * rate).astype(int)
+        for number, role in enumerate(roles[: pattern.speakers]):
+            spans = tuple((start, end) for start, end in edges[pattern.roles == number].tolist())
+            needed = math.ceil(sum(end - start for start, end in spans) * role.speed)
+            enrolled = role.voice.enrolled
+            samples = role.voice.speech(
+                needed + _SPARE_SAMPLES, rng, [enrolled[n] for n in role.enrolment]
+            )
+            level = amplitude(rng.uniform(-1, 1) * self.settings.level_decibels)
+            tracks.append(Track(samples, spans, role.speed, level * _levelling(samples)))
+        return self._surroundings.mix(tracks, round(self.turns.seconds * rate), rng), pattern, roles
+
+    def _role(self, voice: Voice, rng: np.random.Generator) -> Role:
+        available = len(voice.enrolled)
+        wanted = int(rng.integers(*self.settings.profile_clips, endpoint=True))
+        count = min(wanted, available, len(voice.clips) // 2)
+        first = int(rng.integers(available - count + 1))
+        return Role(
+            voice, float(rng.choice(self.settings.speeds)), list(range(first, first + count))
+        )
+
+
+@dataclass(frozen=True)
+class _Endless:
+    batch_count: int
+    batch_size: int
+
+    def batches(self, rng: np.random.Generator) -> list[list[Any]]:
+        return [[None] * self.batch_size] * self.batch_count
+
+
+@dataclass(frozen=True)
+class Conversations(_Endless):
+    simulator: Simulator
+    embeddings: Embeddings
+    slots: int
+
+    def example(self, key: None, rng: np.random.Generator) -> Example:
+        mix, pattern, roles = self.simulator.conversation(rng, self.simulator.settings.absent)
+        means = [self.embeddings[r.voice.name, r.speed][r.enrolment].mean(0) for r in roles]
+        profiles = np.zeros((self.slots, len(means[0])), np.float32)
+        profiles[: len(means)] = means[: self.slots]
+        turns = pattern.starts, pattern.ends, pattern.roles
+        return Example(mix, profiles, labels_of(*turns, self.slots, self.simulator.turns.seconds))
+
+
+@dataclass(frozen=True)
+class Monologues(_Endless):
+    voices: Sequence[Voice]
+    chances: Array
+    speeds: Sequence[float]
+    seconds: float
+    surroundings: Surroundings
+
+    def example(self, key: None, rng: np.random.Generator) -> Example:
+        voice = int(rng.choice(len(self.voices), p=self.chances))
+        speed, length = (
+            int(rng.integers(len(self.speeds))),
+            round(self.seconds * self.surroundings.rate),
+        )
+        needed = math.ceil(length * self.speeds[speed]) + _SPARE_SAMPLES
+        samples = self.voices[voice].speech(needed, rng)
+        track = Track(samples, (), self.speeds[speed], _levelling(samples))
+        label = np.array(voice * len(self.speeds) + speed)
+        return Example(self.surroundings.mix([track], length, rng), np.zeros((0, 0)), label)
+
+
+def _levelling(samples: Array) -> float:
+    return _LEVEL / max(float(samples.astype(np.float32).std()), 1.0)

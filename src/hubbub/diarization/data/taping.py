@@ -1,0 +1,92 @@
+"""Decoding audio once, onto a tape that training cuts from."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.base.errors import UtteranceError
+from hubbub.base.progress import progress
+from hubbub.features.loudness import without_pauses
+from hubbub.features.recordings import Recording, recording_batches
+from hubbub.formats.audio import FULL_SCALE
+from hubbub.formats.corpus import Utterance
+from hubbub.formats.tape import as_16_bit, tape_writer
+from hubbub.runtime.mapping import parallel_map
+from hubbub.runtime.team import Team
+from hubbub.training.skips import Skip
+
+Trim = Callable[[Array, int], Array]
+
+_LEAST_SECONDS, _LONGEST_ROOM_SECONDS = 0.2, 1.0
+
+
+def whole(samples: Array, rate: int) -> Array:
+    if len(samples) < _LEAST_SECONDS * rate:
+        raise UtteranceError("too short", f"it lasts under {_LEAST_SECONDS} s: leave it out")
+    return samples
+
+
+def speech(samples: Array, rate: int) -> Array:
+    if len(samples := without_pauses(samples, rate)) < _LEAST_SECONDS * rate:
+        raise UtteranceError("no speech", "it is silent, or nearly: leave it out")
+    return samples
+
+
+def loud(samples: Array, _: int) -> Array:
+    if not (peak := np.abs(samples).max(initial=0)):
+        raise UtteranceError("no sound", "it is silent: leave it out")
+    return samples * ((FULL_SCALE - 1) / peak)
+
+
+def from_direct_sound(samples: Array, rate: int) -> Array:
+    """So that a room delays nobody against the labels."""
+    samples = loud(samples, rate)
+    start = max(int(np.argmax(np.abs(samples) > FULL_SCALE / 2)) - rate // 1000, 0)
+    return samples[start : start + int(_LONGEST_ROOM_SECONDS * rate)]
+
+
+def write_tape(
+    team: Team | None, utterances: Sequence[Utterance], trim: Trim, rate: int, path: Path
+) -> list[Skip]:
+    """Each piece is labelled with its key and speaker. Returns those that could not be used."""
+    skips: list[Skip] = []
+    with tape_writer(path) as add, progress(f"reading {path.stem}", len(utterances)) as advance:
+        for found in parallel_map(team, _decode, (trim, rate), recording_batches(utterances)):
+            for utterance, samples in found:
+                if isinstance(samples, UtteranceError):
+                    skips.append((f"{path.stem}/{utterance.key}", samples.kind, samples.detail))
+                else:
+                    add(samples, [utterance.key, utterance.speaker])
+            advance(len(found))
+    return skips
+
+
+def fingerprint(files: Sequence[Path | None], *others: object) -> str:
+    """Of files by their names and sizes, so that a corpus can be moved or copied."""
+    sizes = [file and (file.name, file.is_file() and file.stat().st_size) for file in files]
+    return hashlib.sha256(repr((sizes, others)).encode(errors="replace")).hexdigest()[:16]
+
+
+def content_digest(files: Sequence[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]
+
+
+def _decode(
+    terms: tuple[Trim, int], recordings: list[Recording]
+) -> list[tuple[Utterance, Array | UtteranceError]]:
+    (trim, rate), found = terms, []
+    for utterance, samples in (cut for recording in recordings for cut in recording.cut(rate)):
+        try:
+            if not isinstance(samples, UtteranceError):
+                samples = as_16_bit(trim(samples, rate))
+        except UtteranceError as error:
+            samples = error
+        found.append((utterance, samples))
+    return found

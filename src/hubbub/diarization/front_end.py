@@ -1,0 +1,31 @@
+"""From samples to the features that the encoder hears."""
+
+import numpy as np
+from pydantic import Field
+
+from hubbub.base.arrays import Array
+from hubbub.base.config import Settings
+from hubbub.features.fbank import Window, fbank, unsnipped
+from hubbub.formats.audio import FULL_SCALE
+
+
+class FrontEnd(Settings):
+    sample_rate: int = Field(default=16000, ge=8000, le=48000, multiple_of=100)
+    """All audio is resampled to it."""
+    bins: int = Field(default=80, ge=8, le=512)
+    """Mel filters."""
+    window: Window = "povey"
+    """`povey`, `hamming` or `hanning`, of 25 ms, every 10 ms."""
+    snip_edges: bool = False
+    """As in Kaldi: whether only whole windows make frames."""
+    dither: float = Field(default=1.0, ge=0)
+    """As in Kaldi, in steps of a 16-bit sample."""
+    peak: float = Field(default=0, ge=0)
+    """If not 0, each chunk is scaled so that its peak is this share of full scale."""
+
+    def features(self, samples: Array) -> Array:
+        if self.peak and (peak := float(np.abs(samples).max(initial=0))):
+            samples = samples * np.float32(self.peak * FULL_SCALE / peak)
+        if not self.snip_edges:
+            samples = unsnipped(samples, self.sample_rate)
+        return fbank(samples, self.sample_rate, self.bins, self.dither, self.window)

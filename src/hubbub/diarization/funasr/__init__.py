@@ -1,0 +1,1 @@
+"""FunASR's configs in, and models out under its names."""

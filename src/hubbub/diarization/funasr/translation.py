@@ -1,0 +1,132 @@
+"""A FunASR config as Hubbub's settings, with an account of every key."""
+
+import copy
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hubbub.base.config import load_settings, parse_yaml
+from hubbub.base.errors import HubbubError
+from hubbub.base.progress import log
+from hubbub.diarization.funasr.data_keys import STREAMS, read_data
+from hubbub.diarization.funasr.ledger import Ledger
+from hubbub.diarization.funasr.network_keys import read_network
+from hubbub.diarization.funasr.training_keys import read_training
+from hubbub.diarization.settings import TrainSettings
+
+REPORT = "translation.txt"
+
+_IN_BOTH = "seed", "resume"
+_MOST_REFUSALS = 5
+
+
+def is_funasr(config: Mapping[str, Any]) -> bool:
+    return any(key in config for key in ("token_list", "model_conf", "encoder_conf", "optim_conf"))
+
+
+def is_theirs(override: str) -> bool:
+    section = override.partition("=")[0].strip().partition(".")[0]
+    return section in _IN_BOTH or section not in TrainSettings.model_fields
+
+
+class Translation:
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        overrides: Sequence[str],
+        origin: str,
+        stage: str,
+        folders: bool,
+    ) -> None:
+        """The config's one stage becomes ``stage``. ``folders`` of audio replace its streams."""
+        self._origin, self._folders = origin, folders
+        self._ledger = ledger = Ledger(_overridden(config, overrides))
+        read_network(ledger)
+        self.network = {
+            key: value
+            for key, value in ledger.values.items()
+            if key.startswith(("network.", "features."))
+        }
+        self._network_refusals = list(ledger.refused.values())
+        read_training(ledger, stage)
+        self._strangers = read_data(ledger, stage, folders)
+        self.out = str(ledger.get("output_dir", ""))
+        ledger.put("output_dir", {})
+        ledger.close()
+
+    def applied_to(self, settings: TrainSettings, *, network_only: bool = False) -> TrainSettings:
+        ledger = self._ledger
+        if refusals := self._network_refusals if network_only else list(ledger.refused.values()):
+            more = len(refusals) - _MOST_REFUSALS
+            told = [*refusals[:_MOST_REFUSALS], *[f"and {more} more"] * (more > 0)]
+            raise HubbubError(f"{self._origin}: " + "; ".join(told))
+        try:
+            return load_settings(
+                TrainSettings, self.network if network_only else ledger.values, defaults=settings
+            )
+        except HubbubError as error:
+            cause = str(error).removeprefix("config: ")
+            keys = [
+                key for key, ours in ledger.honoured.items() if cause.split()[0].rstrip(":") in ours
+            ]
+            raise HubbubError(": ".join([self._origin, *keys[:1], cause])) from None
+
+    def tell(self, settings: TrainSettings) -> None:
+        for key, names in self._strangers.items():
+            fault = (
+                f"{self._origin}: {key} lists the streams {', '.join(names)}, which are another "
+                f"job's: SOND needs {', '.join(STREAMS)}"
+            )
+            if not self._folders and not settings.data.train.speech:
+                raise HubbubError(
+                    f"{fault}. Name a folder of recordings with RTTM, or add --set '{key}=[[FILE, "
+                    "speech, kaldi_ark], [FILE, profile, kaldi_ark], [FILE, binary_labels, kaldi_ark]]'"
+                )
+            log.warning("%s. They are not used", fault)
+        idle = {key.partition(".")[0] for key in self._ledger.idle}
+        idle -= {
+            key.partition(".")[0] for key in self._ledger.honoured if key in self._ledger.given
+        }
+        log.info(
+            "%s: without effect (RUN/%s says why): %s",
+            self._origin,
+            REPORT,
+            ", ".join(sorted(idle)),
+        )
+
+    def report(self) -> str:
+        ledger, reasons = self._ledger, dict[str, list[str]]()
+        lines = ["Honoured", ""]
+        for key in ledger.given:
+            if key in ledger.idle:
+                reasons.setdefault(ledger.idle[key], []).append(key)
+            else:
+                became = ", ".join(
+                    f"{ours} = {ledger.values[ours]!r}"
+                    for ours in dict.fromkeys(ledger.honoured[key])
+                )
+                lines.append(f"  {key}: {became or 'as given'}")
+        for reason, keys in reasons.items():
+            lines += ["", f"No effect, since {reason}", ""]
+            lines += textwrap.wrap(
+                ", ".join(keys), 100, initial_indent="  ", subsequent_indent="  "
+            )
+        return "\n".join(lines) + "\n"
+
+
+def _overridden(config: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    config = copy.deepcopy(dict(config))
+    for override in overrides:
+        name, equals, text = override.partition("=")
+        if not equals:
+            raise HubbubError(f"--set {override}: there is no '=': write key=value")
+        *sections, key = name.strip().split(".")
+        place = config
+        for section in sections:
+            if not isinstance(place.get(section), dict):
+                place[section] = {}
+            place = place[section]
+        place[key] = (
+            text.strip("'\" ") if key == "noise_db_range" else parse_yaml(text, f"--set {override}")
+        )
+    return config

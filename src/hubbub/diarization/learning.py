@@ -1,0 +1,198 @@
+"""One stage's epochs on the training loop: its plan, schedule, validation and checkpoints."""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tensorboardX import SummaryWriter
+
+from hubbub.base.errors import HubbubError
+from hubbub.base.progress import log, progress
+from hubbub.diarization.data.example import Source
+from hubbub.diarization.jobs import StageJob
+from hubbub.diarization.rendering import Batch, Renderer, Work
+from hubbub.diarization.settings import Stage, TrainSettings
+from hubbub.runtime.local import LocalTeam, default_workers
+from hubbub.runtime.mapping import parallel_map
+from hubbub.training.job import Epoch, Seat
+from hubbub.training.replica import Replica
+from hubbub.training.replicas import Replicas
+from hubbub.training.run import Run
+
+History = list[dict[str, float]]
+"""Each epoch's dev statistics, and its ``train_loss``."""
+_Item = tuple[int, list[list[Any]]]
+
+
+@dataclass(frozen=True)
+class Place:
+    run: Run
+    folder: Path
+    settings: TrainSettings
+    devices: list[str]
+
+
+def rate_factor(stage: Stage, step: int, steps: int) -> float:
+    """For one of ``steps``, counted from 1."""
+    if step < stage.warmup:
+        return step / stage.warmup
+    if stage.decay == "root":
+        return math.sqrt(max(stage.warmup, 1) / step)
+    return 1.0 if stage.decay == "none" else (steps + 1 - step) / (steps + 1 - max(stage.warmup, 1))
+
+
+def fixed_batches(source: Source, renderer: Renderer) -> Iterator[Batch]:
+    """The same at every call."""
+    rng = np.random.default_rng(0)
+    for keys in source.batches(rng):
+        yield renderer.batch([source.example(key, rng) for key in keys], rng)
+
+
+class Learning:
+    def __init__(
+        self, place: Place, stage: Stage, job: StageJob, train: Source, dev: Source | None
+    ) -> None:
+        self._place, self._stage, self._job, self._train, self._dev = place, stage, job, train, dev
+        self._pass_length = len(train.batches(np.random.default_rng(0)))
+        self._batches = stage.batches or self._pass_length
+        self._steps = -(-self._batches // place.settings.optimiser.accumulate)
+        self._seed = [place.settings.seed, *place.folder.name.encode()]
+        self._for_workers = copy.deepcopy(job) if len(place.devices) > 1 else None
+        self._own = Replica(job, Seat(0, place.devices[0], place.settings.seed))
+        self.checkpoint = place.folder / "checkpoint.safetensors"
+        self.history: History = []
+        if self.checkpoint.exists() and place.settings.resume:
+            self.history = self._own.stepper.load(self.checkpoint)["history"]
+            log.info("  resuming after epoch %d", len(self.history))
+        if stage.warmup > (steps := self._steps * stage.epochs):
+            log.warning(
+                "the warm-up of %d steps outlasts the stage's %d, so the rate reaches only %.3g of "
+                "%g: shorten it with --set %s.warmup=%d",
+                stage.warmup, steps, stage.rate * steps / stage.warmup, stage.rate,
+                place.folder.name, steps // 10,
+            )  # fmt: skip
+
+    def learn(
+        self,
+        keep: Callable[[History], None] = lambda _: None,
+        enough: Callable[[History], bool] = lambda _: False,
+    ) -> None:
+        """``keep`` finds the newest epoch's weights in the job, before they are checkpointed."""
+        if len(self.history) >= self._stage.epochs or enough(self.history):
+            return
+        with ExitStack() as stack:
+            board = self._board(stack)
+            for epoch in stack.enter_context(closing(self._epochs(stack))):
+                self._own.flat.write(epoch.weights)
+                self.history.append({"train_loss": self._loss(epoch)} | self.scores())
+                keep(self.history)
+                self._own.stepper.save(self.checkpoint, {"history": self.history})
+                self._tell(epoch, board)
+                if enough(self.history):
+                    return
+
+    def scores(self) -> dict[str, float]:
+        if self._dev is None:
+            return {}
+        self._job.module.eval()
+        with torch.no_grad():
+            scores = self._job.scores(fixed_batches(self._dev, self._job.plain_renderer))
+        self._job.resume_training()
+        return scores
+
+    def _epochs(self, stack: ExitStack) -> Generator[Epoch, None, None]:
+        settings, devices, first = self._place.settings, self._place.devices, len(self.history)
+        advance = stack.enter_context(progress("steps", self._steps * (self._stage.epochs - first)))
+        seed = int(np.random.default_rng([*self._seed, first]).integers(2**31))
+        loaders = settings.loaders
+        if loaders == "auto":
+            loaders = 0 if devices[0] == "cpu" else default_workers() - 1
+        made = None
+        if loaders > 0 and not self._for_workers:
+            work = map(self._work, itertools.chain.from_iterable(self._plan(first)))
+            made = parallel_map(
+                stack.enter_context(LocalTeam(loaders)), Renderer.step, self._job.renderer, work
+            )
+
+        def data_of(item: _Item) -> Work | list[Batch]:
+            advance(1)
+            return next(made) if made else self._work(item)
+
+        if not self._for_workers:
+            torch.manual_seed(seed)
+            return self._own.epochs(self._plan(first), self._schedule, data_of, first)
+        team = stack.enter_context(LocalTeam(len(devices)))
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)  # the workers have the cores
+        replicas = Replicas(
+            team, self._for_workers, self._own.flat.read(), settings.sync, devices, seed
+        )
+        return replicas.epochs(self._plan(first), self._schedule, data_of, first)
+
+    def _plan(self, first: int) -> Iterator[list[_Item]]:
+        """An epoch goes on in the data where the last one ended."""
+        done, skipped = divmod(first * self._batches, self._pass_length)
+        passes = (
+            self._train.batches(np.random.default_rng([*self._seed, 1, number]))
+            for number in itertools.count(done)
+        )
+        batches = itertools.islice(itertools.chain.from_iterable(passes), skipped, None)
+        size = self._place.settings.optimiser.accumulate
+        for epoch in range(first, self._stage.epochs):
+            own = list(itertools.islice(batches, self._batches))
+            yield [
+                (epoch * self._steps + n, own[n * size : (n + 1) * size])
+                for n in range(self._steps)
+            ]
+
+    def _work(self, item: _Item) -> Work:
+        rng = np.random.default_rng([*self._seed, 2, item[0]])
+        batches = [[self._train.example(key, rng) for key in keys] for keys in item[1]]
+        return Work(batches, int(rng.integers(2**31)))
+
+    def _schedule(self, epochs: float) -> float:
+        step = int(epochs * self._steps) + 1
+        return rate_factor(self._stage, step, self._steps * self._stage.epochs)
+
+    def _loss(self, epoch: Epoch) -> float:
+        work = epoch.work
+        if work.refused == work.steps > 0 or not np.isfinite(epoch.weights).all():
+            raise HubbubError(
+                f"in epoch {epoch.number} training stopped being finite: lower "
+                f"{self._place.folder.name}.rate, or set precision=float32"
+            )
+        if work.refused:
+            log.warning(
+                "%d of %d steps were not finite, and were skipped", work.refused, work.steps
+            )
+        return work.loss / max(work.steps - work.refused, 1)
+
+    def _board(self, stack: ExitStack) -> Any:
+        if not self._place.settings.tensorboard:
+            return None
+        folder = self._place.run.path / "tensorboard" / self._place.folder.name
+        writer = SummaryWriter(str(folder.resolve()), purge_step=len(self.history) + 1)
+        return stack.enter_context(writer)
+
+    def _tell(self, epoch: Epoch, board: Any) -> None:
+        scores = dict(self.history[-1])
+        loss = scores.pop("train_loss")
+        rate = self._stage.rate * self._schedule(epoch.number - 0.5 / self._steps)
+        dev = {f"dev_{name}": value for name, value in scores.items()}
+        self._place.run.record(**epoch.metrics() | {"loss": loss, "rate": rate} | dev)
+        if board:
+            named = {"train/loss": loss, "train/rate": rate} | {
+                f"dev/{k}": v for k, v in scores.items()
+            }
+            for name, value in named.items():
+                board.add_scalar(name, value, epoch.number)
+            board.flush()
+        shown = "".join(f", dev {n.upper()} {scores[n]:.2%}" for n in ("der", "eer") if n in scores)
+        log.info("  epoch %d: loss %.3f%s", epoch.number, loss, shown)

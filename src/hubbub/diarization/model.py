@@ -1,0 +1,68 @@
+"""A trained SOND with all that it needs, and its file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import damaged, stamp
+from hubbub.diarization.front_end import FrontEnd
+from hubbub.diarization.network.shape import Shape
+from hubbub.diarization.network.sond import Embedder, Sond
+from hubbub.formats.store import load_arrays, save_arrays
+
+FILE = "model.safetensors"
+_KIND, _VERSION = "hubbub-sond", 1
+
+
+@dataclass(frozen=True)
+class Model:
+    front_end: FrontEnd
+    chunk_seconds: float
+    sond: Sond
+    embedder: Embedder | None
+    """The encoder that made the profiles in training, unless they came ready-made."""
+
+    def save(self, path: Path) -> None:
+        arrays = {name: value.cpu().numpy() for name, value in self._parts().state_dict().items()}
+        header = {
+            "features": self.front_end.model_dump(),
+            "network": self.sond.shape.model_dump(),
+            "chunk_seconds": self.chunk_seconds,
+        }
+        save_arrays(path, arrays, stamp(_KIND, _VERSION) | header)
+
+    @classmethod
+    def load(cls, path: Path) -> "Model":
+        """From its file, or from the folder of a run or a stage."""
+        file = path / FILE if path.is_dir() else path
+        if not file.is_file():
+            raise HubbubError(f"{path} holds no model: name a finished run of 'hubbub diar train'")
+        arrays, header = load_arrays(file, _KIND, _VERSION)
+        try:
+            front_end, shape = FrontEnd(**header["features"]), Shape(**header["network"])
+            embeds = any(name.startswith("embedder.") for name in arrays)
+            embedder = Embedder(shape, front_end.bins).eval() if embeds else None
+            model = cls(
+                front_end, header["chunk_seconds"], Sond(shape, front_end.bins).eval(), embedder
+            )
+            model._parts().load_state_dict({name: torch.tensor(a) for name, a in arrays.items()})
+        except (KeyError, ValidationError, RuntimeError) as error:
+            raise damaged(file, "its tensors and settings do not agree") from error
+        return model
+
+    def _parts(self) -> nn.Module:
+        return nn.ModuleDict(
+            {"sond": self.sond} | ({"embedder": self.embedder} if self.embedder else {})
+        )
+
+
+def averaged(states: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Counters are summed, as in FunASR."""
+    sums = {name: torch.stack([state[name] for state in states]).sum(0) for name in states[0]}
+    return {
+        n: total / len(states) if total.is_floating_point() else total for n, total in sums.items()
+    }

@@ -1,0 +1,62 @@
+"""What the parts share: the affine layer, and items of several lengths laid end to end."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+import torch
+from torch import Tensor, nn
+
+from hubbub.training.arithmetic import Arithmetic
+
+
+class Multiplying:
+    arithmetic = Arithmetic()
+
+    def multiply(self, values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        weight = weight.flatten(1)
+        if not self.arithmetic.onednn:
+            return nn.functional.linear(values, weight, bias)
+        bias = weight.new_zeros(len(weight)) if bias is None else bias
+        rows = self.arithmetic.linear(values.flatten(0, -2).contiguous(), weight, bias)
+        return rows.view(*values.shape[:-1], -1)
+
+
+class Dense(nn.Linear, Multiplying):
+    """Over the last axis. FunASR stores some as convolutions, with ``spare_axes`` of length 1."""
+
+    def __init__(self, inputs: int, outputs: int, spare_axes: int = 0, bias: bool = True) -> None:
+        super().__init__(inputs, outputs, bias)
+        self.weight = nn.Parameter(self.weight.detach().view(outputs, inputs, *[1] * spare_axes))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.multiply(values, self.weight, self.bias)
+
+
+def by_item(function: Callable[[Tensor], Tensor], frames: Tensor, lengths: Sequence[int]) -> Tensor:
+    """Apply a function of (items, frames, ...) to each run of items that are equally long."""
+    runs = [(len(list(run)), length) for length, run in groupby(lengths)]
+    if len(runs) == 1:
+        return function(frames.unflatten(0, runs[0])).flatten(0, 1)
+    parts = frames.split([count * length for count, length in runs])
+    return torch.cat(
+        [function(p.unflatten(0, run)).flatten(0, 1) for p, run in zip(parts, runs, strict=True)]
+    )
+
+
+def packed(batch: Tensor, lengths: Sequence[int]) -> Tensor:
+    """The frames of a padded batch that are not padding."""
+    if min(lengths) == batch.shape[1]:
+        return batch.flatten(0, 1)
+    return torch.cat([item[:length] for item, length in zip(batch, lengths, strict=True)])
+
+
+def padded(frames: Tensor, lengths: Sequence[int]) -> Tensor:
+    if min(lengths) == max(lengths):
+        return frames.unflatten(0, (len(lengths), -1))
+    return nn.utils.rnn.pad_sequence(list(frames.split(list(lengths))), batch_first=True)
+
+
+def real_frames(lengths: Sequence[int], batch: Tensor) -> Tensor:
+    """(items, frames): true where ``batch`` is not padding."""
+    ends = torch.tensor(lengths, device=batch.device)
+    return torch.arange(batch.shape[1], device=batch.device) < ends[:, None]

@@ -1,0 +1,61 @@
+"""Keeping a stage's best epochs, averaging them, and knowing when to stop."""
+
+from pathlib import Path
+
+from hubbub.base.progress import log
+from hubbub.diarization.learning import History
+from hubbub.diarization.model import Model, averaged
+from hubbub.diarization.settings import Selection
+
+
+def ranked(history: History, by: str) -> list[int]:
+    """Epochs, counted from 1, with the best first. Without dev data the newest are the best."""
+
+    def badness(epoch: int) -> float:
+        value = history[epoch - 1].get(by)
+        return -epoch if value is None else -value if by == "acc" else value
+
+    return sorted(range(1, len(history) + 1), key=badness)
+
+
+class Selector:
+    def __init__(self, model: Model, settings: Selection, folder: Path) -> None:
+        self._model, self._settings, self._folder = model, settings, folder
+
+    def best(self, history: History) -> list[int]:
+        return ranked(history, self._settings.by)[: self._settings.keep]
+
+    def file(self, epoch: int) -> Path:
+        return self._folder / f"epoch-{epoch}.safetensors"
+
+    def keep(self, history: History) -> None:
+        """What the last checkpoint counts on stays until the next epoch."""
+        if (epoch := len(history)) in self.best(history):
+            self._model.save(self.file(epoch))
+        self._remove_all_but(self.best(history) + self.best(history[:-1]))
+        if (every := self._settings.average_every) and epoch % every == 0:
+            self.average(history).save(self._folder / f"average-{epoch}.safetensors")
+
+    def enough(self, history: History) -> bool:
+        patience = self._settings.patience
+        if not patience or not history:
+            return False
+        if stop := len(history) - ranked(history, self._settings.patience_by)[0] >= patience:
+            log.info(
+                "  no gain in %s for %d epochs: stopping", self._settings.patience_by, patience
+            )
+        return stop
+
+    def average(self, history: History) -> Model:
+        first, *others = map(self.file, self.best(history))
+        model = Model.load(first)
+        states = [model.sond.state_dict(), *(Model.load(file).sond.state_dict() for file in others)]
+        model.sond.load_state_dict(averaged(states))
+        return model
+
+    def tidy(self, history: History) -> None:
+        self._remove_all_but(self.best(history))
+
+    def _remove_all_but(self, epochs: list[int]) -> None:
+        for file in set(self._folder.glob("epoch-*.safetensors")) - set(map(self.file, epochs)):
+            file.unlink()

@@ -1,0 +1,150 @@
+"""Simulated conversations as files, with references and separate audio to enrol each speaker."""
+
+import io
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+from pydantic import Field
+
+from hubbub.base.config import Settings, load_settings
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import Place, atomic_folder, check_unused, paths
+from hubbub.base.progress import progress
+from hubbub.diarization.data.material import Folders, Material
+from hubbub.diarization.data.simulation import Simulation, Simulator
+from hubbub.diarization.data.surroundings import Acoustics
+from hubbub.diarization.data.turn_taking import Pattern, TurnTaking
+from hubbub.diarization.data.voices import Voice
+from hubbub.features.mixing import Mix, Track
+from hubbub.formats.audio import FULL_SCALE
+from hubbub.formats.rttm import Turn, read_rttm, rttm_text
+from hubbub.formats.tape import as_16_bit
+from hubbub.runtime.local import default_workers, team_of
+from hubbub.runtime.mapping import parallel_map
+from hubbub.training.skips import Skips
+
+_LONGEST_SECONDS, _MOST_SKIPPED = 3600, 0.1
+
+
+class _Settings(Settings):
+    seed: int = Field(default=0, ge=0)
+    sample_rate: int = Field(default=16000, ge=8000, le=48000, multiple_of=100)
+    simulation: Simulation = Simulation(speakers=(2, 4), speeds=(1.0,), profile_clips=(4, 4))
+    acoustics: Acoustics = Acoustics(
+        room_chance=0, noise_chance=0, noise_decibels=(15, 25), gain_decibels=(0, 0)
+    )
+
+
+def simulate(
+    corpora: Place | Sequence[Place],
+    out: Place,
+    *,
+    count: int = 100,
+    seconds: float = 60,
+    speakers: tuple[int, int] | None = None,
+    overlap: tuple[float, float] | None = None,
+    turns: Place | None = None,
+    rooms: Place | None = None,
+    noises: Place | None = None,
+    config: Place | Mapping[str, Any] | None = None,
+    overrides: Sequence[str] = (),
+    workers: int | None = None,
+    seed: int | None = None,
+) -> dict[str, Any]:
+    """Write ``count`` conversations in the new folder ``out``, and return a summary.
+
+    ``speakers`` and ``overlap`` are bounds for each conversation. ``turns`` are RTTMs whose
+    turn-taking is imitated. With ``rooms`` or ``noises``, every conversation gets one.
+    """
+    if count < 1 or not 1 <= seconds <= _LONGEST_SECONDS:
+        raise HubbubError(f"ask for at least 1 conversation, of 1 to {_LONGEST_SECONDS} seconds")
+    given: dict[str, Any] = {"simulation.speakers": speakers, "simulation.overlap": overlap}
+    given |= {"seed": seed, "simulation.turns": turns and str(turns)}
+    for name, place in (("room", rooms), ("noise", noises)):
+        given |= {f"acoustics.{name}s": str(place), f"acoustics.{name}_chance": 1} if place else {}
+    settings = load_settings(_Settings, {k: v for k, v in given.items() if v is not None})
+    settings = load_settings(_Settings, config, overrides, defaults=settings)
+    folders, simulation, rate = (
+        Folders.read(paths(corpora)),
+        settings.simulation,
+        settings.sample_rate,
+    )
+    if folders.conversations or not folders.utterances:
+        raise HubbubError("name corpora of single speakers, without RTTM; give RTTMs with --turns")
+    check_unused(out := Path(out))
+    real = read_rttm(Path(simulation.turns)).values() if simulation.turns else ()
+    fewest, most = simulation.speakers
+    material = Material(folders, Folders([], []), settings.acoustics, rate)
+
+    with (
+        atomic_folder(out) as folder,
+        tempfile.TemporaryDirectory(dir=folder) as scratch,
+        team_of(workers or default_workers()) as team,
+    ):
+        skips = Skips(folder / "skipped.txt", material.totals, _MOST_SKIPPED)
+        skips.add(material.write(team, Path(scratch)))
+        if len(voices := material.voices(Path(scratch), "voices")) < fewest:
+            raise HubbubError(
+                f"the corpora have {len(voices)} speakers: lower --speakers, or add some"
+            )
+        turn_taking = TurnTaking(
+            real, seconds, (fewest, min(most, len(voices))), simulation.overlap
+        )
+        simulator = Simulator(voices, simulation, turn_taking, material.surroundings(Path(scratch)))
+        references: dict[str, list[Turn]] = {}
+        sounds = _sounds(simulator, count, settings.seed, references)
+        with progress("conversations", count) as advance:
+            for name, content in parallel_map(team, _encoded, rate, sounds):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content)
+                advance(name.startswith("audio/"))
+        (folder / "wav.scp").write_text("".join(f"{key} audio/{key}.flac\n" for key in references))
+        (folder / "all.uem").write_text("".join(f"{key} 1 0 {seconds:g}\n" for key in references))
+        (folder / "ref.rttm").write_text(rttm_text(references), "utf-8")
+    return {
+        "conversations": count,
+        "speakers": len({turn.speaker for found in references.values() for turn in found}),
+        "overlap": 100
+        * float(np.mean([Pattern.of(found).overlap for found in references.values()])),
+        "skipped": skips.counts,
+    }
+
+
+def _sounds(
+    simulator: Simulator, count: int, seed: int, references: dict[str, list[Turn]]
+) -> Iterator[tuple[str, Mix]]:
+    """Each file's name and mix. ``references`` is filled on the way."""
+    names = _file_names(simulator.voices)
+    for number in range(count):
+        key = f"sim{number:0{len(str(count - 1))}d}"
+        mix, pattern, roles = simulator.conversation(np.random.default_rng([seed, number]))
+        turns = zip(pattern.starts.tolist(), pattern.ends.tolist(), pattern.roles, strict=True)
+        references[key] = [Turn(start, end, names[roles[n].voice.name]) for start, end, n in turns]
+        yield f"audio/{key}.flac", mix
+        for role in roles:
+            samples = role.voice.read(role.voice.enrolled[n] for n in role.enrolment)
+            alone = Mix(int(len(samples) / role.speed), (Track(samples, speed=role.speed),))
+            yield f"enroll/{key}/{names[role.voice.name]}.flac", alone
+
+
+def _file_names(voices: Sequence[Voice]) -> dict[str, str]:
+    """A speaker's id if it is safe and unique as a file's name, or else with a number."""
+    plain = [re.sub(r"[^\w-]", "_", voice.name.partition("/")[2])[:60] for voice in voices]
+    seen = Counter(name.casefold() for name in plain)
+    return {
+        voice.name: name if seen[name.casefold()] == 1 else f"{name}.{number}"
+        for number, (voice, name) in enumerate(zip(voices, plain, strict=True))
+    }
+
+
+def _encoded(rate: int, sound: tuple[str, Mix]) -> tuple[str, bytes]:
+    samples, file = sound[1].samples(rate), io.BytesIO()
+    samples = samples / max(np.abs(samples).max() / (FULL_SCALE - 1), 1)
+    soundfile.write(file, as_16_bit(samples), rate, format="FLAC")
+    return sound[0], file.getvalue()

@@ -1,0 +1,155 @@
+"""The model that a run begins with: new, or from Hubbub's or FunASR's checkpoints."""
+
+import itertools
+import pickle
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hubbub.base.errors import HubbubError
+from hubbub.base.progress import log
+from hubbub.base.text import some
+from hubbub.diarization.data.example import Source
+from hubbub.diarization.learning import fixed_batches
+from hubbub.diarization.model import Model
+from hubbub.diarization.network.sond import Embedder, Sond
+from hubbub.diarization.rendering import Renderer
+from hubbub.diarization.settings import TrainSettings
+
+State = dict[str, Tensor]
+
+_BATCHES_FOR_STATISTICS = 20
+
+
+def is_ours(path: Path) -> bool:
+    return path.is_dir() or path.suffix == ".safetensors"
+
+
+def file_of(entry: str) -> Path:
+    return Path(entry if Path(entry).exists() else entry.partition(":")[0])
+
+
+def first_model(settings: TrainSettings, embeds: bool) -> tuple[Model, bool]:
+    """And whether it still lacks the statistics of its features."""
+    torch.manual_seed(settings.seed)
+    start, shape, bins = settings.start, settings.network, settings.features.bins
+    sond, loaded, theirs = Sond(shape, bins), set[str](), None
+    for entry in start.weights:
+        state, embedder_state = _read(file_of(entry))
+        prefixes = entry.removeprefix(str(file_of(entry))).split(":")[1:] if ":" in entry else []
+        loaded |= _load(sond, _renamed(state, *prefixes[:3]), entry, start.ignore_mismatch)
+        theirs = embedder_state or theirs
+    if loaded and (fresh := [name for name, _ in sond.named_parameters() if name not in loaded]):
+        log.info("not in the checkpoints, and so random: %s", some(fresh))
+    if settings.data.statistics and shape.normalisation.over == "corpus":
+        loaded |= _load(
+            sond, _read_statistics(Path(settings.data.statistics)), settings.data.statistics
+        )
+
+    embedder = None
+    if embeds or theirs or start.embedder:
+        embedder = Embedder(shape, bins)
+        embedder.load_state_dict(sond.state_dict(), strict=False)
+        if start.embedder:
+            state, theirs = _read(Path(start.embedder))
+            theirs = theirs or {n: t for n, t in state.items() if n in embedder.state_dict()}
+            _load(embedder, theirs, start.embedder)
+        elif theirs:
+            _load(embedder, theirs, start.weights[-1], start.ignore_mismatch)
+        elif not settings.speakers.epochs:
+            log.warning(
+                "profiles come from %s: name a trained one with --set start.embedder=FILE, or "
+                "pretrain it with --set speakers.epochs=N",
+                "SOND's own encoder" if loaded else "an encoder with random weights",
+            )
+    model = Model(settings.features, settings.data.chunk_seconds, sond, embedder)
+    return model, shape.normalisation.over == "corpus" and "normalize.mean" not in loaded
+
+
+def estimate_statistics(model: Model, source: Source) -> None:
+    batches = fixed_batches(source, Renderer(model.front_end, model.sond.shape))
+    frames = np.concatenate(
+        [
+            item[:length]
+            for batch in itertools.islice(batches, _BATCHES_FOR_STATISTICS)
+            for item, length in zip(batch.features, batch.lengths, strict=True)
+        ]
+    )
+    deviation, mean = torch.std_mean(torch.from_numpy(frames), 0)
+    for network in filter(None, (model.sond, model.embedder)):
+        network.load_state_dict({"normalize.mean": mean, "normalize.std": deviation}, strict=False)
+
+
+def _read(path: Path) -> tuple[State, State | None]:
+    """SOND's tensors, and its embedder's if the file has them."""
+    if is_ours(path):
+        model = Model.load(path)
+        return model.sond.state_dict(), model.embedder.state_dict() if model.embedder else None
+    if not path.is_file():
+        raise HubbubError(f"{path} does not exist: name a run folder or a checkpoint")
+    try:
+        state = torch.load(path, "cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, ValueError, IndexError):
+        raise HubbubError(
+            f"{path} is not a checkpoint of tensors alone, and no other object is unpickled: name "
+            "a file of weights, such as FunASR's valid.acc.ave.pth"
+        ) from None
+    if isinstance(state, dict) and isinstance(
+        inner := state.get("model", state.get("state_dict")), dict
+    ):
+        state = inner
+    if not isinstance(state, dict) or not all(
+        isinstance(value, Tensor) for value in state.values()
+    ):
+        raise HubbubError(f"{path} does not map names to tensors: name a file of weights")
+    return {str(name).removeprefix("module."): value for name, value in state.items()}, None
+
+
+def _renamed(state: State, theirs: str = "", ours: str = "", left_out: str = "") -> State:
+    unwanted = tuple(filter(None, left_out.split(",")))
+    old, new = (f"{prefix}." if prefix else "" for prefix in (theirs, ours))
+    return {
+        new + name.removeprefix(old): value
+        for name, value in state.items()
+        if name.startswith(old) and not name.startswith(unwanted)
+    }
+
+
+def _load(module: nn.Module, state: State, origin: str, lenient: bool = False) -> set[str]:
+    own = module.state_dict()
+    fitting = {n: value for n, value in state.items() if n in own and own[n].shape == value.shape}
+    misfits = [name for name in state if name not in fitting]
+    if not fitting or (misfits and not lenient):
+        raise HubbubError(
+            f"{origin}: {some(misfits) or 'no tensor'} {'cannot be placed' if misfits else 'is found'} "
+            "in this network: give the config that it was trained with, or leave those out with "
+            "--set start.ignore_mismatch=true"
+        )
+    if misfits:
+        log.warning("%s: leaving out %s, which fit nowhere", origin, some(misfits))
+    if broken := [name for name, value in fitting.items() if not value.isfinite().all()]:
+        raise HubbubError(f"{origin}: {some(broken)} are not finite: name an earlier checkpoint")
+    module.load_state_dict(fitting, strict=False)
+    return set(fitting)
+
+
+def _read_statistics(path: Path) -> State:
+    """Sums as ESPnet and FunASR keep them, or Kaldi's two rows."""
+    try:
+        found = np.load(path)
+        if isinstance(found, np.ndarray):
+            count, sums, squares = found[0, -1], found[0, :-1], found[1, :-1]
+        else:
+            count, sums, squares = found["count"], found["sum"], found["sum_square"]
+        if not count > 0:
+            raise ValueError
+    except (ValueError, KeyError, IndexError, EOFError, zipfile.BadZipFile):
+        raise HubbubError(
+            f"{path} holds no statistics: give an .npz of count, sum and sum_square, or leave it out"
+        ) from None
+    mean = sums / count
+    deviation = np.sqrt(np.maximum(squares / count - mean**2, 0))
+    return {"normalize.mean": torch.tensor(mean), "normalize.std": torch.tensor(deviation)}

@@ -1,0 +1,116 @@
+"""Who spoke when (RTTM), and which stretches count (UEM)."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from hubbub.base.errors import HubbubError
+from hubbub.base.text import composed, lines
+
+Region = tuple[float, float]
+
+LONGEST_SECONDS = 1e7
+
+_OTHER_TYPES = {
+    "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH", "FILLER", "EDIT",
+    "IP", "SU", "CB", "A/P", "SPKR-INFO",
+}  # fmt: skip
+_EXAMPLE = "SPEAKER recording 1 start duration <NA> <NA> name <NA> <NA>"
+# Some programs write names with spaces. The <NA> fields around them still say where they end.
+_SPACED = re.compile(r"\S+ (.+) \S+ (\S+) (\S+) <NA> <NA> (.+?)(?: <NA>| [\d.]+ <NA>)(?: <NA>)?")
+
+
+class Turn(NamedTuple):
+    start: float
+    end: float
+    speaker: str
+
+
+def files_of(path: Path, suffix: str) -> list[Path]:
+    """The file itself, or those of a folder and its subfolders."""
+    if not path.is_dir():
+        return [path]
+    found = (file for file in path.rglob("*") if file.suffix.lower() == suffix)
+    return sorted(file for file in found if file.is_file() and not file.name.startswith("."))
+
+
+def read_rttm(path: Path) -> dict[str, list[Turn]]:
+    """Each recording's turns, from a file or a folder of them."""
+    turns: dict[str, list[Turn]] = {}
+    for where, fields in _records(path, ".rttm"):
+        if (kind := fields[0].upper()) in _OTHER_TYPES:
+            continue
+        if kind == "SPEAKER" and (match := _SPACED.fullmatch(" ".join(fields))):
+            recording, first, length, speaker = match.groups()
+        elif kind == "SPEAKER" and 8 <= len(fields) <= 10:
+            recording, first, length, speaker = fields[1], fields[3], fields[4], fields[7]
+        else:
+            raise HubbubError(f"{where}: this is not a line of RTTM: write '{_EXAMPLE}'")
+        if speaker == "<NA>":
+            raise HubbubError(f"{where}: the eighth field names no speaker: write '{_EXAMPLE}'")
+        start = _seconds(first, "start", where)
+        end = round(start + _seconds(length, "duration", where), 9)
+        turns.setdefault(recording, []).append(Turn(start, end, speaker))
+    return turns
+
+
+def read_uem(path: Path) -> dict[str, list[Region]]:
+    """Each recording's regions, in order and apart."""
+    regions: dict[str, list[Region]] = {}
+    for where, fields in _records(path, ".uem"):
+        if len(fields) < 4 or fields[0] == "SPEAKER":
+            raise HubbubError(f"{where}: this is not a line of UEM: write 'recording 1 start end'")
+        start, end = _seconds(fields[-2], "start", where), _seconds(fields[-1], "end", where)
+        if end < start:
+            raise HubbubError(
+                f"{where}: the end is before the start: write 'recording 1 start end'"
+            )
+        regions.setdefault(" ".join(fields[:-3]), []).append((start, end))
+    return {recording: merged(found) for recording, found in regions.items()}
+
+
+def rttm_text(turns: Mapping[str, Iterable[Turn]]) -> str:
+    return "".join(
+        f"SPEAKER {field(recording)} 1 {start:.3f} {end - start:.3f} <NA> <NA> {field(speaker)} "
+        "<NA> <NA>\n"
+        for recording, found in turns.items()
+        for start, end, speaker in sorted(found)
+    )
+
+
+def field(name: str) -> str:
+    return "_".join(name.split())
+
+
+def merged(regions: Iterable[Region], *, touching: bool = True) -> list[Region]:
+    """In order, with those that overlap joined."""
+    joined: list[Region] = []
+    for start, end in sorted(regions):
+        if joined and (start < joined[-1][1] or (touching and start == joined[-1][1])):
+            joined[-1] = joined[-1][0], max(joined[-1][1], end)
+        elif end > start:
+            joined.append((start, end))
+    return joined
+
+
+def _records(path: Path, suffix: str) -> Iterator[tuple[str, list[str]]]:
+    if not (files := files_of(path, suffix)):
+        raise HubbubError(f"{path} holds no {suffix} file: check the path")
+    for file in files:
+        for number, line in lines(file):
+            if not line.startswith((";", "#")):
+                yield f"{file}:{number}", composed(line).split()
+
+
+def _seconds(text: str, what: str, where: str) -> float:
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value <= LONGEST_SECONDS:
+        raise HubbubError(
+            f"{where}: the {what} is '{text}': write seconds, from 0 to {LONGEST_SECONDS:,.0f}"
+        )
+    return value
