@@ -50,3 +50,20 @@ def test_a_folder_in_use_or_of_other_files_is_refused(tmp_path):
         go(tmp_path / "run")
     with pytest.raises(HubbubError, match="is not a run"):
         go(tmp_path)
+
+
+def test_a_stage_goes_on_when_it_may_grow_and_starts_again_when_it_shrinks(tmp_path):
+    def files_found(epochs):
+        def make(folder):
+            (folder / str(epochs)).touch()
+            return sorted(entry.name for entry in folder.iterdir())
+
+        with open_run(tmp_path, "task") as run:
+            return run.stage("a", {}, make, growing={"epochs": epochs})
+
+    assert [files_found(epochs) for epochs in (2, 3, 3, 1)] == [
+        ["2"],
+        ["2", "3"],
+        ["2", "3"],
+        ["1"],
+    ]

@@ -12,7 +12,7 @@ from hubbub.formats.audio import FULL_SCALE
 class FrontEnd(Settings):
     sample_rate: int = Field(default=16000, ge=8000, le=48000, multiple_of=100)
     """All audio is resampled to it."""
-    bins: int = Field(default=80, ge=8, le=512)
+    bins: int = Field(default=64, ge=8, le=512)
     """Mel filters."""
     window: Window = "povey"
     """`povey`, `hamming` or `hanning`, of 25 ms, every 10 ms."""

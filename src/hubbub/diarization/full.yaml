@@ -1,6 +1,6 @@
 # The network of FunASR's AliMeeting checkpoint, with stages as long as its CALLHOME recipe's.
 workers: 1  # on a CPU, since each needs many gigabytes
-features: {dither: 0}
+features: {bins: 80, dither: 0}
 network:
   slots: 16
   at_once: 4
@@ -22,7 +22,8 @@ data: {chunk_seconds: 16, shift_seconds: 4}
 simulation: {speeds: [0.9, 1.0, 1.1], profile_clips: [2, 10], absent: 4}
 profiles: {disturb: 0.4, split: 0.05, merge: 0.2}
 optimiser: {kind: adam, betas: [0.9, 0.998], weight_decay: 0}
-speakers: {epochs: 100, batches: 2000, batch_size: 64, rate: 1.0e-3, warmup: 5000}
+speakers:
+  {epochs: 100, batches: 2000, batch_size: 64, rate: 1.0e-3, warmup: 5000, seconds: 3, margin: 0.25}
 frozen: {epochs: 100, batches: 2000, batch_size: 8, rate: 4.4e-4, warmup: 10000, decay: root}
 joint: {epochs: 150, batches: 2000, batch_size: 8, rate: 1.0e-4, warmup: 0, decay: none}
 tuning: {epochs: 15, batches: 200, batch_size: 8, rate: 1.0e-5, warmup: 0, decay: none}

@@ -123,10 +123,11 @@ class Learning:
 
         def data_of(item: _Item) -> Work | list[Batch]:
             advance(1)
+            if not self._for_workers:  # so that dropout is the same after resuming
+                torch.manual_seed(np.random.default_rng([*self._seed, 3, item[0]]).integers(2**31))
             return next(made) if made else self._work(item)
 
         if not self._for_workers:
-            torch.manual_seed(seed)
             return self._own.epochs(self._plan(first), self._schedule, data_of, first)
         team = stack.enter_context(LocalTeam(len(devices)))
         stack.callback(torch.set_num_threads, torch.get_num_threads())

@@ -89,9 +89,9 @@ class Stage(Settings):
 
 
 class SpeakerStage(Stage):
-    seconds: float = Field(default=2, ge=0.2, le=30)
+    seconds: float = Field(default=1.28, ge=0.2, le=30)
     """Of each example."""
-    margin: float = Field(default=0.2, ge=0, le=1)
+    margin: float = Field(default=0.15, ge=0, le=1)
     """The additive angular margin, in radians."""
     scale: float = Field(default=24, gt=0)
     """Of the cosines."""
@@ -135,10 +135,10 @@ class TrainSettings(Settings):
     profiles: ProfileAugment = ProfileAugment()
     optimiser: Optimiser = Optimiser()
     speakers: SpeakerStage = SpeakerStage(
-        epochs=10, batches=400, batch_size=32, rate=4e-3, warmup=100
+        epochs=8, batches=500, batch_size=32, rate=8e-3, warmup=50
     )
-    frozen: Stage = Stage(epochs=2, batches=300, batch_size=8, rate=4e-3, warmup=50, decay="none")
-    joint: Stage = Stage(epochs=10, batches=400, batch_size=8, rate=2e-3, warmup=100)
+    frozen: Stage = Stage(epochs=1, batches=400, batch_size=8, rate=6e-3, warmup=50, decay="none")
+    joint: Stage = Stage(epochs=12, batches=500, batch_size=8, rate=4e-3, warmup=50)
     tuning: Stage = Stage(epochs=5, batches=0, batch_size=8, rate=3e-4, warmup=10)
     selection: Selection = Selection()
     sync: Sync = Sync()

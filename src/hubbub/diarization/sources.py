@@ -16,7 +16,7 @@ from hubbub.diarization.data.simulation import Conversations, Embeddings, Monolo
 from hubbub.diarization.data.streams import Streams, StreamSource
 from hubbub.diarization.data.surroundings import UNTOUCHED, Surroundings
 from hubbub.diarization.data.turn_taking import TurnTaking
-from hubbub.diarization.data.voices import Voice, chances
+from hubbub.diarization.data.voices import CLIP_SECONDS, Voice, chances
 from hubbub.diarization.settings import Stage, TrainSettings
 from hubbub.formats.rttm import Turn
 
@@ -68,13 +68,16 @@ class Sources:
                 f"pretraining needs several speakers who are heard alone, and there are "
                 f"{len(self.voices)}: add a corpus, or start from a model with --init"
             )
-        terms = stage.seconds, self._surroundings
         count, size, voices = stage.batches or _SIMULATED_BATCHES, stage.batch_size, self.voices
-        train = Monologues(count, size, voices, chances(voices), speeds, *terms)
+        train = Monologues(
+            count, size, voices, chances(voices), speeds, stage.seconds, self._surroundings
+        )
         if len(voices := self._dev_voices) < 2:
             return train, None
         count = -(-min(_DEV_MONOLOGUES, 16 * len(voices)) // size)
-        return train, Monologues(count, size, voices, chances(voices), [1.0], *terms)
+        return train, Monologues(
+            count, size, voices, chances(voices), [1.0], CLIP_SECONDS, self._surroundings
+        )
 
     def conversations(self, stage: Stage, embeddings: Embeddings) -> Pair:
         settings, slots = self._settings, self._settings.network.slots

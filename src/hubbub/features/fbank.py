@@ -16,6 +16,7 @@ Window = Literal["povey", "hamming", "hanning"]
 
 _PREEMPHASIS = np.float32(0.97)
 _LOWEST_HZ = 20.0
+_USUAL_SAMPLES = 1 << 19
 _BLOCK = 256  # frames at a time, so that the work stays in the cache
 
 
@@ -43,8 +44,8 @@ def fbank(
         return np.zeros((0, bins), np.float32)
     samples = samples.astype(np.float32, copy=False)
     if dither:
-        noise = np.random.default_rng(0).standard_normal(len(samples), np.float32)
-        samples = samples + np.float32(dither) * noise
+        noise = _usual_noise() if len(samples) <= _USUAL_SAMPLES else _noise(len(samples))
+        samples = samples + np.float32(dither) * noise[: len(samples)]
     window, banks = _window(shape, length), _mel_banks(rate, bins)
     frames = sliding_window_view(samples, length)[::shift]
     energies = np.empty((len(frames), bins), np.float32)
@@ -74,6 +75,15 @@ def with_deltas(features: Array) -> Array:
 
     first = slope(features[np.arange(-4, len(features) + 4).clip(0, len(features) - 1)])
     return np.hstack([features, first[2:-2], slope(first)])
+
+
+def _noise(count: int) -> Array:
+    return np.random.default_rng(0).standard_normal(count, np.float32)
+
+
+@cache
+def _usual_noise() -> Array:
+    return _noise(_USUAL_SAMPLES)
 
 
 @cache

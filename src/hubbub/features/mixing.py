@@ -8,7 +8,9 @@ import soxr
 
 from hubbub.base.arrays import Array
 
-_FADE_SECONDS = 0.005
+_FADE_SECONDS, _NOISE_SECONDS = 0.005, 4
+_ECHO_SECONDS = 0.15, 0.8
+_DIRECT_DECIBELS = -7, 15  # above the echo
 
 
 @dataclass(frozen=True)
@@ -51,26 +53,43 @@ def amplitude(decibels: float) -> float:
 
 def at_speed(samples: Array, speed: float) -> Array:
     samples = samples.astype(np.float32)
-    return samples if speed == 1 else soxr.resample(samples, speed, 1, "MQ")
+    return samples if speed == 1 else soxr.resample(samples, speed, 1, "LQ")
 
 
 def synthetic_room(places: int, rate: int, rng: np.random.Generator) -> list[Array]:
-    """For each place a direct sound, and noise that dies away as in an office or a classroom."""
-    decay = np.geomspace(1, 1e-3, int(rng.uniform(0.15, 0.7) * rate), dtype=np.float32)
+    """For each place a direct sound and a tail of dying noise, heard by one uneven microphone."""
+    decay = np.geomspace(1, 1e-3, int(rng.uniform(*_ECHO_SECONDS) * rate))
     decay[: rate // 400] = 0
-    responses = (
-        rng.standard_normal((places, len(decay)), np.float32) * decay / np.linalg.norm(decay)
-    )
-    responses *= 10 ** (-rng.uniform(-2, 12, (places, 1)) / 20)
+    responses = rng.standard_normal((places, len(decay))) * decay / np.linalg.norm(decay)
+    direct = rng.uniform(*_DIRECT_DECIBELS) + rng.normal(0, 2, (places, 1))
+    responses *= 10 ** (-direct / 20)
     responses[:, 0] = 1
-    return list(responses)
+    taps = rate // 250
+    microphone = np.roll(np.fft.irfft(_colours(taps // 2 + 1, rng.uniform(0, 7), rng)), taps // 2)
+    microphone *= np.hanning(len(microphone))
+    return [np.convolve(response, microphone).astype(np.float32) for response in responses]
 
 
 def synthetic_noise(rate: int, rng: np.random.Generator) -> Array:
-    """A second of it, between white and brown, which repeats without a seam."""
-    hertz = np.arange(rate // 2 + 1)
-    spectrum = np.exp(2j * np.pi * rng.random(len(hertz))) / (hertz + 50.0) ** rng.uniform(0, 1)
-    return np.fft.irfft(spectrum * (hertz > 0)).astype(np.float32)
+    """Some seconds of hiss, rumble or crackle, which may swell and fade, and can be repeated."""
+    length = _NOISE_SECONDS * rate
+    noise = rng.standard_normal(length)
+    if rng.random() < 0.3:
+        noise += rng.laplace(0, 30, length) * (rng.random(length) < 10 ** rng.uniform(0, 2) / rate)
+    hertz = np.fft.rfftfreq(length, 1 / rate)
+    shape = _colours(len(hertz), 6, rng) / (hertz + 50) ** rng.uniform(0, 1.3) * (hertz > 0)
+    swells = rng.normal(0, rng.uniform(0, 0.7), int(rng.integers(3, 30)))
+    level = np.interp(
+        np.arange(length) * len(swells) / length, range(len(swells)), swells, period=len(swells)
+    )
+    return (np.fft.irfft(np.fft.rfft(noise) * shape) * np.exp(level)).astype(np.float32)
+
+
+def _colours(bins: int, decibels: float, rng: np.random.Generator) -> Array:
+    """A random gain that is smooth over frequency, and changes faster at the low end."""
+    return 10 ** (
+        np.interp(np.linspace(0, 25, bins) ** 0.5, range(6), rng.normal(0, decibels, 6)) / 20
+    )
 
 
 def _placed(track: Track, length: int, rate: int) -> Array:

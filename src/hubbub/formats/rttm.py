@@ -19,7 +19,7 @@ _OTHER_TYPES = {
 }  # fmt: skip
 _EXAMPLE = "SPEAKER recording 1 start duration <NA> <NA> name <NA> <NA>"
 # Some programs write names with spaces. The <NA> fields around them still say where they end.
-_SPACED = re.compile(r"\S+ (.+) \S+ (\S+) (\S+) <NA> <NA> (.+?)(?: <NA>| [\d.]+ <NA>)(?: <NA>)?")
+_SPACED = re.compile(r"\S+ (.+) \S+ (\S+) (\S+) <NA> <NA> (.+?) (?:<NA>|[\d.]+) <NA>")
 
 
 class Turn(NamedTuple):

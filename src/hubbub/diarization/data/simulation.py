@@ -45,6 +45,8 @@ class Simulation(Settings):
     def _in_order(self) -> Self:
         if any(low > high for low, high in (self.speakers, self.profile_clips)):
             raise ValueError("give the lower bound first in speakers and profile_clips")
+        if self.overlap[0] < 0 or self.overlap[1] > 1:
+            raise ValueError("give the overlap as shares, from 0 to 1")
         return self
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from pydantic import Field
@@ -12,17 +13,19 @@ from hubbub.base.config import Range, Settings
 from hubbub.features.mixing import Mix, Track, amplitude, synthetic_noise, synthetic_room
 from hubbub.formats.tape import Tape
 
+_SYNTHETIC, _PLACES = 200, 5  # rooms and noises are slow to make, so some are made and kept
+
 
 class Acoustics(Settings):
     rooms: str = ""
     """As `--rooms`: impulse responses, in a folder or an scp file. Without, they are synthetic."""
-    room_chance: float = Field(default=0.3, ge=0, le=1)
+    room_chance: float = Field(default=0.45, ge=0, le=1)
     """The share of examples that are put in a room."""
     noises: str = ""
-    """As `--noises`: a folder or an scp file. Without, the noise is steady and synthetic."""
-    noise_chance: float = Field(default=0.6, ge=0, le=1)
+    """As `--noises`: a folder or an scp file. Without, the noise is synthetic."""
+    noise_chance: float = Field(default=0.65, ge=0, le=1)
     """The share that get noise."""
-    noise_decibels: Range = (12, 45)
+    noise_decibels: Range = (8, 40)
     """How far it lies below the speech."""
     gain_decibels: Range = (-15, 8)
     """The change of the whole example's level."""
@@ -54,13 +57,25 @@ class Surroundings:
 
     def _places(self, count: int, rng: np.random.Generator) -> list[Array]:
         if self._responses is None:
-            return synthetic_room(count, self.rate, rng)
+            responses = _made_room(self.rate, int(rng.integers(_SYNTHETIC)))
+            return [responses[place] for place in np.resize(rng.permutation(_PLACES), count)]
         room = rng.permutation(self._rooms[rng.integers(len(self._rooms))])
         return [self._responses.read(piece) for piece in np.resize(room, count)]
 
     def _noise(self, length: int, rng: np.random.Generator) -> Array:
         if self._noises is None:
-            return synthetic_noise(self.rate, rng)
+            noise = _made_noise(self.rate, int(rng.integers(_SYNTHETIC)))
+            return np.roll(noise, rng.integers(len(noise)))[:length]
         piece = int(rng.integers(len(self._noises.lengths)))
         start = int(rng.integers(max(self._noises.lengths[piece] - length, 0) + 1))
         return self._noises.read(piece, start, length)
+
+
+@cache
+def _made_room(rate: int, number: int) -> list[Array]:
+    return synthetic_room(_PLACES, rate, np.random.default_rng(number))
+
+
+@cache
+def _made_noise(rate: int, number: int) -> Array:
+    return synthetic_noise(rate, np.random.default_rng(number))

@@ -11,7 +11,7 @@ import numpy as np
 from hubbub.base.arrays import Array
 from hubbub.formats.tape import Tape
 
-_CLIP_SECONDS = 3.0
+CLIP_SECONDS = 3.0
 _MOST_ENROLLED = 12
 
 
@@ -55,7 +55,7 @@ class Voice:
 
 
 def clips_of(piece: int, start: int, end: int, rate: int) -> list[Clip]:
-    count = max(round((end - start) / rate / _CLIP_SECONDS), 1)
+    count = max(round((end - start) / rate / CLIP_SECONDS), 1)
     edges = np.linspace(start, end, count + 1).astype(int).tolist()
     return [Clip(piece, first, last - first) for first, last in pairwise(edges)]
 

@@ -26,17 +26,17 @@ class Normalisation(Settings):
 class Encoder(Settings):
     units: tuple[Count, Count, Count, Count] = (0, 1, 1, 1)
     """Residual units in each block. The last three blocks halve both axes, and need one or more."""
-    channels: tuple[Width, Width, Width, Width] = (8, 32, 64, 96)
+    channels: tuple[Width, Width, Width, Width] = (8, 16, 48, 96)
     """Of each block. Multiples of 16 are much faster on a CPU."""
     rows: Literal["pooled", "kept"] = "kept"
     """Whether the mel rows are `pooled` together with time, or `kept` as channels."""
-    pooled: Width = 256
+    pooled: Width = 192
     """Channels whose mean and standard deviation are pooled."""
     window: int = Field(default=4, ge=2, le=1000)
     """Of the sliding pooling, in frames of 80 ms."""
     edges: Literal["repeat", "mirror"] = "repeat"
     """How pooling extends a chunk: `repeat`, or `mirror` as FunASR did before May 2023."""
-    embedding: Width = 96
+    embedding: Width = 64
     """The size of a frame's vector, and of a profile."""
     momentum: float = Field(default=0.05, gt=0, le=1)
     """Of batch normalisation."""
@@ -64,7 +64,7 @@ class Scorer(Settings):
     """Of self-attention, over a frame's vector and a profile side by side."""
     heads: Width = 4
     """Of the attention."""
-    inner: Width = 192
+    inner: Width = 128
     """The width within each feed-forward part."""
     dropout: Dropout = 0.0
     """On the input, and within and after each part."""
