@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +18,7 @@ def install(folder: Path) -> Path:
 
 def build(folder: Path, config: dict[str, Any]) -> Any:
     """The model of a config, which takes features."""
+    warnings.filterwarnings("ignore", module="funasr")
     if "funasr" not in sys.modules:  # its own __init__ would import all of its dependencies
         sys.modules["funasr"] = ModuleType("funasr")
         sys.modules["funasr"].__path__ = [str(folder / "funasr")]

@@ -7,10 +7,15 @@ import pytest
 
 from hubbub.asr import settings as asr
 from hubbub.base.config import Settings
+from hubbub.diarization import settings as diarization
 from hubbub.gcn import settings as gcn
 
 DOCS = Path(__file__).parents[1] / "docs"
-PAGES = {"settings.md": asr.TrainSettings(), "graph-settings.md": gcn.TrainSettings()}
+PAGES = {
+    "settings.md": asr.TrainSettings(),
+    "graph-settings.md": gcn.TrainSettings(),
+    "diarization-settings.md": diarization.TrainSettings(),
+}
 HEADING = "| Setting | Default | Meaning |\n|---|---|---|\n"
 
 

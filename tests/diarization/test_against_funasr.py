@@ -23,6 +23,7 @@ VARIANTS = [
     ],
     [
         "normalisation.over=chunk",
+        "normalisation.variances=root",
         "similarity=cosine",
         "post_net.taps=4",
         "post_net.width=8",
@@ -36,9 +37,10 @@ def exported(folder, variant):
     torch.manual_seed(0)
     parts = (kind(settings.network, 24) for kind in (Sond, Embedder))
     model = Model(settings.features, 3, *parts)
-    for name, buffer in model.sond.named_buffers():
-        if name.endswith(("mean", "std", "var")):
-            buffer.uniform_(0.5, 2)
+    for buffer in model.sond.normalize.buffers():
+        buffer.uniform_(0.5, 2)
+    for _ in range(20):  # with fresh batch statistics, the input would hardly reach the output
+        model.sond(torch.randn(2, 80, 24), [80, 80], torch.randn(2, 2, 12))
     model.save(folder / "model.safetensors")
     diarization.export(folder, folder / "out")
     return model
@@ -56,14 +58,18 @@ def test_funasr_gives_our_loss_and_gradients(funasr, tmp_path, variant, training
         torch.randn(2, 4, 12),
         torch.randint(11, (2, 19)),
     )
-    features[1, 120:] = profiles[1, 1:3] = 0
-    lengths, labels = torch.tensor([150, 120]), ours.members[classes]
+    # FunASR's normalisation by chunk also moves the padding, which is not reproduced.
+    shorter = 150 if "normalisation.over=chunk" in variant else 120
+    features[1, shorter:] = profiles[1, 1:3] = 0
+    lengths, labels = torch.tensor([150, shorter]), ours.members[classes]
     # FunASR normalises its input in place.
-    loss = theirs(
-        features.clone(), lengths, profiles, lengths, labels.float(), torch.tensor([19, 15])
-    )[0]
+    loss = theirs(features.clone(), lengths, profiles, lengths, labels.float(), (lengths + 7) // 8)[
+        0
+    ]
     terms = objective.Objective(smoothing=0.1, per_frame=False, distinct_speakers=1, scores=0.3)
-    found = objective.losses(ours(features, [150, 120], profiles), classes, labels, terms)["loss"]
+    found = objective.losses(ours(features, [150, shorter], profiles), classes, labels, terms)[
+        "loss"
+    ]
     assert found.item() == pytest.approx(loss.item(), rel=1e-5)
     loss.backward(), found.backward()
     for name, parameter in ours.named_parameters():

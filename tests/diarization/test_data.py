@@ -7,7 +7,7 @@ import pytest
 
 from hubbub import HubbubError
 from hubbub.diarization.data.batching import Batching, grouped
-from hubbub.diarization.data.material import Folders, Material
+from hubbub.diarization.data.material import Folders, Material, with_splits
 from hubbub.diarization.data.profiles import ProfileAugment, augmented
 from hubbub.diarization.sources import Sources
 from support.sond import RATE, pitch, tiny, write_recording, write_streams, write_table
@@ -47,8 +47,8 @@ def assert_labels_are_what_is_heard(example):
         if labels.any():
             heard = strength(samples, profile.argmax())
             steady = np.convolve(labels, [1, 1, 1], "same")[: len(heard)]
-            assert (heard[steady == 3] > 0.5 * heard.max()).all()
-            assert (heard[steady == 0] < 0.5 * heard.max()).all()
+            assert (heard[steady == 3] > 0.1 * heard.max()).all()
+            assert (heard[steady == 0] < 0.1 * heard.max()).all()
             checked += 1
     return checked
 
@@ -189,3 +189,10 @@ def test_audio_that_says_nothing_of_its_speakers_is_refused(tmp_path, files, mes
         (tmp_path / name).touch()
     with pytest.raises(HubbubError, match=message):
         Folders.read([tmp_path])
+
+
+def test_a_folder_of_splits_never_has_its_test_set_trained_on(tmp_path):
+    for name in ("train", "dev", "test"):
+        (tmp_path / name).mkdir()
+    assert with_splits([tmp_path], []) == ([tmp_path / "train"], [tmp_path / "dev"])
+    assert with_splits([tmp_path / "test"], [Path("x")]) == ([tmp_path / "test"], [Path("x")])

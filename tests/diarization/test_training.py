@@ -34,7 +34,8 @@ def state(path, part="sond"):
 
 
 def changed(first, second):
-    return {name for name in first if not torch.equal(first[name], second[name])}
+    weights = (name for name in first if first[name].is_floating_point())
+    return {name for name in weights if not torch.equal(first[name], second[name])}
 
 
 def metrics(run):
@@ -62,6 +63,7 @@ def test_the_staged_recipe_learns(staged):
     assert list(stages) == ["speakers", "frozen", "joint", "tuning"]
     assert stages["speakers"]["eer"] < 15
     assert stages["joint"]["der"] < 30
+    assert stages["tuning"]["der_before"] < 50
     assert summary["der"] == stages["tuning"]["der"]
     speakers, frozen, joint = (run / "stages" / name for name in list(stages)[:3])
     assert not changed(state(speakers, "embedder"), state(speakers))
@@ -98,6 +100,8 @@ def test_init_takes_the_sizes_and_only_tunes(staged, meetings, tmp_path):
     overrides = "tuning.epochs=1", "optimiser.frozen=[encoder, decoder.conv1d.bias]"
     summary = diarization.train(meetings, tmp_path, init=staged[0], overrides=overrides, workers=1)
     assert list(summary["stages"]) == ["tuning"]
+    with pytest.raises(HubbubError, match="would replace"):
+        diarization.train(meetings, tmp_path, init=tmp_path, redo=True)
     moved = changed(state(staged[0]), state(tmp_path))
     assert "decoder.conv1d.weight" in moved
     assert not any(
@@ -214,6 +218,18 @@ def test_parts_of_checkpoints(staged, streams, tmp_path):
         f"start.weights=['{path}:net.encoder:encoder:net.encoder.head']",
     )
     assert not any(name.startswith("encoder") for name in changed(weights, state(tmp_path / "run")))
+
+
+def test_a_speaker_model_of_funasrs_makes_the_profiles(staged, meetings, tmp_path):
+    weights, path = state(staged[0], "embedder"), tmp_path / "sv.pb"
+    theirs = {n.replace("encoder.resnet1", "decoder.resnet1"): t for n, t in weights.items()}
+    torch.save(theirs | {"decoder.output_dense.weight": torch.ones(9, 12)}, path)
+    alone = "speakers.epochs=0", "frozen.epochs=0", "joint.epochs=0", f"start.embedder={path}"
+    train(meetings, tmp_path / "run", *alone)
+    assert not changed(weights, state(tmp_path / "run", "embedder"))
+    torch.save({name: value for name, value in theirs.items() if "decoder" not in name}, path)
+    with pytest.raises(HubbubError, match=r"lacks encoder\.resnet1_dense"):
+        train(meetings, tmp_path / "other", *alone)
 
 
 def test_no_pickled_code_runs(meetings, tmp_path):

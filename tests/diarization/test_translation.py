@@ -73,21 +73,61 @@ def test_the_file_is_taken_unchanged_and_every_key_is_accounted_for(
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
-        ("accum_grad=4 grad_clip_type=inf use_amp=true", {"optimiser.accumulate": 4, "optimiser.clip_order": 0, "precision": "auto"}),
+        (
+            "accum_grad=4 grad_clip_type=inf use_amp=true",
+            {"optimiser.accumulate": 4, "optimiser.clip_order": 0, "precision": "auto"},
+        ),
         ("patience=2", {"selection.patience": 3, "selection.patience_by": "loss"}),
-        ("best_model_criterion=[[train,loss,min]] keep_nbest_models=[2,5]", {"selection.by": "train_loss", "selection.keep": 5}),
-        ("freeze_param=decoder model_conf.freeze_encoder=true", {"optimiser.frozen": ("decoder", "encoder")}),
+        (
+            "best_model_criterion=[[train,loss,min]] keep_nbest_models=[2,5]",
+            {"selection.by": "train_loss", "selection.keep": 5},
+        ),
+        (
+            "freeze_param=decoder model_conf.freeze_encoder=true",
+            {"optimiser.frozen": ("decoder", "encoder")},
+        ),
         ("init_param=[sv.pth:encoder:encoder]", {"start.weights": ("sv.pth:encoder:encoder",)}),
         ("scheduler=noamlr scheduler_conf.model_size=300 optim_conf.lr=3", {"tuning.rate": 0.001}),
-        ("scheduler=null optim=adamw", {"tuning.warmup": 0, "tuning.decay": "none", "optimiser.weight_decay": 0.01}),
-        ("rir_scp=r.scp noise_scp=n.scp noise_apply_prob=0.5 noise_db_range=5_15", {"acoustics.room_chance": 1, "acoustics.noise_chance": 0.5, "acoustics.noise_decibels": (5, 15)}),
-        ("specaug=specaug specaug_conf.time_mask_width_range=30 specaug_conf.apply_time_warp=false", {"spec_augment.warp": 0, "spec_augment.time_widths": (0, 30), "spec_augment.frequency_masks": 2}),
-        ("normalize=utterance_mvn", {"network.normalisation.over": "chunk", "network.normalisation.variances": False}),
-        ("profileaug=profileaug profileaug_conf.apply_split_aug=false", {"profiles.merge": 0.2, "profiles.split": 0}),
-        ("iterator_type=chunk chunk_length=800", {"data.chunk_seconds": 8, "data.shift_seconds": 4, "tuning.batch_size": 20}),
+        (
+            "scheduler=null optim=adamw",
+            {"tuning.warmup": 0, "tuning.decay": "none", "optimiser.weight_decay": 0.01},
+        ),
+        (
+            "rir_scp=r.scp noise_scp=n.scp noise_apply_prob=0.5 noise_db_range=5_15",
+            {
+                "acoustics.room_chance": 1,
+                "acoustics.noise_chance": 0.5,
+                "acoustics.noise_decibels": (5, 15),
+            },
+        ),
+        (
+            "specaug=specaug specaug_conf.time_mask_width_range=30 "
+            "specaug_conf.apply_time_warp=false",
+            {
+                "spec_augment.warp": 0,
+                "spec_augment.time_widths": (0, 30),
+                "spec_augment.frequency_masks": 2,
+            },
+        ),
+        (
+            "normalize=utterance_mvn",
+            {"network.normalisation.over": "chunk", "network.normalisation.variances": False},
+        ),
+        (
+            "normalize=utterance_mvn normalize_conf.norm_vars=true",
+            {"network.normalisation.variances": "root"},
+        ),
+        (
+            "profileaug=profileaug profileaug_conf.apply_split_aug=false",
+            {"profiles.merge": 0.2, "profiles.split": 0},
+        ),
+        (
+            "iterator_type=chunk chunk_length=800",
+            {"data.chunk_seconds": 8, "data.shift_seconds": 4, "tuning.batch_size": 20},
+        ),
         ("max_epoch=3 tuning.warmup=7 seed=4", {"tuning.epochs": 3, "tuning.warmup": 7, "seed": 4}),
     ],
-)  # fmt: skip
+)
 def test_keys_become_settings(translated, overrides, expected):
     found = dict(flatten(translated(*overrides.split()).settings.model_dump()))
     assert {key: found[key] for key in expected} == expected

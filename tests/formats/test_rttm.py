@@ -15,7 +15,8 @@ TURNS = [Turn(0.5, 1.75, "Zoë")]
     [
         LINE.format("a").replace("\n", "\r\n").encode("utf-16"),
         LINE.format("a").replace(" ", "\t").replace(".", ",").encode("utf-8-sig"),
-        ";; note\n\nSPKR-INFO a 1 <NA> <NA> <NA> unknown Zoë <NA>\nspeaker a 1 .5 1.25 <NA> <NA> Zoë".encode(),
+        ";; note\n\nSPKR-INFO a 1 <NA> <NA> <NA> unknown Zoë <NA>\n"
+        "speaker a 1 .5 1.25 <NA> <NA> Zoë".encode(),
         "SPEAKER a 1 0.5 1.25 <NA> <NA> Zoe\u0308 0.9 <NA>".encode(),
         "SPEAKER a 1 0.5 1.25 <NA> <NA> Zoë <NA>".encode(),
         rttm_text({"a": TURNS}).encode(),

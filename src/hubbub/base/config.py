@@ -131,8 +131,8 @@ def read_yaml(path: Path) -> Mapping[str, Any]:
         and not text.lstrip().startswith("{")
     ):
         raise HubbubError(
-            f"{path}: all its keys are on one line, so it has lost its line breaks, as when text is "
-            "copied from a web page: download the raw file"
+            f"{path}: all its keys are on one line, so it has lost its line breaks, as when text "
+            "is copied from a web page: download the raw file"
         )
     values = parse_yaml(text, str(path))
     if values is not None and not isinstance(values, Mapping):

@@ -118,6 +118,7 @@ def _stage_line(name: str, stage: dict[str, Any]) -> str:
     words = {
         "eer": "dev EER {:.2f}%",
         "der": "dev DER {:.2f}% with true profiles",
+        "der_before": "{:.2f}% before",
         "nearest_profile_der": "the nearest profile within true speech gets {:.2f}%",
     }
     found = [text.format(stage[key]) for key, text in words.items() if key in stage]

@@ -125,4 +125,6 @@ def _fitted(settings: TrainSettings, data: Folders, dev: Folders) -> TrainSettin
     stages = settings.speakers, settings.frozen, settings.joint, settings.tuning
     if not any(stage.epochs for stage in stages):
         raise HubbubError("no stage that these data allow has any epochs: set some")
+    if (data.utterances or dev.utterances) and not any(stage.epochs for stage in stages[:3]):
+        log.warning("no stage uses the corpora of single speakers: add --set joint.epochs=N")
     return settings

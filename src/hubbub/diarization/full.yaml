@@ -1,5 +1,6 @@
 # The network of FunASR's AliMeeting checkpoint, with stages as long as its CALLHOME recipe's.
 workers: 1  # on a CPU, since each needs many gigabytes
+precision: auto
 features: {bins: 80, dither: 0}
 network:
   slots: 16

@@ -1,6 +1,7 @@
 """What the training loop is given: telling speakers apart, and then SOND."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -22,7 +23,7 @@ from hubbub.training.step import Optimiser, Stepper
 _NOT_HIDDEN = "pre_conv.", "fsmn_block.", "output_linear.", "decoder.conv1d.", "centres"
 
 
-class StageJob:
+class StageJob(ABC):
     def __init__(
         self, module: nn.Module, network: Embedder, settings: TrainSettings, stage: Stage
     ) -> None:
@@ -64,7 +65,7 @@ class StageJob:
     def resume_training(self) -> None:
         """A frozen batch normalisation keeps its statistics too."""
         for part in self.module.train().modules():
-            if isinstance(part, nn.BatchNorm1d) and not part.weight.requires_grad:
+            if isinstance(part, nn.BatchNorm2d) and not part.weight.requires_grad:
                 part.eval()
 
     def batches(self, data: Work | list[Batch]) -> Iterable[list[Batch]]:
@@ -73,11 +74,11 @@ class StageJob:
     def loss(self, batch: list[Batch]) -> Iterator[Tensor]:
         return (self._loss(part) / len(batch) for part in batch)
 
-    def _loss(self, batch: Batch) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def _loss(self, batch: Batch) -> Tensor: ...
 
-    def scores(self, batches: Iterable[Batch]) -> dict[str, float]:
-        raise NotImplementedError
+    @abstractmethod
+    def scores(self, batches: Iterable[Batch]) -> dict[str, float]: ...
 
 
 class SpeakerJob(StageJob):

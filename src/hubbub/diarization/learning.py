@@ -32,11 +32,17 @@ _Item = tuple[int, list[list[Any]]]
 
 
 @dataclass(frozen=True)
-class Place:
+class Site:
+    """Where a stage trains. Its folder has the stage's name."""
+
     run: Run
     folder: Path
     settings: TrainSettings
     devices: list[str]
+
+    @property
+    def stage(self) -> Stage:
+        return getattr(self.settings, self.folder.name)
 
 
 def rate_factor(stage: Stage, step: int, steps: int) -> float:
@@ -55,28 +61,41 @@ def fixed_batches(source: Source, renderer: Renderer) -> Iterator[Batch]:
         yield renderer.batch([source.example(key, rng) for key in keys], rng)
 
 
+@torch.no_grad()
+def evaluate(job: StageJob, source: Source) -> dict[str, float]:
+    job.module.eval()
+    scores = job.scores(fixed_batches(source, job.plain_renderer))
+    job.resume_training()
+    return scores
+
+
 class Learning:
-    def __init__(
-        self, place: Place, stage: Stage, job: StageJob, train: Source, dev: Source | None
-    ) -> None:
-        self._place, self._stage, self._job, self._train, self._dev = place, stage, job, train, dev
+    def __init__(self, site: Site, job: StageJob, train: Source, dev: Source | None) -> None:
+        self._site, self._job, self._train, self._dev = site, job, train, dev
+        self._stage = stage = site.stage
         self._pass_length = len(train.batches(np.random.default_rng(0)))
         self._batches = stage.batches or self._pass_length
-        self._steps = -(-self._batches // place.settings.optimiser.accumulate)
-        self._seed = [place.settings.seed, *place.folder.name.encode()]
-        self._for_workers = copy.deepcopy(job) if len(place.devices) > 1 else None
-        self._own = Replica(job, Seat(0, place.devices[0], place.settings.seed))
-        self.checkpoint = place.folder / "checkpoint.safetensors"
+        self._steps = -(-self._batches // site.settings.optimiser.accumulate)
+        self._seed = [site.settings.seed, *site.folder.name.encode()]
+        self._for_workers = copy.deepcopy(job) if len(site.devices) > 1 else None
+        self._own = Replica(job, Seat(0, site.devices[0], site.settings.seed))
+        self._checkpoint = site.folder / "checkpoint.safetensors"
         self.history: History = []
-        if self.checkpoint.exists() and place.settings.resume:
-            self.history = self._own.stepper.load(self.checkpoint)["history"]
+        devices, method = site.devices, site.settings.sync.method
+        log.info(
+            "  %d epochs of %d steps, in %s%s",
+            stage.epochs, self._steps, job.network.arithmetic,
+            f", on {len(devices)} workers by {method}" if self._for_workers else "",
+        )  # fmt: skip
+        if self._checkpoint.exists() and site.settings.resume:
+            self.history = self._own.stepper.load(self._checkpoint)["history"]
             log.info("  resuming after epoch %d", len(self.history))
         if stage.warmup > (steps := self._steps * stage.epochs):
             log.warning(
                 "the warm-up of %d steps outlasts the stage's %d, so the rate reaches only %.3g of "
                 "%g: shorten it with --set %s.warmup=%d",
                 stage.warmup, steps, stage.rate * steps / stage.warmup, stage.rate,
-                place.folder.name, steps // 10,
+                site.folder.name, steps // 10,
             )  # fmt: skip
 
     def learn(
@@ -91,24 +110,16 @@ class Learning:
             board = self._board(stack)
             for epoch in stack.enter_context(closing(self._epochs(stack))):
                 self._own.flat.write(epoch.weights)
-                self.history.append({"train_loss": self._loss(epoch)} | self.scores())
+                loss = {"train_loss": self._loss(epoch)}
+                self.history.append(loss | (evaluate(self._job, self._dev) if self._dev else {}))
                 keep(self.history)
-                self._own.stepper.save(self.checkpoint, {"history": self.history})
+                self._own.stepper.save(self._checkpoint, {"history": self.history})
                 self._tell(epoch, board)
                 if enough(self.history):
                     return
 
-    def scores(self) -> dict[str, float]:
-        if self._dev is None:
-            return {}
-        self._job.module.eval()
-        with torch.no_grad():
-            scores = self._job.scores(fixed_batches(self._dev, self._job.plain_renderer))
-        self._job.resume_training()
-        return scores
-
     def _epochs(self, stack: ExitStack) -> Generator[Epoch, None, None]:
-        settings, devices, first = self._place.settings, self._place.devices, len(self.history)
+        settings, devices, first = self._site.settings, self._site.devices, len(self.history)
         advance = stack.enter_context(progress("steps", self._steps * (self._stage.epochs - first)))
         seed = int(np.random.default_rng([*self._seed, first]).integers(2**31))
         loaders = settings.loaders
@@ -145,7 +156,7 @@ class Learning:
             for number in itertools.count(done)
         )
         batches = itertools.islice(itertools.chain.from_iterable(passes), skipped, None)
-        size = self._place.settings.optimiser.accumulate
+        size = self._site.settings.optimiser.accumulate
         for epoch in range(first, self._stage.epochs):
             own = list(itertools.islice(batches, self._batches))
             yield [
@@ -167,7 +178,7 @@ class Learning:
         if work.refused == work.steps > 0 or not np.isfinite(epoch.weights).all():
             raise HubbubError(
                 f"in epoch {epoch.number} training stopped being finite: lower "
-                f"{self._place.folder.name}.rate, or set precision=float32"
+                f"{self._site.folder.name}.rate, or set precision=float32"
             )
         if work.refused:
             log.warning(
@@ -176,9 +187,9 @@ class Learning:
         return work.loss / max(work.steps - work.refused, 1)
 
     def _board(self, stack: ExitStack) -> Any:
-        if not self._place.settings.tensorboard:
+        if not self._site.settings.tensorboard:
             return None
-        folder = self._place.run.path / "tensorboard" / self._place.folder.name
+        folder = self._site.run.path / "tensorboard" / self._site.folder.name
         writer = SummaryWriter(str(folder.resolve()), purge_step=len(self.history) + 1)
         return stack.enter_context(writer)
 
@@ -187,11 +198,10 @@ class Learning:
         loss = scores.pop("train_loss")
         rate = self._stage.rate * self._schedule(epoch.number - 0.5 / self._steps)
         dev = {f"dev_{name}": value for name, value in scores.items()}
-        self._place.run.record(**epoch.metrics() | {"loss": loss, "rate": rate} | dev)
+        self._site.run.record(**epoch.metrics() | {"loss": loss, "rate": rate} | dev)
         if board:
-            named = {"train/loss": loss, "train/rate": rate} | {
-                f"dev/{k}": v for k, v in scores.items()
-            }
+            named = {f"dev/{name}": value for name, value in scores.items()}
+            named |= {"train/loss": loss, "train/rate": rate}
             for name, value in named.items():
                 board.add_scalar(name, value, epoch.number)
             board.flush()

@@ -61,8 +61,6 @@ class Model:
 
 
 def averaged(states: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    """Counters are summed, as in FunASR."""
-    sums = {name: torch.stack([state[name] for state in states]).sum(0) for name in states[0]}
-    return {
-        n: total / len(states) if total.is_floating_point() else total for n, total in sums.items()
-    }
+    """Counters are summed, as in FunASR. In float64, what never changed stays as it is."""
+    stacks = ((name, torch.stack([state[name] for state in states])) for name in states[0])
+    return {n: s.double().mean(0).to(s) if s.is_floating_point() else s.sum(0) for n, s in stacks}

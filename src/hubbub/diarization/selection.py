@@ -1,5 +1,6 @@
 """Keeping a stage's best epochs, averaging them, and knowing when to stop."""
 
+import math
 from pathlib import Path
 
 from hubbub.base.progress import log
@@ -13,7 +14,9 @@ def ranked(history: History, by: str) -> list[int]:
 
     def badness(epoch: int) -> float:
         value = history[epoch - 1].get(by)
-        return -epoch if value is None else -value if by == "acc" else value
+        if value is None:
+            return -epoch
+        return math.inf if math.isnan(value) else -value if by == "acc" else value
 
     return sorted(range(1, len(history) + 1), key=badness)
 
@@ -52,6 +55,15 @@ class Selector:
         states = [model.sond.state_dict(), *(Model.load(file).sond.state_dict() for file in others)]
         model.sond.load_state_dict(averaged(states))
         return model
+
+    def compare(self, history: History, scores: dict[str, float]) -> None:
+        """Say how the average, which has these scores, stands beside the best epoch."""
+        by, best = self._settings.by, self.best(history)
+        if by in scores:
+            log.info(
+                "  the average of epochs %s has a dev %s of %.4g, and %s alone %.4g",
+                sorted(best), by, scores[by], self.file(best[0]), history[best[0] - 1][by],
+            )  # fmt: skip
 
     def tidy(self, history: History) -> None:
         self._remove_all_but(self.best(history))

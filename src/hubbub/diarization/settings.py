@@ -114,10 +114,10 @@ class TrainSettings(Settings):
     seed: int = Field(default=0, ge=0)
     """Of all random choices."""
     workers: int = Field(default=0, ge=0, le=256)
-    """As `--workers`. With 0, one for each core, or for each GPU named."""
+    """As `--workers`. With 0, one a core, or one on each GPU that is named."""
     loaders: int | Literal["auto"] = "auto"
     """Processes that make a lone worker's batches. `auto` takes the spare cores beside a GPU."""
-    precision: Precision = "auto"
+    precision: Precision = "float32"
     """`float32`, `bf16`, or `auto` for bf16 where it is faster. Weights stay in float32."""
     resume: bool = True
     """If false, an unfinished stage begins again."""

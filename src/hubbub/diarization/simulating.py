@@ -29,12 +29,17 @@ from hubbub.runtime.local import default_workers, team_of
 from hubbub.runtime.mapping import parallel_map
 from hubbub.training.skips import Skips
 
-_LONGEST_SECONDS, _MOST_SKIPPED = 3600, 0.1
+_LONGEST_SECONDS = 3600
+
+
+class _Data(Settings):
+    most_skipped: float = Field(default=0.1, ge=0, le=1)
 
 
 class _Settings(Settings):
     seed: int = Field(default=0, ge=0)
     sample_rate: int = Field(default=16000, ge=8000, le=48000, multiple_of=100)
+    data: _Data = _Data()
     simulation: Simulation = Simulation(speakers=(2, 4), speeds=(1.0,), profile_clips=(4, 4))
     acoustics: Acoustics = Acoustics(
         room_chance=0, noise_chance=0, noise_decibels=(15, 25), gain_decibels=(0, 0)
@@ -87,7 +92,7 @@ def simulate(
         tempfile.TemporaryDirectory(dir=folder) as scratch,
         team_of(workers or default_workers()) as team,
     ):
-        skips = Skips(folder / "skipped.txt", material.totals, _MOST_SKIPPED)
+        skips = Skips(None, material.totals, settings.data.most_skipped)
         skips.add(material.write(team, Path(scratch)))
         if len(voices := material.voices(Path(scratch), "voices")) < fewest:
             raise HubbubError(

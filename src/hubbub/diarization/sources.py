@@ -61,6 +61,16 @@ class Sources:
             wanted += [(voice, 1.0) for voice in self._dev_voices]
         return list({(voice.name, speed): (voice, speed) for voice, speed in wanted}.values())
 
+    def plain(self) -> Source:
+        """Audio like that of training, for which no profiles are needed."""
+        if self._settings.data.train.speech:
+            return self._stream(self._settings.data.train, self._surroundings)
+        voices = self.voices or [v for meeting in self.meetings for v in meeting.voices.values()]
+        if not voices:
+            raise HubbubError("nobody speaks in the recordings: check their RTTM")
+        terms = self._settings.simulation.speeds, CLIP_SECONDS, self._surroundings
+        return Monologues(_SIMULATED_BATCHES, 16, voices, chances(voices), *terms)
+
     def monologues(self) -> Pair:
         stage, speeds = self._settings.speakers, self._settings.simulation.speeds
         if len(self.voices) < 2:

@@ -11,44 +11,47 @@ from hubbub.base.files import stamp
 from hubbub.base.progress import log
 from hubbub.diarization import model as models
 from hubbub.diarization.baseline import nearest_profile_der
+from hubbub.diarization.data.example import Source
 from hubbub.diarization.data.simulation import Embeddings
+from hubbub.diarization.data.voices import Voice
 from hubbub.diarization.enrolment import embed_voices
 from hubbub.diarization.jobs import SondJob, SpeakerJob
-from hubbub.diarization.learning import Learning, Place, fixed_batches
+from hubbub.diarization.learning import Learning, Site, evaluate, fixed_batches
 from hubbub.diarization.model import Model
-from hubbub.diarization.selection import Selector, ranked
-from hubbub.diarization.settings import Stage
-from hubbub.diarization.sources import Pair, Sources
+from hubbub.diarization.selection import Selector
+from hubbub.diarization.sources import Sources
 from hubbub.formats.store import load_arrays, save_arrays
 from hubbub.runtime.local import team_of
 from hubbub.training.arithmetic import Arithmetic
 
 _PROFILES, _KIND, _VERSION = "profiles.safetensors", "hubbub-profiles", 1
+_REPORTED = {"mi": "miss", "fa": "false_alarm", "cf": "confusion"}
+_REPORTED |= {name: name for name in ("der", "overlap_precision", "overlap_recall")}
 
 
-def pretrain(place: Place, model: Model, sources: Sources) -> dict[str, Any]:
+def pretrain(sources: Sources, site: Site, model: Model) -> dict[str, Any]:
     """Train the encoder to tell speakers apart. It then makes the profiles, and starts SOND's."""
-    settings, embedder = place.settings, copy.deepcopy(model.embedder)
+    settings, embedder = site.settings, copy.deepcopy(model.embedder)
     assert embedder is not None
     torch.manual_seed(settings.seed)
     job = SpeakerJob(embedder, len(sources.voices) * len(settings.simulation.speeds), settings)
-    learning = Learning(place, settings.speakers, job, *sources.monologues())
+    learning = Learning(site, job, *sources.monologues())
     learning.learn()
     model.sond.load_state_dict(embedder.state_dict(), strict=False)
-    replace(model, embedder=embedder).save(place.folder / models.FILE)
+    replace(model, embedder=embedder).save(site.folder / models.FILE)
     return {"epochs": len(learning.history), "speakers": len(sources.voices)} | {
         name: 100 * value for name, value in learning.history[-1].items() if name == "eer"
     }
 
 
-def write_profiles(place: Place, model: Model, sources: Sources, simulating: bool) -> None:
-    device, wanted = place.devices[0], sources.enrolled(simulating)
+def write_profiles(wanted: list[tuple[Voice, float]], site: Site, model: Model) -> None:
+    device = site.devices[0]
     assert model.embedder is not None
     embedder = copy.deepcopy(model.embedder).use(Arithmetic.choose(device, "float32"))
-    with team_of(len(place.devices) if device == "cpu" else 1) as team:
+    with team_of(len(site.devices) if device == "cpu" else 1) as team:
         found = embed_voices(team, embedder, model.front_end, wanted)
     arrays = {str(number): vectors for number, vectors in enumerate(found.values())}
-    save_arrays(place.folder / _PROFILES, arrays, stamp(_KIND, _VERSION) | {"keys": list(found)})
+    save_arrays(site.folder / _PROFILES, arrays, stamp(_KIND, _VERSION) | {"keys": list(found)})
 
 
 def read_profiles(folder: Path) -> Embeddings:
@@ -56,41 +59,48 @@ def read_profiles(folder: Path) -> Embeddings:
     return {(name, speed): arrays[str(n)] for n, (name, speed) in enumerate(header["keys"])}
 
 
-def train_sond(
-    place: Place, model: Model, stage: Stage, pair: Pair, frozen: list[str]
+def on_simulation(
+    sources: Sources, embeddings: Embeddings, site: Site, model: Model
 ) -> dict[str, Any]:
-    settings, dev = place.settings, pair[1]
-    model = replace(model, sond=copy.deepcopy(model.sond))
-    job = SondJob(model.sond, settings, stage, frozen)
-    learning = Learning(place, stage, job, *pair)
-    selector = Selector(model, settings.selection, place.folder)
+    return _train_sond(site, model, *sources.conversations(site.stage, embeddings))
+
+
+def on_real_data(
+    sources: Sources, embeddings: Embeddings, site: Site, model: Model
+) -> dict[str, Any]:
+    """A little real data can do harm, so the model is also scored as it was before."""
+    settings, (train, dev) = site.settings, sources.real(embeddings)
+    result = _train_sond(site, model, train, dev)
+    if dev and (settings.start.weights or settings.frozen.epochs or settings.joint.epochs):
+        sond = copy.deepcopy(model.sond).use(Arithmetic.choose(site.devices[0], settings.precision))
+        result["der_before"] = 100 * evaluate(SondJob(sond, settings, site.stage, ()), dev)["der"]
+    return result
+
+
+def _train_sond(site: Site, model: Model, train: Source, dev: Source | None) -> dict[str, Any]:
+    settings, model = site.settings, replace(model, sond=copy.deepcopy(model.sond))
+    frozen = [*settings.optimiser.frozen, *(["encoder"] if site.folder.name == "frozen" else [])]
+    job = SondJob(model.sond, settings, site.stage, frozen)
+    learning = Learning(site, job, train, dev)
+    selector = Selector(model, settings.selection, site.folder)
     if dev is None:
         log.warning("there is nothing to validate on, so the last epochs are kept: give --dev")
     learning.learn(selector.keep, selector.enough)
 
-    history, by = learning.history, settings.selection.by
+    history = learning.history
     best, average = selector.best(history), selector.average(history)
-    average.save(place.folder / models.FILE)
+    average.save(site.folder / models.FILE)
     selector.tidy(history)
-    model.sond.load_state_dict(average.sond.state_dict())
-    scores = learning.scores() if len(best) > 1 else history[best[0] - 1]
-    if len(best) > 1:
-        log.info("  averaged epochs %s", ", ".join(map(str, sorted(best))))
-        if by in scores and ranked([scores, history[best[0] - 1]], by)[0] == 2:
-            log.info(
-                "  its dev %s is %.4g; that of %s is %.4g",
-                by,
-                scores[by],
-                selector.file(best[0]),
-                history[best[0] - 1][by],
-            )
     result: dict[str, Any] = {"epochs": len(history), "averaged": sorted(best)}
-    if dev is not None:
-        names = {"mi": "miss", "fa": "false_alarm", "cf": "confusion"}
-        for name in ("der", *names, "overlap_precision", "overlap_recall"):
-            result[names.get(name, name)] = 100 * scores[name]
-        if model.embedder:
-            embedder = copy.deepcopy(model.embedder).use(model.sond.arithmetic)
-            batches = fixed_batches(dev, job.plain_renderer)
-            result["nearest_profile_der"] = 100 * nearest_profile_der(embedder, batches)
+    if dev is None:
+        return result
+    scores = history[best[0] - 1]
+    if len(best) > 1:
+        model.sond.load_state_dict(average.sond.state_dict())
+        selector.compare(history, scores := evaluate(job, dev))
+    result |= {ours: 100 * scores[name] for name, ours in _REPORTED.items()}
+    if model.embedder:
+        embedder = copy.deepcopy(model.embedder).use(model.sond.arithmetic)
+        batches = fixed_batches(dev, job.plain_renderer)
+        result["nearest_profile_der"] = 100 * nearest_profile_der(embedder, batches)
     return result

@@ -35,38 +35,46 @@ def file_of(entry: str) -> Path:
 def first_model(settings: TrainSettings, embeds: bool) -> tuple[Model, bool]:
     """And whether it still lacks the statistics of its features."""
     torch.manual_seed(settings.seed)
-    start, shape, bins = settings.start, settings.network, settings.features.bins
-    sond, loaded, theirs = Sond(shape, bins), set[str](), None
-    for entry in start.weights:
-        state, embedder_state = _read(file_of(entry))
-        prefixes = entry.removeprefix(str(file_of(entry))).split(":")[1:] if ":" in entry else []
-        loaded |= _load(sond, _renamed(state, *prefixes[:3]), entry, start.ignore_mismatch)
+    shape, statistics = settings.network, settings.data.statistics
+    sond, loaded, theirs = Sond(shape, settings.features.bins), set[str](), None
+    for entry in settings.start.weights:
+        state, embedder_state = _read(file := file_of(entry))
+        prefixes = [] if Path(entry) == file else entry.split(":")[1:4]
+        loaded |= _load(sond, _renamed(state, *prefixes), entry, settings.start.ignore_mismatch)
         theirs = embedder_state or theirs
     if loaded and (fresh := [name for name, _ in sond.named_parameters() if name not in loaded]):
         log.info("not in the checkpoints, and so random: %s", some(fresh))
-    if settings.data.statistics and shape.normalisation.over == "corpus":
-        loaded |= _load(
-            sond, _read_statistics(Path(settings.data.statistics)), settings.data.statistics
-        )
-
+    normalises = shape.normalisation.over == "corpus"
+    if statistics and normalises:
+        loaded |= _load(sond, _read_statistics(Path(statistics)), statistics)
     embedder = None
-    if embeds or theirs or start.embedder:
-        embedder = Embedder(shape, bins)
-        embedder.load_state_dict(sond.state_dict(), strict=False)
-        if start.embedder:
-            state, theirs = _read(Path(start.embedder))
-            theirs = theirs or {n: t for n, t in state.items() if n in embedder.state_dict()}
-            _load(embedder, theirs, start.embedder)
-        elif theirs:
-            _load(embedder, theirs, start.weights[-1], start.ignore_mismatch)
-        elif not settings.speakers.epochs:
-            log.warning(
-                "profiles come from %s: name a trained one with --set start.embedder=FILE, or "
-                "pretrain it with --set speakers.epochs=N",
-                "SOND's own encoder" if loaded else "an encoder with random weights",
-            )
+    if embeds or theirs or settings.start.embedder:
+        embedder = _first_embedder(settings, sond, theirs)
     model = Model(settings.features, settings.data.chunk_seconds, sond, embedder)
-    return model, shape.normalisation.over == "corpus" and "normalize.mean" not in loaded
+    return model, normalises and "normalize.mean" not in loaded
+
+
+def _first_embedder(settings: TrainSettings, sond: Sond, inherited: State | None) -> Embedder:
+    start, embedder = settings.start, Embedder(settings.network, settings.features.bins)
+    embedder.load_state_dict(sond.state_dict(), strict=False)
+    if start.embedder:
+        state, own = _read(Path(start.embedder))
+        # FunASR's speaker models keep the layers after the pooling in their decoder.
+        state = own or {n.replace("decoder.resnet", "encoder.resnet"): t for n, t in state.items()}
+        needed = {name for name, p in embedder.named_parameters() if p.requires_grad}
+        if lacking := sorted(needed - state.keys()):
+            raise HubbubError(f"{start.embedder} lacks {some(lacking)}: name a speaker model")
+        places = embedder.state_dict()
+        _load(embedder, {name: t for name, t in state.items() if name in places}, start.embedder)
+    elif inherited:
+        _load(embedder, inherited, start.weights[-1], start.ignore_mismatch)
+    elif not settings.speakers.epochs:
+        log.warning(
+            "profiles come from %s: name a speaker model with --set start.embedder=FILE, or "
+            "pretrain one with --set speakers.epochs=N",
+            "SOND's own encoder" if start.weights else "an encoder with random weights",
+        )
+    return embedder
 
 
 def estimate_statistics(model: Model, source: Source) -> None:
@@ -80,6 +88,8 @@ def estimate_statistics(model: Model, source: Source) -> None:
     )
     deviation, mean = torch.std_mean(torch.from_numpy(frames), 0)
     for network in filter(None, (model.sond, model.embedder)):
+        if network.normalize.mean.any():  # an embedder that came with its own
+            continue
         network.load_state_dict({"normalize.mean": mean, "normalize.std": deviation}, strict=False)
 
 
@@ -97,13 +107,9 @@ def _read(path: Path) -> tuple[State, State | None]:
             f"{path} is not a checkpoint of tensors alone, and no other object is unpickled: name "
             "a file of weights, such as FunASR's valid.acc.ave.pth"
         ) from None
-    if isinstance(state, dict) and isinstance(
-        inner := state.get("model", state.get("state_dict")), dict
-    ):
-        state = inner
-    if not isinstance(state, dict) or not all(
-        isinstance(value, Tensor) for value in state.values()
-    ):
+    for wrapper in ("model", "state_dict"):  # of a trainer's checkpoint
+        state = state.get(wrapper, state) if isinstance(state, dict) else state
+    if not isinstance(state, dict) or not all(map(torch.is_tensor, state.values())):
         raise HubbubError(f"{path} does not map names to tensors: name a file of weights")
     return {str(name).removeprefix("module."): value for name, value in state.items()}, None
 
@@ -119,11 +125,12 @@ def _load(module: nn.Module, state: State, origin: str, lenient: bool = False) -
     own = module.state_dict()
     fitting = {n: value for n, value in state.items() if n in own and own[n].shape == value.shape}
     misfits = [name for name in state if name not in fitting]
-    if not fitting or (misfits and not lenient):
+    if not state:
+        raise HubbubError(f"{origin}: no tensor has such a name: check the prefixes")
+    if misfits and not (lenient and fitting):
         raise HubbubError(
-            f"{origin}: {some(misfits) or 'no tensor'} {'cannot be placed' if misfits else 'is found'} "
-            "in this network: give the config that it was trained with, or leave those out with "
-            "--set start.ignore_mismatch=true"
+            f"{origin}: {some(misfits)} cannot be placed in this network: give the config that it "
+            "was trained with, or leave those out with --set start.ignore_mismatch=true"
         )
     if misfits:
         log.warning("%s: leaving out %s, which fit nowhere", origin, some(misfits))
@@ -145,7 +152,7 @@ def _read_statistics(path: Path) -> State:
             raise ValueError
     except (ValueError, KeyError, IndexError, EOFError, zipfile.BadZipFile):
         raise HubbubError(
-            f"{path} holds no statistics: give an .npz of count, sum and sum_square, or leave it out"
+            f"{path} holds no statistics: give an .npz of count, sum and sum_square, or none"
         ) from None
     mean = sums / count
     deviation = np.sqrt(np.maximum(squares / count - mean**2, 0))

@@ -89,16 +89,19 @@ def diarization_errors(
 def _recordings(true: Mapping[str, Any], found: Mapping[str, Any], regions: Any) -> list[str]:
     if not true:
         raise HubbubError("the reference has no SPEAKER lines: check the path")
-    if strays := sorted(found.keys() - true.keys() - set(regions or ())):
+    if regions is None and (strays := sorted(found.keys() - true.keys())):
         raise HubbubError(
             f"the hypothesis has {some(strays)}, and the reference only {some(sorted(true))}: use "
-            "the same ids in both, and list a recording without speech in a UEM"
+            "the same ids in both, or list the recordings to score in a UEM"
         )
-    names = sorted(true if regions is None else regions)
+    known = true.keys() | found.keys()
+    names = sorted(known if regions is None else known & regions.keys())
     if not true.keys() & names:
         raise HubbubError(f"the UEM lists none of {some(sorted(true))}: use the reference's ids")
-    if outside := sorted(true.keys() - names):
+    if outside := sorted(known.difference(names)):
         log.warning("not in the UEM, and so not scored: %s", some(outside))
+    if silent := sorted(set(names) - true.keys()):
+        log.warning("no reference, so all speech is a false alarm: %s", some(silent))
     if absent := sorted((true.keys() & names) - found.keys()):
         log.warning("no hypothesis, so all speech is missed: %s", some(absent))
     return names

@@ -76,7 +76,7 @@ class Run:
 
         An unfinished stage finds its folder as it left it. Changed inputs discard the stage and
         all later ones, which needs ``redo`` if a finished one of them is ``precious``. Those
-        in ``growing``, such as a number of epochs, may rise: the stage then goes on from its folder.
+        in ``growing``, such as the epochs, may rise: the stage then goes on from its folder.
         """
         stages, index = self._ledger["stages"], self._reached
         self._reached += 1

@@ -15,8 +15,11 @@ _NAMED = 10
 
 
 class Skips:
-    def __init__(self, path: Path, totals: dict[str, int], most_share: float) -> None:
-        """``totals`` has the number of utterances in each corpus, by the prefix of its keys."""
+    def __init__(self, path: Path | None, totals: dict[str, int], most_share: float) -> None:
+        """``totals`` has the number of utterances in each corpus, by the prefix of its keys.
+
+        Without a file to list them in, all are named as they come.
+        """
         self._path, self._totals, self._most_share = path, totals, most_share
         self._skips: dict[str, tuple[str, str]] = {}
 
@@ -31,17 +34,19 @@ class Skips:
         """Record these, and stop the run if too many of a corpus have failed."""
         for key, kind, detail in skips:
             self._skips[key] = kind, detail
-            if len(self._skips) <= _NAMED:
+            if len(self._skips) <= _NAMED or not self._path:
                 log.warning("skipping %s: %s: %s", key, kind, detail)
         lines = (f"{key}\t{kind}\t{detail}\n" for key, (kind, detail) in self._skips.items())
-        write_text(self._path, "".join(lines))
+        if self._path:
+            write_text(self._path, "".join(lines))
+        where = f"in {self._path}" if self._path else "above"
         for corpus, total in self._totals.items():
             kinds = [kind for key, (kind, _) in self._skips.items() if key.startswith(f"{corpus}/")]
             if len(kinds) > self._most_share * total or len(kinds) == total:
                 raise HubbubError(
                     f"{len(kinds)} of the {total} {corpus} utterances cannot be used "
                     f"({_told(Counter(kinds))}), and the limit is {self._most_share:.0%}: mend "
-                    f"those listed in {self._path}, or raise data.most_skipped with --set"
+                    f"those listed {where}, or raise data.most_skipped with --set"
                 )
 
     def report(self) -> None:

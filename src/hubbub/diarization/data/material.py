@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hubbub.base.errors import HubbubError
+from hubbub.base.progress import log
 from hubbub.diarization.data import taping
 from hubbub.diarization.data.recordings import Meeting
 from hubbub.diarization.data.surroundings import Acoustics, Surroundings
@@ -48,9 +49,21 @@ class Folders:
         return found
 
 
+def with_splits(train: list[Path], dev: list[Path]) -> tuple[list[Path], list[Path]]:
+    """A folder that holds ``train`` stands for that, and its ``dev`` validates if none is named."""
+    parents = [f for f in train if (f / "train").is_dir() and not (f / "wav.scp").exists()]
+    dev = dev or [folder / "dev" for folder in parents if (folder / "dev").is_dir()]
+    for folder in parents:
+        log.info("of %s, only 'train' is trained on", folder)
+    return [folder / "train" if folder in parents else folder for folder in train], dev
+
+
 class Material:
     def __init__(self, train: Folders, dev: Folders, acoustics: Acoustics, rate: int) -> None:
         self._acoustics, self._rate = acoustics, rate
+        for name in ("room", "noise"):
+            if getattr(acoustics, f"{name}s") and not getattr(acoustics, f"{name}_chance"):
+                log.warning("the %ss are not used: add --set acoustics.%s_chance=0.5", name, name)
         self._references = {"recordings": train.conversations, "dev-recordings": dev.conversations}
         self._tapes: dict[str, tuple[list[Utterance], taping.Trim]] = {
             "voices": (train.utterances, taping.speech),

@@ -28,8 +28,8 @@ def augmented(
     profiles: Array, labels: Array, settings: ProfileAugment, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     profiles, labels = unit(profiles), labels.copy()
-    used, untouched = profiles.any(1), np.ones(len(profiles), bool)
-    speaking = used & labels.any(0)
+    used, heard = np.count_nonzero(profiles, axis=1) > 0, labels.sum(0) > 0
+    speaking, untouched = used & heard, np.ones(len(profiles), bool)
 
     def pair(chance: float, firsts: Array, seconds: Array) -> list[tuple[int, int]]:
         """Maybe two different slots, which are then not drawn again."""
@@ -47,8 +47,8 @@ def augmented(
 
     for own, other in pair(settings.disturb, speaking, used):
         profiles[own] += rng.uniform(0, settings.strength) * (profiles[other] - profiles[own])
-    for own, silent in pair(settings.split, speaking, ~labels.any(0)):
-        noise = unit(rng.standard_normal(profiles.shape[1]))
+    for own, silent in pair(settings.split, speaking, ~heard):
+        noise = unit(rng.standard_normal(size=profiles[own].shape))
         profiles[silent] = profiles[own] + settings.strength * noise
     for own, other in pair(settings.merge, used, used):
         profiles[own] += profiles[other]

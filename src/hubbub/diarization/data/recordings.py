@@ -40,8 +40,8 @@ class Meeting:
     def __post_init__(self) -> None:
         if (last := self.pattern.starts.max(initial=0)) > self.seconds + _OVERSHOOT_SECONDS:
             raise HubbubError(
-                f"a turn of '{self.reference.key}' starts at {last:g} s, and {self.reference.audio} "
-                f"lasts {self.seconds:.2f} s: check that the RTTM is this recording's, in seconds"
+                f"a turn of '{self.reference.key}' starts at {last:g} s, and its audio lasts "
+                f"{self.seconds:.2f} s: check that the RTTM is this recording's, in seconds"
             )
 
     @property
@@ -123,7 +123,7 @@ class Chunks:
             raise HubbubError(f"no chunk of the recordings can be used, as each has {cause}")
         if len(self._chunks) < len(every):
             log.warning(
-                "leaving out %d of %d chunks, which have more than %d speakers: raise network.slots",
+                "leaving out %d of %d chunks, with more than %d speakers: raise network.slots",
                 len(every) - len(self._chunks), len(every), slots,
             )  # fmt: skip
         frames = [round((end - start) * FRAMES_PER_SECOND) for _, start, end in self._chunks]

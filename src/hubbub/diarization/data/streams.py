@@ -43,7 +43,7 @@ class Streams(Settings):
 
 class Labels(Settings):
     pooling: Literal["none", "max", "majority"] = "none"
-    """How a stream's labels are brought to 80 ms: `none`, or the `max` or `majority` of a window."""
+    """How a stream's labels are brought to 80 ms: `none`, or a window's `max` or `majority`."""
     shift: int = Field(default=8, ge=1)
     """Between windows, in rows of the labels."""
     window: int = Field(default=8, ge=1)
@@ -151,8 +151,8 @@ class StreamSource:
             or not np.isfinite(profiles).all()
         ):
             raise HubbubError(
-                f"{streams.profile}: '{key}' is {len(profiles)} by {profiles.shape[1]}, or holds NaN: "
-                f"the network takes 1 to {slots} profiles of {width} numbers"
+                f"{streams.profile}: '{key}' is {len(profiles)} by {profiles.shape[1]}, or holds "
+                f"NaN: the network takes 1 to {slots} profiles of {width} numbers"
             )
         if labels.shape[1] != len(profiles) or not np.isin(labels, (0, 1)).all():
             raise HubbubError(
@@ -166,12 +166,13 @@ class StreamSource:
         for key, total in zip(keys, self._shapes[:, 0, 0].tolist(), strict=True):
             if self._streams.shapes and (found := len(self._sound(key))) != total:
                 raise HubbubError(
-                    f"{self._streams.shapes[0]}: '{key}' is {found} long, not {total}: write it again"
+                    f"{self._streams.shapes[0]}: '{key}' is {found} long, not {total}: mend it"
                 )
             length = int(rng.choice([n for n in settings.chunk_frames if n <= total] or [total]))
             shift = max(round(length * settings.chunk_shift / self._unit), 1) * self._unit
             last = -(-(total - length) // self._unit) * self._unit
-            starts = [*range(0, last, shift), last] if last < total - self._unit else [0]
+            last = min(last, max(total // self._unit - 1, 0) * self._unit)
+            starts = [*range(0, last, shift), last]
             self._parts += [(key, start, min(length, total - start)) for start in starts]
         self._shapes = np.array([[[length, self._front_end.bins]] for *_, length in self._parts])
 

@@ -9,7 +9,7 @@ from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.formats.rttm import Turn, merged
 
-_TRIES = 5000
+_TRIES, _FIRST_TRIES = 200_000, 5000
 _LEAST_SECONDS = 0.3  # of a role in a stretch
 
 
@@ -78,10 +78,10 @@ class TurnTaking:
         self._patterns = [_repeated(pattern, seconds) for pattern in patterns]
         lengths = np.array([pattern.ends.max() for pattern in patterns])
         self._bounds = lengths.cumsum() / lengths.sum()
-        self.draw(np.random.default_rng(0))  # to refuse at once what cannot be met
+        self.draw(np.random.default_rng(0), _FIRST_TRIES)  # to refuse at once what is too rare
 
-    def draw(self, rng: np.random.Generator) -> Pattern:
-        for _ in range(_TRIES):
+    def draw(self, rng: np.random.Generator, tries: int = _TRIES) -> Pattern:
+        for _ in range(tries):
             whole = self._patterns[np.searchsorted(self._bounds, rng.random())]
             start = round(rng.uniform(0, whole.ends.max() - self.seconds), 2)
             part = whole.within(start, self.seconds).without_brief_roles()

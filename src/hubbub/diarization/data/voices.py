@@ -78,7 +78,6 @@ def divisible(voice: Voice) -> Voice:
 
 
 def chances(voices: Sequence[Voice]) -> Array:
-    """Of being drawn. In proportion to speech, a few would take all; if even, the brief are learnt
-    by heart."""
+    """Of being drawn: more for longer voices, since brief ones are soon learnt by heart."""
     weights = np.cbrt([sum(clip.length for clip in voice.clips) for voice in voices])
     return weights / weights.sum()

@@ -33,6 +33,16 @@ def export(model: Place, out: Place) -> None:
         raise HubbubError(
             f"{model} keeps its {bins} mel rows, and FunASR needs a multiple of {STRIDE}"
         )
+    norm = found.sond.shape.normalisation
+    if (
+        norm.over != "none"
+        and norm.variances
+        and (norm.variances == "root") != (norm.over == "chunk" and norm.means)
+    ):
+        raise HubbubError(
+            f"FunASR cannot normalise as {model} does: it uses the deviation's root for a chunk "
+            "whose mean is taken off, and only then: train with that normalisation.variances"
+        )
     if encoder.edges == "mirror":
         log.warning("this model mirrors in pooling, as only FunASR from before May 2023 does")
     # FunASR insists on the layers that it does not use.
@@ -90,7 +100,7 @@ def _config(model: Model, shape: Shape) -> dict[str, Any]:
         values |= {f"speaker_encoder_conf.{key}": value for key, value in ends.items()}
     if values["normalize"]:
         values["normalize_conf.norm_means"] = shape.normalisation.means
-        values["normalize_conf.norm_vars"] = shape.normalisation.variances
+        values["normalize_conf.norm_vars"] = bool(shape.normalisation.variances)
     values |= {key: ours[name] for key, (name, _) in sizes.items()}
     config: dict[str, Any] = {"ci_scorer_conf": {}, "speaker_encoder_conf": {}, "init": None}
     for key, value in sorted(values.items()):

@@ -128,6 +128,11 @@ def _features(ledger: Ledger) -> None:
         ledger.carry(
             "normalize_conf.norm_vars", "network.normalisation.variances", kind == "global_mvn"
         )
+        both = all(
+            ledger.values[f"network.normalisation.{name}"] for name in ("means", "variances")
+        )
+        if both and kind == "utterance_mvn":  # FunASR then takes one square root too many
+            ledger.put("normalize_conf.norm_vars", {"network.normalisation.variances": "root"})
         ledger.carry("normalize_conf.stats_file", "data.statistics", "")
         ledger.ignore("deviations are floored at 1e-5", "normalize_conf.eps")
     else:

@@ -8,8 +8,8 @@ from hubbub.diarization.settings import Measure
 
 _IDLE = {
     "it is for speech recognition": (
-        "ctc_conf joint_net_conf token_type bpemodel non_linguistic_symbols cleaner g2p num_att_plot "
-        "split_with_space seg_dict_file"
+        "ctc_conf joint_net_conf token_type bpemodel non_linguistic_symbols cleaner g2p "
+        "num_att_plot split_with_space seg_dict_file"
     ),
     "--device, --workers and --sync place the work": (
         "ngpu num_workers dist_backend dist_init_method dist_world_size dist_rank local_rank "

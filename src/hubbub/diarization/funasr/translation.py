@@ -79,8 +79,8 @@ class Translation:
             )
             if not self._folders and not settings.data.train.speech:
                 raise HubbubError(
-                    f"{fault}. Name a folder of recordings with RTTM, or add --set '{key}=[[FILE, "
-                    "speech, kaldi_ark], [FILE, profile, kaldi_ark], [FILE, binary_labels, kaldi_ark]]'"
+                    f"{fault}. Name a folder of recordings with RTTM, or add --set '{key}="
+                    f"[{', '.join(f'[FILE, {name}, kaldi_ark]' for name in STREAMS)}]'"
                 )
             log.warning("%s. They are not used", fault)
         idle = {key.partition(".")[0] for key in self._ledger.idle}

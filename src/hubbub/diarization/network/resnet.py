@@ -19,15 +19,15 @@ from hubbub.diarization.network.shape import STRIDE, Encoder
 _LEAST_VARIANCE = 1e-12
 
 
-class _Norm(nn.BatchNorm1d):
+class _Norm(nn.BatchNorm2d):
     def __init__(self, channels: int, shape: Encoder) -> None:
         super().__init__(channels, eps=1e-3, momentum=shape.momentum)
 
     def forward(self, values: Tensor, relu: bool = False) -> Tensor:
         if compiled_for(values):
             return batch_norm.normalised(values, self, relu)
-        result = super().forward(values.flatten(0, -2))
-        return (result.relu_() if relu else result).view(values.shape)
+        result = super().forward(values[None].permute(0, 3, 1, 2))
+        return (result.relu_() if relu else result).permute(0, 2, 3, 1).squeeze(0)
 
 
 class _Convolution(nn.Conv2d, Multiplying):

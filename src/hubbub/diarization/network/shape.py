@@ -19,8 +19,8 @@ class Normalisation(Settings):
     """Whose means and variances are taken off the features: `none`, `chunk` or `corpus`."""
     means: bool = True
     """Whether the means are."""
-    variances: bool = True
-    """Whether the variances are."""
+    variances: bool | Literal["root"] = True
+    """Whether the variances are. `root` divides by the deviation's root, as FunASR may."""
 
 
 class Encoder(Settings):

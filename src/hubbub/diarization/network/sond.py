@@ -41,6 +41,7 @@ class _Normaliser(nn.Module):
             deviation, mean = torch.std_mean(features, 1, correction=0, keepdim=True)
         else:
             deviation, mean = self.std, self.mean
+        deviation = deviation.sqrt() if self._settings.variances == "root" else deviation
         features = features - mean if self._settings.means else features
         return (
             features / deviation.clamp(_LEAST_DEVIATION) if self._settings.variances else features

@@ -15,7 +15,7 @@ _WIDTH = 256  # few channels make short loops, so several places are taken as on
 _RUN = 64  # rows that are summed in float32
 
 
-def normalised(values: Tensor, norm: nn.BatchNorm1d, relu: bool) -> Tensor:
+def normalised(values: Tensor, norm: nn.BatchNorm2d, relu: bool) -> Tensor:
     """Over the last axis."""
     floor = np.float32(0 if relu else -np.inf)
     return _Norm.apply(values.contiguous(), norm.weight, norm.bias, norm, floor)  # type: ignore[no-untyped-call]
