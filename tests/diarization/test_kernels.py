@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import conv2d, pad
 
+from hubbub.diarization.network.cpu import threads as cpu_threads
 from hubbub.diarization.network.cpu import winograd
 from hubbub.diarization.network.cpu.batch_norm import normalised
 from hubbub.diarization.network.cpu.patches import patches
@@ -78,3 +79,14 @@ def test_batch_norm(rows, channels, training, relu):
 def test_batch_norm_lets_nan_through():
     values = torch.full((4, 8), torch.nan)
     assert normalised(values, torch.nn.BatchNorm1d(8).eval(), relu=True).isnan().all()
+
+
+@pytest.mark.parametrize("openmp", [True, False])
+def test_spans_cover_the_work_and_errors_reach_the_caller(monkeypatch, openmp):
+    if not openmp:
+        monkeypatch.setattr(cpu_threads, "_openmp", lambda: None)
+    spans = cpu_threads.on_threads(range, 10)
+    assert [n for span in spans for n in span] == list(range(10))
+    assert len(spans) == torch.get_num_threads()
+    with pytest.raises(IndexError):
+        cpu_threads.on_threads(lambda _, end: range(10)[end], 10)
