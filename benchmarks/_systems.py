@@ -11,12 +11,14 @@ from pathlib import Path
 
 import numpy as np
 from _common import CACHE
-from _kaldi import kaldi, read_model, write_network
+from _kaldi import kaldi, read_model
 
 from hubbub.asr.acoustic import AcousticModel, Layers
+from hubbub.asr.exports.kaldi import nnet1
 from hubbub.asr.sequence.lattices import Case
 from hubbub.base.files import atomic_folder
 from hubbub.formats.kaldi.lattice import read_lattice
+from hubbub.formats.kaldi.nnet import nnet_bytes
 from hubbub.formats.kaldi.table import read_table
 from hubbub.formats.kaldi.values import read_alignment, read_matrix
 from hubbub.runtime.mapping import batches
@@ -71,7 +73,7 @@ def large(data: Path) -> System:
             counts += ["1"] * (_LARGE[-1] - len(counts))
             (made / "pdf.counts").write_text(f"[ {' '.join(counts)} ]\n")
             _pad_states(made / "final.mdl")
-            write_network(made / "final.nnet", layers)
+            (made / "final.nnet").write_bytes(nnet_bytes(nnet1(layers)))
             _index(made, made / "lat.1")
     priors = np.pad(small.log_priors, (0, _LARGE[-1] - len(small.log_priors)))
     return System(folder, AcousticModel(small.front_end, small.transform, None, layers, priors))

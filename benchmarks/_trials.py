@@ -27,11 +27,11 @@ from hubbub.asr.tuning import assess
 from hubbub.asr.workshop import Workshop
 from hubbub.base.config import load_settings
 from hubbub.base.files import read_json
+from hubbub.base.skips import Skips
 from hubbub.formats.automata import Fst
 from hubbub.runtime.local import LocalTeam, default_workers
 from hubbub.training.arithmetic import Arithmetic, prepare_process
 from hubbub.training.run import Run, open_run
-from hubbub.training.skips import Skips
 
 FOLDER = CACHE / "librispeech"
 DEFAULT = FOLDER / "default"

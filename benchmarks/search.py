@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from _common import CACHE, parser, report, set_up
-from _kaldi import kaldi, logged, matrix_bytes, read_model
+from _kaldi import kaldi, logged, read_model
 
 from hubbub.base.files import atomic_folder
 from hubbub.features.fbank import fbank
@@ -19,9 +19,9 @@ from hubbub.formats.audio import decode_audio, read_audio_file
 from hubbub.formats.automata import Lattice
 from hubbub.formats.corpus import read_corpus, read_transcripts
 from hubbub.formats.kaldi.fst import read_fst
-from hubbub.formats.kaldi.table import read_table
+from hubbub.formats.kaldi.table import read_table, table_writer
 from hubbub.formats.kaldi.transitions import read_transition_model
-from hubbub.formats.kaldi.values import read_matrix
+from hubbub.formats.kaldi.values import read_matrix, write_matrix
 from hubbub.formats.store import Store, store_writer
 from hubbub.scoring import word_errors
 from hubbub.search.decoder import Beams, search
@@ -39,12 +39,12 @@ def prepare(data: Path, source: Path, folder: Path) -> None:
     banks = {u.key: fbank(*decode_audio(read_audio_file(u.audio), 16000)) for u in utterances}
     for utterance in utterances:
         by_speaker[utterance.speaker].append(banks[utterance.key])
-    with atomic_folder(folder) as made, (made / "scores.ark").open("wb") as scores:
+    with atomic_folder(folder) as made, table_writer(made / "scores.ark", write_matrix) as add:
         (made / "HCLG.fst").write_bytes(gzip.decompress((source / "HCLG.fst.gz").read_bytes()))
         text = ""
         for u in utterances[::EVERY]:
             centred = banks[u.key] - np.concatenate(by_speaker[u.speaker]).mean(axis=0)
-            scores.write(f"{u.key} \0B".encode() + matrix_bytes(model.scores(centred)))
+            add(u.key, model.scores(centred))
             text += f"{u.key} {' '.join(ids.get(word, str(len(ids))) for word in u.words)}\n"
         (made / "text").write_text(text)
 

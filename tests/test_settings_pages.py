@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from hubbub.asr import settings as asr
+from hubbub.asr.kaldi.settings import SequenceTrainSettings
 from hubbub.base.config import Settings
 from hubbub.diarization import settings as diarization
 from hubbub.gcn import settings as gcn
@@ -13,6 +14,7 @@ from hubbub.gcn import settings as gcn
 DOCS = Path(__file__).parents[1] / "docs"
 PAGES = {
     "settings.md": asr.TrainSettings(),
+    "kaldi-settings.md": SequenceTrainSettings(),
     "graph-settings.md": gcn.TrainSettings(),
     "diarization-settings.md": diarization.TrainSettings(),
 }

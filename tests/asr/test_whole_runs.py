@@ -5,6 +5,7 @@ import json
 from hubbub import asr
 from hubbub.scoring import word_errors
 from support.commands import hubbub
+from support.vosk import vosk_words
 
 
 def test_the_demo_transcribes_unseen_voices(tmp_path):
@@ -22,5 +23,11 @@ def test_real_speech_is_recognized_better_than_by_kaldis_gaussians(data, tmp_pat
     summary = asr.train(an4 / "train", tmp_path, overrides=shortened, **given)
     heard = {found.id: found.text for found in asr.transcribe(tmp_path, an4 / "test")}
     assert word_errors(an4 / "test", heard).wer < 11.1
+    asr.export(tmp_path, "vosk", tmp_path / "vosk")
+    by_vosk = {
+        key: " ".join(w["word"] for w in words)
+        for key, words in vosk_words(tmp_path / "vosk", an4 / "test").items()
+    }
+    assert word_errors(an4 / "test", by_vosk).wer < word_errors(an4 / "test", heard).wer + 1
     sequence = summary["sequence"]
     assert max(p["dev_accuracy"] for p in sequence["passes"]) > sequence["dev_accuracy_before"]

@@ -1,28 +1,11 @@
-import kaldi_native_fbank as kaldi
 import numpy as np
 import pytest
 
-from hubbub.features.fbank import fbank, unsnipped
 from hubbub.features.loudness import without_pauses
 from hubbub.features.mixing import Mix, Track, synthetic_noise, synthetic_room
 from hubbub.features.spec_augment import SpecAugment, spec_augmented
 
 RATE, RNG = 16000, np.random.default_rng(0)
-
-
-@pytest.mark.parametrize("window", ["povey", "hamming", "hanning"])
-@pytest.mark.parametrize("length", [500, 16079, 16080])
-def test_unsnipped_edges_and_other_windows_are_kaldis(window, length):
-    samples, options = RNG.normal(0, 1000, length).astype(np.float32), kaldi.FbankOptions()
-    options.frame_opts.dither, options.frame_opts.snip_edges = 0, False
-    options.frame_opts.window_type, options.mel_opts.num_bins = window, 80
-    online = kaldi.OnlineFbank(options)
-    online.accept_waveform(RATE, samples.tolist())
-    online.input_finished()
-    truth = [online.get_frame(n) for n in range(online.num_frames_ready)]
-    np.testing.assert_allclose(
-        fbank(unsnipped(samples, RATE), RATE, 80, 0, window), truth, atol=5e-3
-    )
 
 
 def test_long_pauses_go_and_short_ones_stay():

@@ -6,16 +6,37 @@ from hubbub.base.lazy import lazy_names
 
 if TYPE_CHECKING:
     from hubbub.asr.demonstration import demo
+    from hubbub.asr.exports.export import export
+    from hubbub.asr.kaldi.posteriors import lattice_posteriors
+    from hubbub.asr.kaldi.sequence_training import sequence_train
     from hubbub.asr.recipe import train
     from hubbub.asr.recognizer import Recognizer
+    from hubbub.asr.sequence.feeding import feed_module
+    from hubbub.asr.sequence.loss import SequenceLoss
     from hubbub.asr.transcription import Transcript, transcribe
 
-__all__ = ["Recognizer", "Transcript", "demo", "train", "transcribe"]
+__all__ = [
+    "Recognizer",
+    "SequenceLoss",
+    "Transcript",
+    "demo",
+    "export",
+    "feed_module",
+    "lattice_posteriors",
+    "sequence_train",
+    "train",
+    "transcribe",
+]
 
 _HOMES = {
     "Recognizer": "recognizer",
+    "SequenceLoss": "sequence.loss",
     "Transcript": "transcription",
     "demo": "demonstration",
+    "export": "exports.export",
+    "feed_module": "sequence.feeding",
+    "lattice_posteriors": "kaldi.posteriors",
+    "sequence_train": "kaldi.sequence_training",
     "train": "recipe",
     "transcribe": "transcription",
 }

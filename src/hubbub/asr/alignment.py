@@ -9,6 +9,7 @@ from hubbub.asr.examples import Banks, Example
 from hubbub.asr.network import Scorer
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
+from hubbub.base.skips import Skip
 from hubbub.features.transform import Moments
 from hubbub.formats.store import Store, store_writer
 from hubbub.hmm.aligner import Aligner
@@ -19,7 +20,6 @@ from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.vocabulary import Vocabulary
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
-from hubbub.training.skips import Skip
 
 _Batch = list[tuple[Example, Array]]
 _Aligned = list[tuple[str, Array | UtteranceError]]

@@ -13,15 +13,16 @@ from hubbub.asr.acoustic import FrontEnd
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.progress import log, progress
+from hubbub.base.skips import Skip
 from hubbub.features.fbank import FRAMES_PER_SECOND
 from hubbub.features.recordings import Recording, recording_batches
 from hubbub.features.transform import InputTransform, Moments, splice, without_running_mean
 from hubbub.formats.audio import sample_rate_of
 from hubbub.formats.corpus import Utterance
+from hubbub.formats.pipes import Command
 from hubbub.formats.store import Store, store_writer
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.team import Team
-from hubbub.training.skips import Skip
 
 HOUR = 3600 * FRAMES_PER_SECOND
 
@@ -74,7 +75,9 @@ def fingerprint(utterances: list[Utterance]) -> str:
     digest, seen = hashlib.sha256(), set()
     for u in utterances:
         digest.update(repr((u.key, u.speaker, u.words, u.start, u.end)).encode())
-        if u.audio and u.audio not in seen:
+        if isinstance(u.audio, Command):
+            digest.update(u.audio.text.encode())
+        elif u.audio and u.audio not in seen:
             seen.add(u.audio)
             with suppress(OSError), u.audio.open("rb") as file:
                 digest.update(file.read(_FINGERPRINTED_BYTES) + b"%d" % u.audio.stat().st_size)
@@ -84,7 +87,8 @@ def fingerprint(utterances: list[Utterance]) -> str:
 def training_rate(utterances: list[Utterance]) -> int:
     """The commonest sample rate, brought within 8 to 16 kHz."""
     paths = list(dict.fromkeys(u.audio for u in utterances if u.audio))
-    rates = Counter(filter(None, map(sample_rate_of, paths[:: len(paths) // 2000 + 1])))
+    most = 20 if paths and isinstance(paths[0], Command) else 2000
+    rates = Counter(filter(None, map(sample_rate_of, paths[:: len(paths) // most + 1])))
     rate = min(max(rates.most_common(1)[0][0], 8000), 16000) if rates else 16000
     if lower := [other for other in rates if other < rate]:
         log.warning(

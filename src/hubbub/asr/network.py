@@ -54,6 +54,10 @@ class Perceptron(torch.nn.Module):
             self.hidden(inputs), self.weights[-1], self.biases[-1]
         ).float()
 
+    @property
+    def head(self) -> tuple[Tensor, Tensor]:
+        return self.weights[-1], self.biases[-1]
+
     def layers(self) -> Layers:
         copy = partial(self.arithmetic.copy_out, dtype=torch.float32)
         return [(copy(w)(), copy(b)()) for w, b in zip(self.weights, self.biases, strict=True)]
@@ -97,6 +101,10 @@ class Scorer:
             return cls(arithmetic, model.transform, [*((w(), b()) for w, b in copies), last])
 
         return collect
+
+    @property
+    def scoring_head(self) -> tuple[Array, Array]:
+        return self.layers[-1]
 
     def inputs(
         self, centred: Array, frames: Array | None = None, bounds: Array | None = None

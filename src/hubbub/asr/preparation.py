@@ -26,11 +26,11 @@ from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import write_text
 from hubbub.base.progress import log
+from hubbub.base.skips import Skips
 from hubbub.base.text import some
 from hubbub.runtime.team import Team
 from hubbub.training.arithmetic import Arithmetic
 from hubbub.training.run import Run
-from hubbub.training.skips import Skips
 
 
 def prepare(

@@ -23,12 +23,12 @@ from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import Place, write_json, write_text
 from hubbub.base.progress import log
+from hubbub.base.skips import Skips
 from hubbub.hmm.decoding_graph import build_decoding_graph
 from hubbub.hmm.habits import Habits
 from hubbub.runtime.local import LocalTeam, default_workers
 from hubbub.training.arithmetic import Arithmetic, devices_of, prepare_process
 from hubbub.training.run import open_run
-from hubbub.training.skips import Skips
 
 
 def train(

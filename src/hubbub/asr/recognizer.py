@@ -62,13 +62,16 @@ class Decoder:
         plain = SearchGraph.build(graph.fst, model.system.transitions.pdf)
         self._search_graph = plain.with_word_penalty(balance.word_penalty)
 
+    @property
+    def beam(self) -> float:
+        """A low weight magnifies acoustic differences, and the beam must grow with them."""
+        return self.balance.beam * max(1.0, _USUAL_WEIGHT / self.balance.lm_weight)
+
     def lattice(self, banks: Array, lattice_beam: float = 0.0) -> Lattice | None:
         """At the level of states."""
         if not len(banks):
             return None
-        # A low weight magnifies acoustic differences, and the beam must grow with them.
-        beam = self.balance.beam * max(1.0, _USUAL_WEIGHT / self.balance.lm_weight)
-        beams = Beams(beam, lattice_beam, self.balance.max_active)
+        beams = Beams(self.beam, lattice_beam, self.balance.max_active)
         scores = self.model.scores(banks)
         return search(self._search_graph, scores, 1 / self.balance.lm_weight, beams, partial=True)
 

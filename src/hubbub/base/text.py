@@ -8,6 +8,7 @@ import unicodedata
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from hubbub.base.errors import HubbubError
 
@@ -35,23 +36,32 @@ def _encoding(head: bytes) -> str:
 
 def raw_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Every line with its number, counted from 1, and its indentation."""
-    number = 0
     try:
         with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            text = io.TextIOWrapper(stream, _encoding(stream.peek(4)[:4]), "surrogateescape")
-            for number, line in enumerate(text, 1):
-                if _NOT_TEXT.search(line):
-                    raise UnicodeError
-                yield number, _INVISIBLE.sub("", line).rstrip("\n")
-    except UnicodeError:
-        raise HubbubError(
-            f"{path}:{max(number, 1)}: this is not UTF-8 or UTF-16 text: save the file as UTF-8"
-        ) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise HubbubError(f"{path}: the gzip data is damaged ({error}): copy it again") from None
+            yield from decoded_lines(file, str(path))
     except OSError as error:
         raise HubbubError(f"{path}: {error.strerror}: check the path") from None
+
+
+def decoded_lines(file: Any, name: str) -> Iterator[tuple[int, str]]:
+    """The same, of a buffered file, which is left open."""
+    number, text = 0, None
+    try:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        text = io.TextIOWrapper(stream, _encoding(stream.peek(4)[:4]), "surrogateescape")
+        for number, line in enumerate(text, 1):
+            if _NOT_TEXT.search(line):
+                raise UnicodeError
+            yield number, _INVISIBLE.sub("", line).rstrip("\n")
+    except UnicodeError:
+        raise HubbubError(
+            f"{name}:{max(number, 1)}: this is not UTF-8 or UTF-16 text: save the file as UTF-8"
+        ) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise HubbubError(f"{name}: the gzip data is damaged ({error}): copy it again") from None
+    finally:
+        if text and not text.closed:
+            text.detach()
 
 
 def lines(path: Path) -> Iterator[tuple[int, str]]:

@@ -26,6 +26,20 @@ class Format(StrEnum):
     json = "json"
 
 
+class Target(StrEnum):
+    vosk = "vosk"
+    kaldi = "kaldi"
+    onnx = "onnx"
+
+
+def _table(description: str) -> Any:
+    return typer.Option(metavar="TABLE", help=description)
+
+
+def _file(description: str) -> Any:
+    return typer.Option(metavar="FILE", help=description)
+
+
 @app.command()
 def train(
     corpus: Annotated[Path, typer.Argument(help="A Kaldi data directory: wav.scp and text.")],
@@ -46,13 +60,15 @@ def train(
     device: options.Devices = "auto",
     seed: options.Seed = None,
     redo: options.Redo = False,
+    allow_pipes: options.AllowPipes = False,
     as_json: options.Json = False,
 ) -> None:
     """From audio and transcripts to a sequence-trained recognizer."""
-    summary = asr.train(
-        corpus, out, dev=dev, lexicon=lexicon, lm=lm, config=config, overrides=overrides or (),
-        workers=workers, sync=sync and sync.value, device=device, seed=seed, redo=redo,
-    )  # fmt: skip
+    with options.pipes(allow_pipes):
+        summary = asr.train(
+            corpus, out, dev=dev, lexicon=lexicon, lm=lm, config=config, overrides=overrides or (),
+            workers=workers, sync=sync and sync.value, device=device, seed=seed, redo=redo,
+        )  # fmt: skip
     options.show(summary, as_json, _describe(summary, out))
 
 
@@ -65,10 +81,12 @@ def transcribe(
         Format, typer.Option("--format", help="'id words' lines, or a JSON list.")
     ] = Format.text,
     workers: options.Workers = None,
+    allow_pipes: options.AllowPipes = False,
 ) -> None:
     """Write down what is said. Audio may have any sample rate."""
-    transcripts = asr.transcribe(model, inputs, workers=workers)
-    first = list(islice(transcripts, 2))
+    with options.pipes(allow_pipes):
+        transcripts = asr.transcribe(model, inputs, workers=workers)
+        first = list(islice(transcripts, 2))
     if len(first) == 1 and first[0].error:
         raise HubbubError(first[0].error)
     seen = []
@@ -85,6 +103,66 @@ def transcribe(
             file.write(json.dumps(entries, indent=1, ensure_ascii=False).encode() + b"\n")
     if failures := sum(1 for transcript in seen if transcript.error):
         raise HubbubError(f"{failures} of {len(seen)} inputs were skipped: the rest are written")
+
+
+@app.command(cls=options.KaldiCommand)
+def sequence_train(
+    model: Annotated[str, typer.Option(metavar="NNET", help="A Kaldi nnet1 network.")],
+    transitions: Annotated[str, typer.Option(metavar="MDL", help="Its final.mdl.")],
+    feats: Annotated[list[str], _table("The features, before CMVN and the transform.")],
+    alignments: Annotated[list[str], _table("The references, such as ali.*.gz.")],
+    lattices: Annotated[list[str], _table("The competitors, such as lat.*.gz.")],
+    out: options.Out,
+    feature_transform: Annotated[str | None, _file("As final.feature_transform.")] = None,
+    class_frame_counts: Annotated[str | None, _file("The priors. Else they are counted.")] = None,
+    cmvn: Annotated[str | None, _table("Statistics, as apply-cmvn takes them.")] = None,
+    utt2spk: Annotated[str | None, _file("If those are by speaker.")] = None,
+    norm_vars: Annotated[bool, typer.Option("--norm-vars", help="As in apply-cmvn.")] = False,
+    silence_phones: options.SilencePhones = None,
+    dev: Annotated[
+        Path | None, typer.Option(metavar="KEYS", help="Utterances to hold out.")
+    ] = None,
+    as_kaldi: Annotated[
+        bool, typer.Option("--as-kaldi", help="Kaldi's own steps: plain SGD, by utterance.")
+    ] = False,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+    workers: options.Workers = None,
+    device: options.Device = "auto",
+    seed: options.Seed = None,
+    redo: options.Redo = False,
+    allow_pipes: options.AllowPipes = False,
+    as_json: options.Json = False,
+) -> None:
+    """Sequence-train the network of a Kaldi nnet1 recipe, on that recipe's lattices."""
+    with options.pipes(allow_pipes):
+        summary = asr.sequence_train(
+            model, transitions, feats, alignments, lattices, out,
+            feature_transform=feature_transform, class_frame_counts=class_frame_counts, cmvn=cmvn,
+            utt2spk=utt2spk, norm_vars=norm_vars, silence_phones=options.phones(silence_phones),
+            dev=dev, as_kaldi=as_kaldi, config=config, overrides=overrides or (), workers=workers,
+            device=device, seed=seed, redo=redo,
+        )  # fmt: skip
+    whose = "held-out" if summary["held_out"] else "training"
+    gain = "{dev_accuracy_before:.2%} before, {dev_accuracy:.2%} after".format(**summary)
+    text = (
+        f"expected frame accuracy on {whose} lattices: {gain}\nThe network is {out / 'final.nnet'}"
+    )
+    options.show(summary, as_json, text)
+
+
+@app.command()
+def export(
+    model: Annotated[Path, typer.Argument(help="A run folder, or its 'ce' folder.")],
+    to: Annotated[Target, typer.Option(help="The program that will read it.")],
+    out: Annotated[Path, typer.Option(metavar="PATH", help="A new folder; for ONNX, a file.")],
+    every_frame: Annotated[
+        bool,
+        typer.Option("--every-frame", help="For Vosk: our own scores, but times 3 times ours."),
+    ] = False,
+) -> None:
+    """Write a recognizer for Vosk, Kaldi or ONNX Runtime."""
+    asr.export(model, to.value, out, every_frame=every_frame)
 
 
 def _describe(summary: dict[str, Any], out: Path) -> str:

@@ -52,14 +52,16 @@ def train(
     device: options.Devices = "auto",
     seed: options.Seed = None,
     redo: options.Redo = False,
+    allow_pipes: options.AllowPipes = False,
     as_json: options.Json = False,
 ) -> None:
     """Pretrain the encoder, train on simulated conversations, and tune on real ones."""
-    summary = diarization.train(
-        data or (), out, dev=dev or (), init=init, preset=preset and preset.value, config=config,
-        overrides=overrides or (), turns=turns, rooms=rooms, noises=noises, workers=workers,
-        sync=sync and sync.value, device=device, seed=seed, redo=redo,
-    )  # fmt: skip
+    with options.pipes(allow_pipes):
+        summary = diarization.train(
+            data or (), out, dev=dev or (), init=init, preset=preset and preset.value,
+            config=config, overrides=overrides or (), turns=turns, rooms=rooms, noises=noises,
+            workers=workers, sync=sync and sync.value, device=device, seed=seed, redo=redo,
+        )  # fmt: skip
     lines = [_stage_line(name, stage) for name, stage in summary["stages"].items()]
     options.show(summary, as_json, "\n".join([*lines, f"The model is {summary['model']}"]))
 
@@ -83,14 +85,16 @@ def simulate(
     overrides: options.Overrides = None,
     workers: options.Workers = None,
     seed: options.Seed = None,
+    allow_pipes: options.AllowPipes = False,
     as_json: options.Json = False,
 ) -> None:
     """Write conversations, their references, and other audio of each speaker for enrolment."""
-    summary = diarization.simulate(
-        corpora, out, count=count, seconds=seconds, speakers=_bounds(speakers, "--speakers"),
-        overlap=_bounds(overlap, "--overlap"), turns=turns, rooms=rooms, noises=noises,
-        config=config, overrides=overrides or (), workers=workers, seed=seed,
-    )  # fmt: skip
+    with options.pipes(allow_pipes):
+        summary = diarization.simulate(
+            corpora, out, count=count, seconds=seconds, speakers=_bounds(speakers, "--speakers"),
+            overlap=_bounds(overlap, "--overlap"), turns=turns, rooms=rooms, noises=noises,
+            config=config, overrides=overrides or (), workers=workers, seed=seed,
+        )  # fmt: skip
     text = "{conversations} conversations of {speakers} speakers, with {overlap:.1f}% overlap"
     options.show(summary, as_json, f"{text.format(**summary)}, are in {out}")
 

@@ -10,7 +10,7 @@ import typer
 
 import hubbub
 from hubbub.base.progress import printable, show_progress
-from hubbub.cli import asr, diar, gcn, options, score
+from hubbub.cli import asr, diar, gcn, kaldi, options, score
 
 app = options.command_group(
     "Train speech and graph models without waiting for the slowest machine."
@@ -18,7 +18,10 @@ app = options.command_group(
 app.add_typer(asr.app, name="asr")
 app.add_typer(diar.app, name="diar")
 app.add_typer(gcn.app, name="gcn")
+app.add_typer(kaldi.lattice_app, name="lattice")
 app.add_typer(score.app, name="score")
+app.command("features", context_settings=kaldi.KALDIS_OPTIONS)(kaldi.compute_features)
+app.command()(kaldi.global_transform)
 
 
 def _print_version(wanted: bool) -> None:

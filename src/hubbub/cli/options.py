@@ -1,11 +1,15 @@
 """Options and output that commands share."""
 
 import json
+from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
+
+from hubbub import formats
 
 
 class Method(StrEnum):
@@ -36,6 +40,39 @@ Redo = Annotated[
     bool, typer.Option("--redo", help="Replace a trained run's stages whose inputs have changed.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
+AllowPipes = Annotated[
+    bool, typer.Option("--allow-pipes", help="Run the commands in script files such as wav.scp.")
+]
+SilencePhones = Annotated[str | None, typer.Option(metavar="1:2:3", help="By their numbers.")]
+
+
+class KaldiCommand(TyperCommand):
+    """Takes ``--switch=true`` as Kaldi does, and the many files that a shell makes of lat.*.gz."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        switches = {p.opts[0]: p for p in self.params if getattr(p, "is_flag", False)}
+        repeatable = {p.opts[0] for p in self.params if getattr(p, "multiple", False)} - {"--set"}
+        plain: list[str] = []
+        for argument in args:
+            name, _, value = argument.partition("=")
+            if name in switches and value.lower() in ("true", "false"):
+                plain += [name] if value.lower() == "true" else switches[name].secondary_opts
+            elif len(plain) > 1 and plain[-2] in repeatable and not argument.startswith("--"):
+                plain += [plain[-2], argument]
+            else:
+                plain.append(argument)
+        return super().parse_args(ctx, plain)
+
+
+def pipes(allowed: bool) -> AbstractContextManager[None]:
+    return formats.allowing_pipes() if allowed else nullcontext()
+
+
+def phones(text: str | None) -> list[int] | None:
+    try:
+        return None if text is None else [int(n) for n in text.replace(",", ":").split(":") if n]
+    except ValueError:
+        raise typer.BadParameter("give numbers, as 1:2:3", param_hint="--silence-phones") from None
 
 
 def command_group(description: str) -> typer.Typer:

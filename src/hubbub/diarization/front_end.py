@@ -5,7 +5,8 @@ from pydantic import Field
 
 from hubbub.base.arrays import Array
 from hubbub.base.config import Settings
-from hubbub.features.fbank import Window, fbank, unsnipped
+from hubbub.features.fbank import features
+from hubbub.features.options import FbankOptions, Window
 from hubbub.formats.audio import FULL_SCALE
 
 
@@ -15,7 +16,7 @@ class FrontEnd(Settings):
     bins: int = Field(default=64, ge=8, le=512)
     """Mel filters."""
     window: Window = "povey"
-    """`povey`, `hamming` or `hanning`, of 25 ms, every 10 ms."""
+    """`povey`, `hamming` or another of Kaldi's, of 25 ms, every 10 ms."""
     snip_edges: bool = False
     """As in Kaldi: whether only whole windows make frames."""
     dither: float = Field(default=1.0, ge=0)
@@ -26,6 +27,11 @@ class FrontEnd(Settings):
     def features(self, samples: Array) -> Array:
         if self.peak and (peak := float(np.abs(samples).max(initial=0))):
             samples = samples * np.float32(self.peak * FULL_SCALE / peak)
-        if not self.snip_edges:
-            samples = unsnipped(samples, self.sample_rate)
-        return fbank(samples, self.sample_rate, self.bins, self.dither, self.window)
+        options = FbankOptions(
+            sample_frequency=self.sample_rate,
+            num_mel_bins=self.bins,
+            window_type=self.window,
+            snip_edges=self.snip_edges,
+            dither=self.dither,
+        )
+        return features(samples, options)

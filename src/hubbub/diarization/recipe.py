@@ -8,6 +8,7 @@ from typing import Any
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import Place, paths, write_json
+from hubbub.base.skips import Skip, Skips
 from hubbub.diarization import stages
 from hubbub.diarization.configuration import Configuration, configure
 from hubbub.diarization.data.material import Folders, Material, with_splits
@@ -22,7 +23,6 @@ from hubbub.formats.rttm import read_rttm
 from hubbub.runtime.local import default_workers, team_of
 from hubbub.training.arithmetic import devices_of, prepare_process
 from hubbub.training.run import Run, open_run
-from hubbub.training.skips import Skip, Skips
 
 _FEW_FILES = 100  # are decoded sooner than workers start
 

@@ -16,6 +16,7 @@ from hubbub.base.config import Settings, load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import Place, atomic_folder, check_unused, paths
 from hubbub.base.progress import progress
+from hubbub.base.skips import Skips
 from hubbub.diarization.data.material import Folders, Material
 from hubbub.diarization.data.simulation import Simulation, Simulator
 from hubbub.diarization.data.surroundings import Acoustics
@@ -27,7 +28,6 @@ from hubbub.formats.rttm import Turn, read_rttm, rttm_text
 from hubbub.formats.tape import as_16_bit
 from hubbub.runtime.local import default_workers, team_of
 from hubbub.runtime.mapping import parallel_map
-from hubbub.training.skips import Skips
 
 _LONGEST_SECONDS = 3600
 

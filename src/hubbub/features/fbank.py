@@ -1,65 +1,135 @@
-"""Log mel filter banks as Kaldi computes them: 25 ms windows every 10 ms, edges snipped."""
+"""Filter banks and MFCC as Kaldi computes them."""
 
 from functools import cache
-from typing import Literal
 
 import numpy as np
 import scipy.fft
-from numpy.lib.stride_tricks import sliding_window_view
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
+from hubbub.base.kernel import vector_kernel
+from hubbub.features.options import FbankOptions, MfccOptions, Options
 
 FRAMES_PER_SECOND = 100
 
-Window = Literal["povey", "hamming", "hanning"]
-
-_PREEMPHASIS = np.float32(0.97)
-_LOWEST_HZ = 20.0
 _USUAL_SAMPLES = 1 << 19
-_BLOCK = 256  # frames at a time, so that the work stays in the cache
+_BLOCK = 64  # frames at a time, so that the work stays in the cache
+_FLOOR = np.finfo(np.float32).eps
 
 
-def window_and_shift(rate: int) -> tuple[int, int]:
-    """In samples."""
-    return rate * 25 // 1000, rate // FRAMES_PER_SECOND
+def fbank(samples: Array, rate: int, bins: int = 40, dither: float = 0.0) -> Array:
+    """A row of ``bins`` log energies for each frame, with Kaldi's other defaults."""
+    return features(samples, _usual_options(rate, bins, dither))
 
 
-def unsnipped(samples: Array, rate: int) -> Array:
-    """Mirrored at both ends, so that there is a frame for every shift, as without snip-edges."""
-    length, shift = window_and_shift(rate)
-    frames, before = (len(samples) + shift // 2) // shift, length // 2 - shift // 2
-    if not frames:
-        return samples[:0]
-    after = (frames - 1) * shift + length - before - len(samples)
-    return np.pad(samples, (before, after), "symmetric")
+def features(samples: Array, options: Options) -> Array:
+    """The dither is added to the samples, and is the same at every call."""
+    energies, total = _mel_energies(_prepared(samples, options), options)
+    if not isinstance(options, FbankOptions) or options.use_log_fbank:
+        np.log(np.maximum(energies, _FLOOR, out=energies), out=energies)
+    rows, mfcc = energies, isinstance(options, MfccOptions)
+    if isinstance(options, MfccOptions):
+        rows = cepstra(energies, options.num_ceps)
+        if lifter := options.cepstral_lifter:
+            rows *= 1 + lifter / 2 * np.sin(np.pi * np.arange(options.num_ceps) / lifter)
+    if options.use_energy:
+        log_energy = np.log(np.maximum(total, max(_FLOOR, options.energy_floor)))
+        rows = np.column_stack([log_energy, rows[:, mfcc:]])
+    elif mfcc and options.htk_compat:
+        rows[:, 0] *= np.sqrt(2)
+    if options.htk_compat and (mfcc or options.use_energy):
+        rows = np.roll(rows, -1, axis=1)
+    return rows - rows.mean(axis=0) if options.subtract_mean and len(rows) else rows
 
 
-def fbank(
-    samples: Array, rate: int, bins: int = 40, dither: float = 0.0, shape: Window = "povey"
-) -> Array:
-    """A row of ``bins`` for each frame. The dither is the same at every call."""
-    length, shift = window_and_shift(rate)
-    if len(samples) < length:
-        return np.zeros((0, bins), np.float32)
-    samples = samples.astype(np.float32, copy=False)
-    if dither:
+def _prepared(samples: Array, options: Options) -> Array:
+    """Without snip-edges, both ends are mirrored so that there is a frame for every shift."""
+    samples, length, shift = (
+        np.ascontiguousarray(samples, np.float32),
+        options.length,
+        options.shift,
+    )
+    if not options.snip_edges:
+        if not (frames := (len(samples) + shift // 2) // shift):
+            return samples[:0]
+        before, needed = length // 2 - shift // 2, (frames - 1) * shift + length
+        mirrored = np.pad(samples, (max(before, 0), length), "symmetric")
+        samples = mirrored[max(-before, 0) :][:needed]
+    if options.dither:
         noise = _usual_noise() if len(samples) <= _USUAL_SAMPLES else _noise(len(samples))
-        samples = samples + np.float32(dither) * noise[: len(samples)]
-    window, banks = _window(shape, length), _mel_banks(rate, bins)
-    frames = sliding_window_view(samples, length)[::shift]
-    energies = np.empty((len(frames), bins), np.float32)
-    padded = np.zeros((min(_BLOCK, len(frames)), 2 * len(banks) - 2), np.float32)
-    for start in range(0, len(frames), _BLOCK):
-        block = frames[start : start + _BLOCK]
-        centred = block - block.mean(axis=1, keepdims=True)
-        padded[: len(block), 0] = centred[:, 0] * ((1 - _PREEMPHASIS) * window[0])
-        emphasised = centred[:, 1:] - _PREEMPHASIS * centred[:, :-1]
-        np.multiply(emphasised, window[1:], out=padded[: len(block), 1:length])
-        spectrum = scipy.fft.rfft(padded[: len(block)])
-        power = np.square(spectrum.real) + np.square(spectrum.imag)
-        np.matmul(power, banks, out=energies[start : start + _BLOCK])
-    return np.log(np.maximum(energies, np.finfo(np.float32).eps, out=energies), out=energies)
+        samples = samples + np.float32(options.dither) * noise[: len(samples)]
+    return samples
+
+
+def _mel_energies(samples: Array, options: Options) -> tuple[Array, Array]:
+    """And each frame's whole energy."""
+    window, size, *banks = _tables(options)
+    shift, emphasis = options.shift, np.float32(options.preemphasis_coefficient)
+    count = max((len(samples) - len(window)) // shift + 1, 0)
+    energies, total = np.empty((count, options.num_mel_bins), np.float32), np.empty(count, "f4")
+    padded = np.zeros((min(_BLOCK, count), size), np.float32)
+    magnitude = isinstance(options, FbankOptions) and not options.use_power
+    for start in range(0, count, _BLOCK):
+        block, own = padded[: count - start], slice(start, start + _BLOCK)
+        _frame(
+            samples[start * shift :],
+            shift,
+            options.remove_dc_offset,
+            emphasis,
+            window,
+            block,
+            total[own],
+        )
+        if not options.raw_energy:
+            total[own] = np.square(block).sum(axis=1)
+        _filter(scipy.fft.rfft(block).view(np.float32), magnitude, *banks, energies[own])
+    return energies, total
+
+
+@vector_kernel
+def _frame(
+    samples: Array,
+    shift: int,
+    centre: bool,
+    emphasis: float,
+    window: Array,
+    to: Array,
+    total: Array,
+) -> None:
+    length, one = len(window), np.float32(1)
+    for frame in range(len(to)):
+        source, row = samples[frame * shift : frame * shift + length], to[frame]
+        mean = energy = np.float32(0)
+        if centre:
+            for n in range(length):
+                mean += source[n]
+            mean /= np.float32(length)
+        for n in range(length):
+            energy += (source[n] - mean) * (source[n] - mean)
+        total[frame], row[0] = energy, (source[0] - mean) * (one - emphasis) * window[0]
+        for n in range(length - 1):
+            row[n + 1] = (source[n + 1] - mean - emphasis * (source[n] - mean)) * window[n + 1]
+
+
+@vector_kernel
+def _filter(spectra: Array, magnitude: bool, spans: Array, banks: Array, energies: Array) -> None:
+    """The power is transposed, so that each weight multiplies a whole block of frames."""
+    frames, size = len(spectra), spectra.shape[1] // 2
+    power, sums = np.empty((size, frames), np.float32), np.empty(frames, np.float32)
+    for frame in range(frames):
+        for k in range(size):
+            real, imaginary = spectra[frame, 2 * k], spectra[frame, 2 * k + 1]
+            power[k, frame] = real * real + imaginary * imaginary
+    if magnitude:
+        np.sqrt(power, power)
+    for bank in range(len(banks)):
+        sums[:] = 0
+        for k in range(spans[bank, 0], spans[bank, 1]):
+            weight, row = banks[bank, k], power[k]
+            for frame in range(frames):
+                sums[frame] += weight * row[frame]
+        for frame in range(frames):
+            energies[frame, bank] = sums[frame]
 
 
 def cepstra(banks: Array, count: int = 13) -> Array:
@@ -92,22 +162,48 @@ def _cosines(bins: int) -> Array:
 
 
 @cache
-def _window(shape: Window, length: int) -> Array:
-    values = np.hamming(length) if shape == "hamming" else np.hanning(length)
-    return (values**0.85 if shape == "povey" else values).astype(np.float32)
+def _usual_options(rate: int, bins: int, dither: float) -> Options:
+    return FbankOptions(sample_frequency=rate, num_mel_bins=bins, dither=dither)
 
 
 @cache
-def _mel_banks(rate: int, bins: int) -> Array:
-    """Triangles, evenly spaced in mels: a row for each frequency and a column for each bin."""
+def _tables(options: Options) -> tuple[Array, int, Array, Array]:
+    """The window, the size of the FFT, each filter's span, and their weights."""
+    length = options.length
+    size = 1 << (length - 1).bit_length() if options.round_to_power_of_two else length
+    angle, blackman = np.linspace(0, 2 * np.pi, length), options.blackman_coeff
+    window = {
+        "povey": np.hanning(length) ** 0.85,
+        "hamming": np.hamming(length),
+        "hanning": np.hanning(length),
+        "rectangular": np.ones(length),
+        "sine": np.sin(angle / 2),
+        "blackman": blackman - np.cos(angle) / 2 + (0.5 - blackman) * np.cos(2 * angle),
+    }[options.window_type]
+    banks = _mel_banks(options, size)
+    if not banks.any(axis=1).all():
+        raise HubbubError(
+            f"{len(banks)} mel bins are too many for these frames of {options.sample_frequency} Hz "
+            "audio: ask for fewer"
+        )
+    spans = np.array([np.flatnonzero(bank)[[0, -1]] for bank in banks]) + np.array([0, 1])
+    return window.astype(np.float32), size, spans, banks.astype(np.float32)
+
+
+def _mel_banks(options: Options, size: int) -> Array:
+    """Triangles, evenly spaced in mels: a row for each, and a column for each frequency."""
 
     def mel(hertz: Array | float) -> Array:
         return 1127.0 * np.log1p(np.divide(hertz, 700.0))
 
-    size = 1 << (window_and_shift(rate)[0] - 1).bit_length()
-    edges, step = np.linspace(mel(_LOWEST_HZ), mel(rate / 2), bins + 2, retstep=True)
-    distance = np.abs(mel(np.fft.rfftfreq(size, 1 / rate))[:, None] - edges[1:-1])
-    banks = np.maximum(1 - distance / step, 0).astype(np.float32)
-    if not banks.any(axis=0).all():
-        raise HubbubError(f"{bins} mel bins are too many for {rate} Hz audio: ask for fewer")
-    return banks
+    low, high = options.band
+    edges = np.linspace(mel(low), mel(high), options.num_mel_bins + 2)
+    if options.vtln_warp != 1:  # piecewise linear in hertz, with both ends in place
+        knots = np.array([low, *options.vtln_band, high])
+        moved = knots / [1, options.vtln_warp, options.vtln_warp, 1]
+        edges = mel(np.interp(700 * np.expm1(edges / 1127), knots, moved))
+    places = mel(np.arange(size // 2) * options.sample_frequency / size)
+    left, centre, right = edges[:-2, None], edges[1:-1, None], edges[2:, None]
+    return np.minimum((places - left) / (centre - left), (right - places) / (right - centre)).clip(
+        0
+    )

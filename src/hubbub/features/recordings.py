@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
-from hubbub.formats.audio import AudioFile, decode_audio, read_audio_file
+from hubbub.formats.audio import Audio, AudioFile, decode_audio, read_audio_file
 from hubbub.formats.corpus import Utterance
 from hubbub.runtime.mapping import batches
 
@@ -21,12 +20,14 @@ class Recording:
     content: AudioFile | UtteranceError
     utterances: list[Utterance]
 
-    def cut(self, rate: int) -> Iterator[tuple[Utterance, Array | UtteranceError]]:
+    def cut(
+        self, rate: int, channel: int | None = None
+    ) -> Iterator[tuple[Utterance, Array | UtteranceError]]:
         """Each utterance with its samples at ``rate``, or why it has none."""
         try:
             if isinstance(self.content, UtteranceError):
                 raise self.content
-            samples, _ = decode_audio(self.content, rate)
+            samples, _ = decode_audio(self.content, rate, channel)
         except UtteranceError as error:
             yield from ((utterance, error) for utterance in self.utterances)
             return
@@ -54,7 +55,7 @@ def recording_batches(utterances: Iterable[Utterance]) -> Iterator[list[Recordin
 
 
 def _recordings(utterances: Iterable[Utterance]) -> Iterator[Recording]:
-    by_file: dict[Path | None, list[Utterance]] = {}
+    by_file: dict[Audio | None, list[Utterance]] = {}
     for utterance in utterances:
         by_file.setdefault(utterance.audio, []).append(utterance)
     for path, group in by_file.items():

@@ -8,7 +8,7 @@ import numpy as np
 from hubbub.base.arrays import Array
 
 # The defaults of Kaldi's online CMVN, which Vosk uses too.
-_WINDOW_FRAMES, _PRIOR_FRAMES = 600, 200
+WINDOW_FRAMES, PRIOR_FRAMES = 600, 200
 
 
 class Moments:
@@ -16,7 +16,7 @@ class Moments:
 
     def __init__(self, width: int) -> None:
         self.count = 0
-        self.mean, self._squares = np.zeros(width), np.zeros(width)
+        self.mean, self.squares = np.zeros(width), np.zeros(width)
 
     @classmethod
     def of(cls, rows: Array) -> Self:
@@ -24,19 +24,24 @@ class Moments:
         if len(rows):
             moments.count, moments.mean = len(rows), rows.mean(axis=0, dtype=np.float64)
             centred = rows - moments.mean
-            moments._squares = np.einsum("ij,ij->j", centred, centred)
+            moments.squares = np.einsum("ij,ij->j", centred, centred)
         return moments
 
     def merge(self, other: Self) -> None:
         if other.count:
             share, gap = other.count / (self.count + other.count), other.mean - self.mean
-            self._squares += other._squares + self.count * share * np.square(gap)
+            self.squares += other.squares + self.count * share * np.square(gap)
             self.mean += share * gap
             self.count += other.count
 
     @property
     def variance(self) -> Array:
-        return self._squares / self.count
+        return self.squares / self.count
+
+    def kaldi_statistics(self) -> Array:
+        """Sums and the count, over sums of squares."""
+        squares = self.squares + self.count * np.square(self.mean)
+        return np.array([[*self.count * self.mean, self.count], [*squares, 0]])
 
 
 def without_running_mean(features: Array, global_mean: Array) -> Array:
@@ -45,9 +50,9 @@ def without_running_mean(features: Array, global_mean: Array) -> Array:
     Until there are six seconds, up to two seconds' worth of the global mean fills in.
     """
     sums = np.cumsum(features, axis=0, dtype=np.float64)
-    sums[_WINDOW_FRAMES:] -= sums[:-_WINDOW_FRAMES].copy()
-    heard = np.minimum(np.arange(1, len(features) + 1), _WINDOW_FRAMES)[:, None]
-    borrowed = np.minimum(_WINDOW_FRAMES - heard, _PRIOR_FRAMES)
+    sums[WINDOW_FRAMES:] -= sums[:-WINDOW_FRAMES].copy()
+    heard = np.minimum(np.arange(1, len(features) + 1), WINDOW_FRAMES)[:, None]
+    borrowed = np.minimum(WINDOW_FRAMES - heard, PRIOR_FRAMES)
     return (features - (sums + borrowed * global_mean) / (heard + borrowed)).astype(np.float32)
 
 

@@ -10,7 +10,10 @@ import soundfile
 import soxr
 
 from hubbub.base.arrays import Array
-from hubbub.base.errors import UtteranceError
+from hubbub.base.errors import HubbubError, UtteranceError
+from hubbub.formats.pipes import Command
+
+Audio = Path | Command
 
 AUDIO_SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aif", ".aiff"})
 FULL_SCALE = 32768.0
@@ -32,26 +35,33 @@ class AudioFile:
     content: bytes
 
 
-def read_audio_file(path: Path) -> AudioFile:
+def read_audio_file(path: Audio) -> AudioFile:
     try:
+        if isinstance(path, Command):
+            with path.output() as output:
+                return AudioFile(str(path), output.read())
         return AudioFile(str(path), path.read_bytes())
+    except HubbubError as error:
+        raise UtteranceError("failed command", str(error)) from None
     except FileNotFoundError:
         raise UtteranceError("missing audio", f"{path} does not exist: correct the path") from None
     except OSError as error:
         raise UtteranceError("unreadable audio", f"{path}: {error.strerror}") from None
 
 
-def sample_rate_of(path: Path) -> int | None:
+def sample_rate_of(path: Audio) -> int | None:
     """The rate in the file's header, if it has one."""
     try:
+        if isinstance(path, Command):
+            return int(soundfile.info(io.BytesIO(read_audio_file(path).content)).samplerate)
         with path.open("rb") as file:
             return int(soundfile.info(file).samplerate)
-    except (OSError, soundfile.SoundFileError):
+    except (OSError, UtteranceError, soundfile.SoundFileError):
         return None
 
 
-def decode_audio(file: AudioFile, rate: int) -> tuple[Array, int]:
-    """The samples at ``rate``, channels averaged, and the rate that the file had."""
+def decode_audio(file: AudioFile, rate: int, channel: int | None = None) -> tuple[Array, int]:
+    """The samples at ``rate``, of one channel or the mean of all, and the file's own rate."""
     try:
         sound = soundfile.SoundFile(io.BytesIO(file.content))
     except soundfile.LibsndfileError as error:
@@ -66,11 +76,14 @@ def decode_audio(file: AudioFile, rate: int) -> tuple[Array, int]:
                 f"{file.name} claims {sound.samplerate} samples a second, outside "
                 f"{LOWEST_RATE} to {HIGHEST_RATE}: save it again",
             )
-        blocks = [np.zeros(0, np.float32)]
+        if (channel or 0) >= sound.channels:
+            detail = f"{file.name} has {sound.channels}, counted from 0: choose one of them"
+            raise UtteranceError("no such channel", detail)
+        channel, blocks = 0 if sound.channels == 1 else channel, [np.zeros(0, np.float32)]
         try:
             # In blocks, because a damaged header may claim any length.
             while len(block := sound.read(_BLOCK, "float32", always_2d=True)):
-                blocks.append(block[:, 0] if sound.channels == 1 else block.mean(axis=1))
+                blocks.append(block.mean(axis=1) if channel is None else block[:, channel])
         except soundfile.LibsndfileError as error:
             raise UtteranceError(
                 "truncated audio",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.text import composed, some
+from hubbub.formats.audio import Audio
 from hubbub.formats.corpus import read_inputs, read_recordings
 from hubbub.formats.rttm import Region, Turn, field, files_of, read_rttm, read_uem
 
@@ -12,7 +13,7 @@ from hubbub.formats.rttm import Region, Turn, field, files_of, read_rttm, read_u
 @dataclass(frozen=True)
 class Conversation:
     key: str
-    audio: Path | None
+    audio: Audio | None
     """None if the references name a recording that is not there."""
     turns: list[Turn] | None
     """None if no reference names the recording, as opposed to one in which nobody speaks."""
@@ -30,7 +31,7 @@ def read_conversations(folder: Path) -> list[Conversation]:
             f"{folder} holds no .rttm file: name a folder of audio and its references"
         )
     if (folder / "wav.scp").is_file():
-        audio: dict[str, Path | None] = dict(read_recordings(folder / "wav.scp"))
+        audio: dict[str, Audio | None] = dict(read_recordings(folder / "wav.scp"))
     else:
         audio = {composed(found.key): found.audio for found in read_inputs([folder])}
     turns: dict[str, list[Turn]] = {}

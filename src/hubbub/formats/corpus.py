@@ -8,13 +8,14 @@ from pathlib import Path
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.text import lines, tokens
-from hubbub.formats.audio import AUDIO_SUFFIXES
+from hubbub.formats.audio import AUDIO_SUFFIXES, Audio
+from hubbub.formats.pipes import Command
 
 
 @dataclass(frozen=True)
 class Utterance:
     key: str
-    audio: Path | None
+    audio: Audio | None
     """None when the corpus has a transcript and names no recording for it."""
     speaker: str
     words: tuple[str, ...] | None = None
@@ -110,7 +111,7 @@ def keyed_lines(path: Path) -> Iterator[tuple[int, str, str]]:
         yield number, key, "".join(rest)
 
 
-def read_recordings(scp: Path, *, ids: bool = True) -> Iterator[tuple[str, Path]]:
+def read_recordings(scp: Path, *, ids: bool = True) -> Iterator[tuple[str, Audio]]:
     """Unless there must be ``ids``, a line may be a path alone."""
     for number, key, name in keyed_lines(scp):
         if not name and not ids:
@@ -118,25 +119,23 @@ def read_recordings(scp: Path, *, ids: bool = True) -> Iterator[tuple[str, Path]
         if not name:
             raise HubbubError(f"{scp}:{number}: '{key}' has no path: write 'id path'")
         if name.endswith("|"):
-            raise HubbubError(
-                f"{scp}:{number}: '{key}' is a command, and commands in data files are not run: "
-                "give the path of an audio file"
-            )
-        yield key, _locate(name, scp.parent)
+            yield key, Command.from_data(name, f"{scp}:{number}: '{key}'")
+        else:
+            yield key, locate(name, scp.parent, Path())
 
 
-def _locate(name: str, folder: Path) -> Path:
-    """Look beside wav.scp, then in the current folder; allow for quotes and backslashes."""
+def locate(name: str, *folders: Path) -> Path:
+    """Look in each folder; allow for quotes and backslashes."""
     plain = name.strip("\"'").replace("\\", "/")
     spellings = name, plain, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD"))
     for spelling in dict.fromkeys(spellings):
-        for candidate in (folder / spelling, Path(spelling)):
+        for candidate in (folder / spelling for folder in folders):
             try:
                 if candidate.is_file():
                     return candidate
             except OSError:  # a name too long to be one: reported when the audio is read
                 continue
-    return folder / name
+    return folders[0] / name
 
 
 def _speakers(path: Path) -> Iterator[tuple[str, str]]:

@@ -98,12 +98,16 @@ class Cells:
 
 
 def expected_accuracy(
-    cells: Cells, loglik: Array, arc_accuracy: Array, acoustic_scale: float, lm_scale: float = 1.0
+    cells: Cells,
+    loglik: Array | None,
+    arc_accuracy: Array,
+    acoustic_scale: float,
+    lm_scale: float = 1.0,
 ) -> tuple[float, Array]:
     """The expected number of correct frames, and each cell's MBR occupancy.
 
-    ``loglik`` has a value for each cell. An occupancy is the derivative of the objective by the
-    cell's *scaled* log-likelihood.
+    ``loglik`` has a value for each cell; without it the lattice's own costs serve. An occupancy
+    is the derivative of the objective by the cell's *scaled* log-likelihood.
     """
     scores = _arc_scores(cells, loglik, acoustic_scale, lm_scale)
     _, mean, posterior, conditional = _forward_backward(
@@ -114,7 +118,7 @@ def expected_accuracy(
 
 def posteriors(
     cells: Cells,
-    loglik: Array,
+    loglik: Array | None,
     acoustic_scale: float,
     lm_scale: float = 1.0,
     boost: Array | None = None,
@@ -133,13 +137,18 @@ def posteriors(
     return total, _to_cells(cells, posterior)
 
 
-def _arc_scores(cells: Cells, loglik: Array, acoustic_scale: float, lm_scale: float) -> Array:
+def _arc_scores(
+    cells: Cells, loglik: Array | None, acoustic_scale: float, lm_scale: float
+) -> Array:
+    graph = lm_scale * cells.lattice.graph_cost.astype(np.float64)
+    if loglik is None:
+        return -acoustic_scale * cells.lattice.acoustic_cost.astype(np.float64) - graph
     if len(loglik) != len(cells.labels):
         raise ValueError(f"{len(loglik)} log-likelihoods for {len(cells.labels)} cells")
     padded = np.zeros(len(loglik) + 1)
     padded[:-1] = loglik
     acoustic = _sum_over_arcs(cells.lattice.offsets, cells.of_tid, padded)
-    return acoustic_scale * acoustic - lm_scale * cells.lattice.graph_cost.astype(np.float64)
+    return acoustic_scale * acoustic - graph
 
 
 def _to_cells(cells: Cells, by_arc: Array) -> Array:

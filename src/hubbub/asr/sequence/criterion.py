@@ -7,8 +7,11 @@ import numpy as np
 
 from hubbub.asr.settings import Sequence
 from hubbub.base.arrays import Array, offsets_of
+from hubbub.base.errors import UtteranceError
 from hubbub.formats.automata import Lattice
+from hubbub.formats.kaldi.transitions import TransitionModel
 from hubbub.search.criteria import Accuracy, Cells, expected_accuracy, posteriors
+from hubbub.search.lattice import ordered, state_times
 
 _ABSENT = 1e-20  # Kaldi's: a reference with less posterior counts as not in the lattice
 
@@ -25,6 +28,36 @@ class Occupancies:
     values: Array
     correct: float
     """The expected number of correct frames, whichever the criterion."""
+    log_score: float = 0.0
+    """For MMI, that of all paths, less what frames without cells would add."""
+
+
+def checked(
+    lattice: Lattice, reference: Array, model: TransitionModel, frames: int | None = None
+) -> tuple[Lattice, Array]:
+    """A lattice and an alignment from elsewhere, made fit for the kernels, which check nothing."""
+    lattice, tids = ordered(lattice), len(model.pdf)
+    for name, own in (("lattice", lattice.tids), ("alignment", reference)):
+        if not (
+            own.ndim == 1
+            and own.dtype.kind in "iu"
+            and len(own)
+            and 0 < own.min() <= own.max() < tids
+        ):
+            detail = (
+                "it is empty, or its transition-ids are not the model's: use the one that made it"
+            )
+            raise UtteranceError(f"bad {name}", detail)
+    if not np.isfinite([lattice.graph_cost, lattice.acoustic_cost]).all():
+        raise UtteranceError("bad lattice", "a cost in it is not finite: generate it again")
+    lengths = {"lattice": int(state_times(lattice)[-1]), "alignment": len(reference)}
+    lengths |= {} if frames is None else {"features": frames}
+    if len(set(lengths.values())) > 1:
+        told = ", ".join(f"its {name} {count}" for name, count in lengths.items())
+        raise UtteranceError(
+            "wrong length", f"frames differ, {told}: make all from the same features"
+        )
+    return lattice, reference.astype(np.int32, copy=False)
 
 
 @dataclass(frozen=True)
@@ -36,6 +69,7 @@ class Criterion:
     accuracy: Accuracy
     phone_accuracy: Accuracy
     """In which silence never scores."""
+    lm_scale: float = 1.0
 
     @classmethod
     def of(
@@ -56,17 +90,21 @@ class Criterion:
         harmless = settings.criterion != "mmi" or settings.drop_frames
         return Cells.of(lattice, self.pdf, contested_only=settings.skip_uncontested and harmless)
 
-    def __call__(self, cells: Cells, scores: Array, reference: Array) -> Occupancies:
-        arc_accuracy = self.accuracy.of_arcs(cells, reference)
-        correct, values = expected_accuracy(cells, scores, arc_accuracy, self.acoustic_scale)
-        counts, labels = np.diff(cells.offsets), cells.labels
+    def __call__(self, cells: Cells, scores: Array | None, reference: Array) -> Occupancies:
+        """Without ``scores``, the lattice's own acoustic costs serve."""
+        arc_accuracy, scales = (
+            self.accuracy.of_arcs(cells, reference),
+            (self.acoustic_scale, self.lm_scale),
+        )
+        correct, values = expected_accuracy(cells, scores, arc_accuracy, *scales)
+        counts, labels, log_score = np.diff(cells.offsets), cells.labels, 0.0
         if self.settings.criterion == "mmi":
-            counts, labels, values = self._mmi(cells, scores, reference)
-        return Occupancies(counts, labels, values.astype(np.float32), correct)
+            boost = self.settings.boost * self._wrong_phones(cells, reference)
+            log_score, posterior = posteriors(cells, scores, *scales, boost=boost)
+            counts, labels, values = self._mmi(cells, posterior, reference)
+        return Occupancies(counts, labels, values.astype(np.float32), correct, log_score)
 
-    def _mmi(self, cells: Cells, scores: Array, reference: Array) -> tuple[Array, Array, Array]:
-        boost = self.settings.boost * self._wrong_phones(cells, reference)
-        _, posterior = posteriors(cells, scores, self.acoustic_scale, boost=boost)
+    def _mmi(self, cells: Cells, posterior: Array, reference: Array) -> tuple[Array, Array, Array]:
         rows, targets = cells.rows, self.pdf[reference[cells.frames]]
         right = cells.labels == targets[rows]
         counts, values = np.diff(cells.offsets), right - posterior

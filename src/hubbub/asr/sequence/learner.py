@@ -9,21 +9,21 @@ from torch import Tensor
 from hubbub.asr.acoustic import AcousticModel
 from hubbub.asr.network import Perceptron, Scorer
 from hubbub.asr.sequence.minibatch import Frames
+from hubbub.asr.sequence.networks import Trained
 from hubbub.asr.sequence.outputs import weighted_logits
 from hubbub.asr.settings import Sequence
 from hubbub.training.arithmetic import Arithmetic
 from hubbub.training.step import Stepper
 
 
-def sequence_loss(module: Perceptron, minibatch: Frames, settings: Sequence) -> Tensor:
+def sequence_loss(module: Trained, minibatch: Frames, settings: Sequence) -> Tensor:
     """Its gradient is the criterion's, negated and over the acoustic scale. Its value is moot."""
     tensor = module.arithmetic.tensor
     inputs, labels = tensor(minibatch.inputs), tensor(minibatch.labels)
     occupancies = tensor(minibatch.occupancies)
     if settings.sparse_outputs and not settings.smoothing:  # smoothing needs the whole softmax
         hidden, offsets = module.hidden(inputs), tensor(minibatch.offsets)
-        weight, bias = module.weights[-1], module.biases[-1]
-        return -weighted_logits(hidden, weight, bias, offsets, labels, occupancies)
+        return -weighted_logits(hidden, *module.head, offsets, labels, occupancies)
     logits = module(inputs)
     rows = tensor(np.repeat(np.arange(len(inputs)), np.diff(minibatch.offsets)))
     loss = -logits[rows, labels].dot(occupancies)

@@ -8,6 +8,7 @@ from hubbub.asr.network import Scorer
 from hubbub.asr.sequence.criterion import Criterion
 from hubbub.asr.sequence.lattices import Aligned, Case, LatticeMaker
 from hubbub.asr.sequence.minibatch import Frames
+from hubbub.asr.sequence.networks import Scoring
 from hubbub.asr.sequence.outputs import cell_scores
 from hubbub.base.arrays import Array, offsets_of
 
@@ -33,7 +34,7 @@ class Tally:
 class LatticeWorker:
     criterion: Criterion
 
-    def __call__(self, scorer: Scorer, work: tuple[int, Case]) -> tuple[list[Frames], Tally]:
+    def __call__(self, scorer: Scoring, work: tuple[int, Case]) -> tuple[list[Frames], Tally]:
         (seed, case), settings = work, self.criterion.settings
         rng = np.random.default_rng(seed)
         frames, times, tally = self._gradient(scorer, case)
@@ -45,10 +46,10 @@ class LatticeWorker:
             kept = kept[np.argsort(utterance, kind="stable")]
         return frames.minibatches(kept, settings.minibatch), replace(tally, kept=len(kept))
 
-    def measure(self, scorer: Scorer, case: Case) -> Tally:
+    def measure(self, scorer: Scoring, case: Case) -> Tally:
         return self._gradient(scorer, case)[2]
 
-    def _gradient(self, scorer: Scorer, case: Case) -> tuple[Frames, Array, Tally]:
+    def _gradient(self, scorer: Scoring, case: Case) -> tuple[Frames, Array, Tally]:
         """The frames that may have a gradient, in order, and the place of each in the case."""
         criterion = self.criterion
         cells = criterion.cells(case.lattice)

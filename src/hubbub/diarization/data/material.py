@@ -7,6 +7,7 @@ from typing import Any
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
+from hubbub.base.skips import Skip
 from hubbub.diarization.data import taping
 from hubbub.diarization.data.recordings import Meeting
 from hubbub.diarization.data.surroundings import Acoustics, Surroundings
@@ -15,7 +16,6 @@ from hubbub.formats.conversations import Conversation, is_annotated, read_conver
 from hubbub.formats.corpus import Utterance, read_corpus, read_inputs, read_recordings
 from hubbub.formats.tape import Tape
 from hubbub.runtime.team import Team
-from hubbub.training.skips import Skip
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,11 @@ def _speakers(folder: Path) -> list[Utterance]:
                 "conversations, or 'id speaker' lines if each file has one speaker"
             )
         return read_corpus(folder, transcribed=False)
-    found = [(u, u.audio.relative_to(folder).parts) for u in read_inputs([folder]) if u.audio]
+    found = [
+        (u, u.audio.relative_to(folder).parts)
+        for u in read_inputs([folder])
+        if isinstance(u.audio, Path)
+    ]
     if any(len(parts) == 1 for _, parts in found) or len({parts[0] for _, parts in found}) == 1:
         raise HubbubError(
             f"{folder} has no .rttm file and no subfolder for each speaker: add the references of "

@@ -17,12 +17,12 @@ from hubbub.diarization.data.example import Example
 from hubbub.diarization.data.surroundings import Surroundings
 from hubbub.diarization.front_end import FrontEnd
 from hubbub.diarization.network.shape import STRIDE, Shape
-from hubbub.features.fbank import window_and_shift
+from hubbub.features.fbank import FRAMES_PER_SECOND
 from hubbub.features.mixing import Track
 from hubbub.formats.audio import decode_audio, read_audio_file
 from hubbub.formats.corpus import read_recordings
+from hubbub.formats.kaldi.script import Script
 from hubbub.formats.kaldi.shapes import read_shapes
-from hubbub.formats.kaldi.table import Script
 from hubbub.formats.kaldi.values import read_matrix
 
 _TOLERANCE = 2  # frames by which labels may be longer or shorter than the speech
@@ -108,7 +108,7 @@ class StreamSource:
     def _unit(self) -> int:
         """Rows of the speech in a frame of output."""
         return STRIDE * (
-            window_and_shift(self._front_end.sample_rate)[1] if self._streams.sound else 1
+            self._front_end.sample_rate // FRAMES_PER_SECOND if self._streams.sound else 1
         )
 
     def _sound(self, key: str) -> Array:

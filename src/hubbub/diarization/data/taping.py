@@ -9,14 +9,14 @@ import numpy as np
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
 from hubbub.base.progress import progress
+from hubbub.base.skips import Skip
 from hubbub.features.loudness import without_pauses
 from hubbub.features.recordings import Recording, recording_batches
-from hubbub.formats.audio import FULL_SCALE
+from hubbub.formats.audio import FULL_SCALE, Audio
 from hubbub.formats.corpus import Utterance
 from hubbub.formats.tape import as_16_bit, tape_writer
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
-from hubbub.training.skips import Skip
 
 Trim = Callable[[Array, int], Array]
 
@@ -64,9 +64,11 @@ def write_tape(
     return skips
 
 
-def fingerprint(files: Sequence[Path | None], *others: object) -> str:
+def fingerprint(files: Sequence[Audio | None], *others: object) -> str:
     """Of files by their names and sizes, so that a corpus can be moved or copied."""
-    sizes = [file and (file.name, file.is_file() and file.stat().st_size) for file in files]
+    sizes = [
+        (f.name, f.is_file() and f.stat().st_size) if isinstance(f, Path) else f for f in files
+    ]
     return hashlib.sha256(repr((sizes, others)).encode(errors="replace")).hexdigest()[:16]
 
 

@@ -9,14 +9,15 @@ import numpy as np
 from hubbub.base.arrays import Array, offsets_of
 from hubbub.base.files import atomic_file
 from hubbub.formats.automata import Fst
-from hubbub.formats.kaldi.stream import Stream, open_stream
+from hubbub.formats.kaldi.places import open_stream
+from hubbub.formats.kaldi.stream import Stream
 
 MAGIC = 2125659606
 _ARC = np.dtype([("label", "<i4"), ("word", "<i4"), ("cost", "<f4"), ("target", "<i4")])
 _CONST_STATE = np.dtype(
     [("final", "<f4"), ("first", "<u4"), ("arcs", "<u4"), ("no_label", "<u4"), ("no_word", "<u4")]
 )
-_HAS_SYMBOLS, _IS_ALIGNED, _EXPANDED = 3, 4, 1
+_HAS_SYMBOLS, _IS_ALIGNED, _EXPANDED, _MUTABLE = 3, 4, 1, 2
 
 
 class FstHeader(NamedTuple):
@@ -39,6 +40,16 @@ def read_header(stream: Stream) -> FstHeader:
     if not -1 <= start < states < 2**31:
         raise stream.error(f"an FST of {states} states cannot start at state {start}")
     return FstHeader(container, arc_type, start, states, arcs)
+
+
+def header_bytes(container: str, arc_type: str, start: int, states: int, arcs: int) -> bytes:
+    names = b"".join(struct.pack("<i", len(name)) + name.encode() for name in (container, arc_type))
+    properties = _EXPANDED | _MUTABLE * (container == "vector")
+    return (
+        struct.pack("<i", MAGIC)
+        + names
+        + struct.pack("<iiQqqq", 2, 0, properties, start, states, arcs)
+    )
 
 
 def read_fst(path: Path) -> Fst:
@@ -87,7 +98,6 @@ def write_fst(path: Path, fst: Fst) -> None:
     states["no_label"] = per_state(fst.source[fst.label == 0])
     states["no_word"] = per_state(fst.source[fst.word == 0])
     with atomic_file(path) as file:
-        file.write(struct.pack("<ii5si8s", MAGIC, 5, b"const", 8, b"standard"))
-        file.write(struct.pack("<iiQqqq", 2, 0, _EXPANDED, fst.start, fst.states, len(arcs)))
+        file.write(header_bytes("const", "standard", fst.start, fst.states, len(arcs)))
         file.write(states.data)
         file.write(arcs.data)

@@ -48,7 +48,8 @@ def _arranged(columns: Array, start: int, states: int) -> tuple[Array, Array]:
 def _read_binary(stream: Stream) -> Lattice:
     header = read_header(stream)
     if header.container != "vector" or header.arc_type not in ("compactlattice44", "lattice4"):
-        raise stream.error(f"{header.arc_type} arcs are not a lattice's", "check the table")
+        raise stream.error(f"{header.arc_type[:40]!r} arcs are not a lattice's", "check the table")
+    stream.check_room(16 * header.states)
     size, compact = 1 << 15, header.arc_type != "lattice4"
     while True:
         window = stream.peek(size)
@@ -61,7 +62,7 @@ def _read_binary(stream: Stream) -> Lattice:
             raise stream.error("the lattice has a negative size or an arc to no state")
         if len(window) < size:
             raise stream.truncated()
-        size *= 8
+        size *= 8 if size < 1 << 24 else 2
 
 
 @kernel
@@ -144,7 +145,8 @@ def _read_text(stream: Stream) -> Lattice:
         columns, tid_array = np.array(rows, np.int32).reshape(-1, 6).T, np.array(tids, np.int32)
     except (ValueError, OverflowError):
         raise stream.error("this line is not an arc or a final state of a lattice") from None
-    columns[3:5] = np.array(costs, np.float32).reshape(-1, 2).T.view(np.int32)
+    with np.errstate(over="ignore"):
+        columns[3:5] = np.array(costs, np.float32).reshape(-1, 2).T.view(np.int32)
     # Numbers in text may be sparse, so they cannot be trusted to size an array.
     names, dense = np.unique(np.append(columns[:2], _END), return_inverse=True)
     columns[:2] = dense[:-1].reshape(2, -1) - 1

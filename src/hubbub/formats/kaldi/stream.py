@@ -1,13 +1,14 @@
 """Kaldi's primitives (tokens, numbers, vectors), binary or text, over a byte stream."""
 
+import codecs
 import gzip
+import os
 import re
+import stat
 import struct
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import IO, Any
+from contextlib import suppress
+from typing import IO, Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,9 +16,11 @@ from numpy.typing import DTypeLike
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 
-_CHUNK = 1 << 20
+_LARGEST_VALUE = 1 << 31  # bytes
+_LOOKAHEAD, _CHUNK = 1 << 14, 1 << 22
 _LONGEST_TOKEN = 4096
 _TOKEN = re.compile(rb"\s*(\S*)[ \t]?")
+_GZIP_ERRORS = EOFError, zlib.error, gzip.BadGzipFile
 
 
 class Stream:
@@ -27,16 +30,47 @@ class Stream:
     an error and not in an allocation.
     """
 
-    def __init__(self, file: IO[bytes] | gzip.GzipFile, name: str, offset: int = 0) -> None:
+    def __init__(self, file: IO[bytes] | gzip.GzipFile, name: str, size: int | None = None) -> None:
         self._file, self._name = file, name
-        self._buffer, self._position, self._buffer_offset = memoryview(b""), 0, offset
+        self._buffer, self._position, self._buffer_offset = memoryview(b""), 0, 0
+        self.size = size
+        """Of a plain file."""
         self.key: str | None = None
         self.binary = False
 
+    @classmethod
+    def opening(cls, file: Any, name: str, offset: int = 0) -> Self:
+        """``file`` is buffered, and may be gzipped."""
+        size = None
+        if file.peek(2)[:2] == b"\x1f\x8b":
+            file = gzip.GzipFile(fileobj=file)
+        else:
+            with suppress(OSError):
+                status = os.fstat(file.fileno())
+                size = status.st_size if stat.S_ISREG(status.st_mode) and not file.tell() else None
+        stream = cls(file, name, size)
+        stream.seek(offset)
+        if not offset and stream.peek(3) == codecs.BOM_UTF8:
+            stream.take(3)
+        return stream
+
+    @property
+    def offset(self) -> int:
+        return self._buffer_offset + self._position
+
+    def seek(self, offset: int) -> None:
+        if 0 <= offset - self._buffer_offset <= len(self._buffer):
+            self._position = offset - self._buffer_offset
+            return
+        self._buffer, self._position, self._buffer_offset = memoryview(b""), 0, offset
+        try:
+            self._file.seek(offset)
+        except (*_GZIP_ERRORS, OSError) as error:
+            raise self.error(f"this place cannot be reached ({error})") from None
+
     def error(self, cause: str, cure: str = "write the file again") -> HubbubError:
-        key = f", key '{self.key}'" if self.key else ""
-        offset = self._buffer_offset + self._position
-        return HubbubError(f"{self._name}{key}, byte {offset}: {cause}: {cure}")
+        key = f", key '{self.key[:200]}'" if self.key else ""
+        return HubbubError(f"{self._name}{key}, byte {self.offset}: {cause}: {cure}")
 
     def truncated(self) -> HubbubError:
         return self.error("the file ends in the middle of an entry", "copy or write it again")
@@ -45,12 +79,14 @@ class Stream:
         """The next ``size`` bytes, or fewer at the end, left unread."""
         missing = self._position + size - len(self._buffer)
         if missing > 0:
+            if size > _LARGEST_VALUE:
+                raise self.error("an entry is larger than 2 GiB", "check the file, or split it")
             parts: list[bytes | memoryview] = [self._buffer[self._position :]]
             try:
-                while missing > 0 and (part := self._file.read(_CHUNK)):
+                while missing > 0 and (part := self._file.read(min(missing + _LOOKAHEAD, _CHUNK))):
                     parts.append(part)
                     missing -= len(part)
-            except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            except _GZIP_ERRORS as error:
                 raise self.error(f"the gzip data is damaged ({error})") from None
             if len(parts) > 1:
                 self._buffer_offset += self._position
@@ -58,8 +94,7 @@ class Stream:
         return self._buffer[self._position : self._position + size]
 
     def take(self, size: int) -> memoryview:
-        if size < 0:
-            raise self.error(f"found a negative size, {size}")
+        self.check_room(size)
         data = self._buffer[self._position : self._position + size]
         if len(data) < size and len(data := self.peek(size)) < size:
             raise self.truncated()
@@ -70,14 +105,43 @@ class Stream:
         return struct.unpack(layout, self.take(struct.calcsize(layout)))
 
     def array(self, dtype: DTypeLike, count: int) -> Array:
-        return np.frombuffer(self.take(count * np.dtype(dtype).itemsize), dtype).copy()
+        size, held = count * np.dtype(dtype).itemsize, len(self._buffer) - self._position
+        if self.size is None or size <= held:
+            return np.frombuffer(self.take(size), dtype).copy()
+        self.check_room(size)
+        values = np.empty(size, np.uint8)  # read in place, which spares two copies
+        values.data[:held] = self._buffer[self._position :]
+        if self._file.readinto(values.data[held:]) < size - held:  # type: ignore[union-attr]
+            raise self.truncated()
+        self._buffer, self._position, self._buffer_offset = memoryview(b""), 0, self.offset + size
+        return values.view(dtype)
 
-    def until(self, mark: bytes) -> bytes:
+    def check_shape(self, height: int, width: int) -> None:
+        if height < 0 or width < 0:
+            raise self.error(f"a matrix cannot be {height} by {width}")
+
+    def check_room(self, size: int) -> None:
+        if size < 0:
+            raise self.error(f"found a negative size, {size}")
+        if size > _LARGEST_VALUE:
+            raise self.error(f"an entry claims {size} bytes", "check the file: the limit is 2 GiB")
+        if self.size is not None and self.offset + size > self.size:
+            cause = f"the file ends in the middle of an entry, which needs {size} more bytes"
+            raise self.error(cause, "copy or write it again")
+
+    def line(self) -> bytes:
+        """The rest of the line, which may be the file's last and lack its end."""
+        return self.until(b"\n", or_end=True)
+
+    def until(self, mark: bytes, or_end: bool = False) -> bytes:
         """The bytes before ``mark``, which is read too."""
         size = 256
         while (end := (window := bytes(self.peek(size))).find(mark)) < 0:
             if len(window) < size:
-                raise self.truncated()
+                if not or_end:
+                    raise self.truncated()
+                self._position += len(window)
+                return window
             size *= 4
         self._position += end + len(mark)
         return window[:end]
@@ -97,6 +161,11 @@ class Stream:
         self._position += match.end()
         return match[1].decode(errors="backslashreplace")
 
+    def next_token(self) -> str:
+        """The same, left unread."""
+        match = _TOKEN.match(self.peek(_LONGEST_TOKEN))
+        return match[1].decode(errors="replace") if match else ""
+
     def expect(self, *wanted: str) -> str:
         token = self.token()
         if not token:
@@ -107,15 +176,16 @@ class Stream:
 
     def numbers(self, text: bytes | str, dtype: DTypeLike) -> Array:
         try:
-            return np.array(text.split(), dtype)
+            with np.errstate(over="ignore"):
+                return np.array(text.split(), dtype)
         except (ValueError, OverflowError) as error:
-            raise self.error(f"expected numbers ({error})") from None
+            raise self.error(f"expected numbers ({str(error)[:100]})") from None
 
     def _scalar(self, dtype: DTypeLike, layouts: dict[int, str]) -> Any:
         if not self.binary:
             if not (token := self.token()):
                 raise self.truncated()
-            return self.numbers(token, dtype)[0].item()
+            return self.numbers(token.encode(), dtype)[0].item()
         size = self.take(1)[0]
         if size not in layouts:
             raise self.error(f"expected a number and found the size byte {size}")
@@ -134,23 +204,9 @@ class Stream:
         self.expect("[")
         return self.numbers(self.until(b"]"), np.int32)
 
-    def reals(self) -> Array:
+    def reals(self, text_type: str = "f4") -> Array:
         if self.binary:
             dtype = "<f4" if self.expect("FV", "DV") == "FV" else "<f8"
             return self.array(dtype, self.integer())
         self.expect("[")
-        return self.numbers(self.until(b"]"), np.float32)
-
-
-@contextmanager
-def open_stream(path: Path, offset: int = 0) -> Iterator[Stream]:
-    """Open a file, plain or gzipped, at an offset into its plain bytes."""
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise HubbubError(f"{path}: {error.strerror}: check the path") from None
-    with file:
-        source = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        if offset:
-            source.seek(offset)
-        yield Stream(source, str(path), offset)
+        return self.numbers(self.until(b"]"), text_type)

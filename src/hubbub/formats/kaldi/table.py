@@ -1,82 +1,114 @@
 """Kaldi tables: archives of keyed values, and script files that point into them."""
 
-import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.text import lines
-from hubbub.formats.corpus import keyed_lines
-from hubbub.formats.kaldi.stream import Stream, open_stream
+from hubbub.base.files import Place
+from hubbub.base.text import composed
+from hubbub.formats.kaldi.places import Specifier, open_output, open_stream, origins
+from hubbub.formats.kaldi.script import Entry, entries
+from hubbub.formats.kaldi.sink import Sink
+from hubbub.formats.kaldi.stream import Stream
 
 Value = TypeVar("Value")
-
-_SPECIFIER = re.compile(r"((?:[a-z]+,)*(?:ark|scp)(?:,[a-z]+)*):(.*)", re.S)
-_LOCATION = re.compile(r"(.*?)(?::(\d+))?")
+Tables = Place | Sequence[Place]
 
 
-def read_table(table: str | Path, read: Callable[[Stream], Value]) -> Iterator[tuple[str, Value]]:
-    """Stream the entries of ``ark:FILE``, ``scp:FILE`` or a plain path, each through ``read``."""
-    if match := _SPECIFIER.fullmatch(str(table)):
-        path, is_script = Path(match[2]), "scp" in match[1].split(",")
-    else:
-        path, is_script = Path(table), Path(table).suffix == ".scp"
-    return _read_script(path, read) if is_script else _read_archive(path, read)
+def specifiers(tables: Tables) -> list[Specifier]:
+    several = isinstance(tables, Sequence) and not isinstance(tables, str)
+    return list(map(Specifier.of, tables if several else [tables]))  # type: ignore[arg-type,list-item]
 
 
-def _read_archive(path: Path, read: Callable[[Stream], Value]) -> Iterator[tuple[str, Value]]:
-    with open_stream(path) as stream:
-        while key := stream.token():
-            stream.key = key
-            stream.detect_binary()
-            yield key, read(stream)
+def read_table(tables: Tables, read: Callable[[Stream], Value]) -> Iterator[tuple[str, Value]]:
+    """Stream the entries of specifiers or paths, each through ``read``."""
+    for specifier in specifiers(tables):
+        for origin in origins(specifier.rest):
+            if specifier.lists:
+                yield from read_entries(entries(origin), read)
+            else:
+                with open_stream(origin, typed=True) as stream:
+                    yield from read_archive(stream, read)
 
 
-def _read_script(path: Path, read: Callable[[Stream], Value]) -> Iterator[tuple[str, Value]]:
-    for number, line in lines(path):
-        key, *rest = line.split(maxsplit=1)
-        yield key, _read_at(path, _location(f"{path}:{number}", "".join(rest)), key, read)
-
-
-class Script(Collection[str]):
-    """A script file, whose entries are read in any order."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._locations = {
-            key: _location(f"{path}:{number}", rest) for number, key, rest in keyed_lines(path)
-        }
-
-    def read(self, key: str, read: Callable[[Stream], Value]) -> Value:
-        return _read_at(self._path, self._locations[key], key, read)
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._locations
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._locations)
-
-    def __len__(self) -> int:
-        return len(self._locations)
-
-
-def _location(where: str, text: str) -> tuple[str, int]:
-    if not text or text.endswith("|") or not (location := _LOCATION.fullmatch(text)):
-        raise HubbubError(
-            f"{where}: expected 'key file:offset', and commands in data files are not run: write "
-            "the data to an archive"
-        )
-    return location[1], int(location[2] or 0)
-
-
-def _read_at(
-    script: Path, location: tuple[str, int], key: str, read: Callable[[Stream], Value]
-) -> Value:
-    archive = Path(location[0])
-    if not archive.exists() and (script.parent / archive).exists():
-        archive = script.parent / archive
-    with open_stream(archive, location[1]) as stream:
-        stream.key = key
+def read_archive(stream: Stream, read: Callable[[Stream], Value]) -> Iterator[tuple[str, Value]]:
+    """A bare value, with no key before it, gets the key ''."""
+    if (head := bytes(stream.peek(16))).startswith(b"\0B") or head.split()[:1] == [b"["]:
         stream.detect_binary()
-        return read(stream)
+        yield "", read(stream)
+    while key := stream.token():
+        stream.key = key = composed(key)
+        if not key.isprintable():
+            stream.key = None
+            raise stream.error("this is not a key of a Kaldi archive", "check the path")
+        stream.detect_binary()
+        yield key, read(stream)
+
+
+def read_entries(
+    found: Iterable[Entry], read: Callable[[Stream], Value]
+) -> Iterator[tuple[str, Value]]:
+    """An archive stays open while entries go on in it, which a gzipped one needs."""
+    for origin, run in groupby(found, lambda entry: entry.origin):
+        if not isinstance(origin, Path) or not origin.is_file():
+            yield from ((entry.key, entry.read(read)) for entry in run)
+            continue
+        with open_stream(origin) as stream:
+            for entry in run:
+                stream.key = entry.key
+                stream.seek(entry.offset)
+                yield entry.key, entry.read_from(stream, read)
+
+
+def read_keyed(tables: Tables, read: Callable[[Stream], Value]) -> dict[str, Value]:
+    found: dict[str, Value] = {}
+    for key, value in read_table(tables, read):
+        if key in found:
+            raise HubbubError(f"{tables} has the key '{key}' twice: keep one of them")
+        found[key] = value
+    return found
+
+
+@contextmanager
+def table_writer(
+    table: Place, write: Callable[[Sink, Value], None]
+) -> Iterator[Callable[[str, Value], None]]:
+    """Yield ``add(key, value)``. A plain ``.txt`` is text, and an ``.scp`` gets an ``.ark``."""
+    archive, script, binary = _outputs(table)
+    with ExitStack() as stack:
+        listing = stack.enter_context(open_output(script)) if script else None
+        file, position = stack.enter_context(open_output(archive)), 0
+
+        def add(key: str, value: Value) -> None:
+            nonlocal position
+            if key.split() != [key] or not key.isprintable():
+                raise HubbubError(f"{key!r} cannot be a key in {table}: use no spaces")
+            sink = Sink(binary).put(key)
+            if listing:
+                listing.write(f"{key} {archive}:{position + len(sink.data)}\n".encode())
+            write(sink, value)
+            file.write(sink.data)
+            position += len(sink.data)
+
+        yield add
+
+
+def _outputs(table: Place) -> tuple[Place, Place | None, bool]:
+    specifier = Specifier.of(table)
+    options, rest = specifier.options, specifier.rest
+    if not options:
+        if specifier.lists:
+            return Path(rest).resolve().with_suffix(".ark"), rest, True
+        return rest, None, not str(rest).removesuffix(".gz").endswith(".txt")
+    if "scp" not in options and "ark" in options:
+        return rest, None, "t" not in options
+    archive, _, script = str(rest).partition(",")
+    in_order = "ark" in options and options.index("ark") < options.index("scp")
+    if not (in_order and script) or archive == "-" or archive[:1] == "|" or archive.endswith(".gz"):
+        raise HubbubError(
+            f"{table}: a script file needs a plain archive: write ark,scp:A.ark,A.scp"
+        )
+    return archive, script, "t" not in options

@@ -1,0 +1,1 @@
+"""A trained recognizer, written for other programs."""

@@ -1,0 +1,87 @@
+"""A folder for Kaldi's own programs, with the network as nnet1 and as nnet3."""
+
+from pathlib import Path
+
+import numpy as np
+
+from hubbub.asr.acoustic import Layers
+from hubbub.asr.exports import parts
+from hubbub.asr.recognizer import Decoder
+from hubbub.base.files import write_bytes, write_text
+from hubbub.formats.kaldi.fst import write_fst
+from hubbub.formats.kaldi.nnet import Component, input_components, nnet_bytes
+from hubbub.formats.kaldi.sink import Sink
+from hubbub.formats.kaldi.transitions import write_transition_model
+from hubbub.hmm.system import HmmSystem
+from hubbub.hmm.tree import CENTRE
+
+_PRIOR_FRAMES = 1e8
+
+
+def write_kaldi_folder(decoder: Decoder, folder: Path, home: Path) -> None:
+    """``home`` is where the folder will be, which one config has to name."""
+    model, balance, transform = decoder.model, decoder.balance, decoder.model.transform
+    write_transition_model(transitions := Sink(True), model.system.transitions)
+    counts = np.exp(model.log_priors.astype(np.float64)) * _PRIOR_FRAMES
+    online: dict[str, object] = {"feature-type": "fbank", "fbank-config": home / "conf/fbank.conf"}
+    contents = {
+        "final.mdl": bytes(transitions.data),
+        "final.nnet": nnet_bytes(nnet1(model.layers)),
+        "final.feature_transform": nnet_bytes(
+            input_components(transform.offsets, transform.shift, transform.scale)
+        ),
+        "ali_train_pdf.counts": bytes(Sink(False).reals(counts).data),
+        "nnet3/final.mdl": parts.nnet3_model(model),
+    }
+    if statistics := parts.cmvn_statistics(model):
+        contents |= {"global_cmvn.stats": statistics, "conf/online_cmvn.conf": b""}
+        online["cmvn-config"] = home / "conf/online_cmvn.conf"
+        online["global-cmvn-stats"] = home / "global_cmvn.stats"
+    search = {"acoustic-scale": 1 / balance.lm_weight, "beam": decoder.beam}
+    texts = {
+        "tree": _tree(model.system),
+        "graph/words.txt": parts.symbols(decoder.graph.words),
+        "graph/phones.txt": parts.symbols(model.system.phones.names),
+        "graph/phones/word_boundary.int": parts.word_boundaries(model.system.phones),
+        "graph/phones/silence.csl": ":".join(map(str, model.system.silence_phones)) + "\n",
+        "conf/fbank.conf": parts.fbank_options(model),
+        "conf/decode.conf": parts.options({**search, "max-active": balance.max_active}),
+        "conf/online.conf": parts.options(online),
+    }
+    for name, content in contents.items():
+        write_bytes(folder / name, content)
+    for name, text in texts.items():
+        write_text(folder / name, text)
+    write_fst(folder / "graph/HCLG.fst", parts.graph_with_penalty(decoder))
+
+
+def nnet1(layers: Layers) -> list[Component]:
+    components = []
+    for weight, bias in layers:
+        size = len(bias)
+        components.append(Component("AffineTransform", weight.shape[1], size, (weight, bias)))
+        components.append(Component("ParametricRelu", size, size, (np.ones(size), np.zeros(size))))
+    return [*components[:-1], Component("Softmax", size, size)]
+
+
+def _tree(system: HmmSystem) -> str:
+    """A table by phone, a table by state, and then the questions about the neighbours."""
+    tree, topology = system.tree, system.phones.topology
+
+    def node(number: int, phone: int) -> str:
+        if number < 0:
+            return f"CE {~number}"
+        no, yes = tree.children[number].tolist()
+        if tree.column[number] == CENTRE:
+            return node(yes if tree.members[number, phone] else no, phone)
+        members = " ".join(map(str, np.flatnonzero(tree.members[number])))
+        return f"SE {tree.column[number]} [ {members} ]\n{{ {node(yes, phone)} {node(no, phone)} }}"
+
+    def table(key: int, entries: list[str]) -> str:
+        return f"TE {key} {len(entries)} ( {' '.join(entries)} )\n"
+
+    by_phone = [
+        table(-1, [node(int(root), phone) for root in tree.roots[phone, : len(states)]])
+        for phone, states in topology.items()
+    ]
+    return f"ContextDependency 3 1 ToPdf {table(CENTRE, ['NULL', *by_phone])}EndContextDependency\n"

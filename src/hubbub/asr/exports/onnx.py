@@ -1,0 +1,87 @@
+"""The acoustic model as ONNX: from an utterance's filter banks to its log-likelihoods."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import hubbub
+from hubbub.asr.acoustic import AcousticModel
+from hubbub.asr.exports.parts import fbank_options
+from hubbub.base.errors import missing_extra
+from hubbub.base.files import write_bytes
+from hubbub.features.transform import PRIOR_FRAMES, WINDOW_FRAMES
+
+_OPSET, _IR_VERSION = 17, 8  # old enough for the runtimes on phones
+
+
+class _Graph:
+    def __init__(self, onnx: Any) -> None:
+        self._onnx, self._names = onnx, map("v{}".format, itertools.count())
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def __call__(self, operation: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
+        """An input is a name, or else a constant."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        name = name or next(self._names)
+        self.nodes.append(self._onnx.helper.make_node(operation, names, [name], **attributes))
+        return name
+
+    def _constant(self, value: Any) -> str:
+        self.constants.append(
+            self._onnx.numpy_helper.from_array(np.asarray(value), next(self._names))
+        )
+        return self.constants[-1].name
+
+
+def write_onnx(model: AcousticModel, path: Path) -> None:
+    try:
+        import onnx
+    except ImportError:
+        raise missing_extra("onnx", "an export to ONNX") from None
+    op, transform, kinds = _Graph(onnx), model.transform, onnx.TensorProto
+    count = op("Gather", op("Shape", "fbank"), 0)
+    frames, values = op("Unsqueeze", op("Range", 0, count, 1), [1]), "fbank"
+    if transform.global_mean is not None:
+        exact = op("Cast", "fbank", to=kinds.DOUBLE)
+        sums = op("CumSum", exact, 0)
+        earlier = op("Pad", sums, [WINDOW_FRAMES, 0, 0, 0])
+        sums = op("Sub", sums, op("Slice", earlier, [0], [-WINDOW_FRAMES], [0]))
+        heard = op("Min", op("Add", frames, 1), WINDOW_FRAMES)
+        borrowed = op("Min", op("Sub", WINDOW_FRAMES, heard), PRIOR_FRAMES)
+        heard, borrowed = (op("Cast", each, to=kinds.DOUBLE) for each in (heard, borrowed))
+        sums = op("Add", sums, op("Mul", borrowed, transform.global_mean.astype(np.float64)))
+        mean = op("Div", sums, op("Add", heard, borrowed))
+        values = op("Cast", op("Sub", exact, mean), to=kinds.FLOAT)
+    places = op(
+        "Clip", op("Add", frames, transform.offsets.astype(np.int64)), 0, op("Sub", count, 1)
+    )
+    values = op("Flatten", op("Gather", values, places))
+    values = op("Mul", op("Add", values, transform.shift), transform.scale)
+    for weight, bias in model.layers[:-1]:
+        values = op("Relu", op("Gemm", values, weight, bias, transB=1))
+    weight, bias = model.layers[-1]
+    op(
+        "Gemm",
+        values,
+        weight,
+        (bias - model.log_priors).astype("f4"),
+        transB=1,
+        name="log_likelihoods",
+    )
+
+    ends = (
+        [onnx.helper.make_tensor_value_info(name, kinds.FLOAT, ["frames", width])]
+        for name, width in (("fbank", model.front_end.bins), ("log_likelihoods", len(bias)))
+    )
+    made = onnx.helper.make_model(
+        onnx.helper.make_graph(op.nodes, "hubbub", next(ends), next(ends), op.constants),
+        opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="hubbub",
+        producer_version=hubbub.__version__,
+    )
+    onnx.helper.set_model_props(made, {"fbank.conf": fbank_options(model)})
+    write_bytes(path, made.SerializeToString())

@@ -1,0 +1,76 @@
+"""A model folder for Vosk."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from hubbub.asr.exports import parts
+from hubbub.asr.recognizer import Decoder
+from hubbub.base.files import write_bytes, write_text
+from hubbub.formats.automata import Fst
+from hubbub.formats.kaldi.fst import write_fst
+from hubbub.hmm.system import HmmSystem
+
+_VOSK_FRAMES = 3  # of ours in one of Vosk's, whatever its config says
+_VOSK_GRAPH_SCALE = 0.9  # it rescores each lattice so
+_SKIP_COST = 0.5
+
+
+def write_vosk_folder(decoder: Decoder, folder: Path, every_frame: bool) -> None:
+    model, balance, frames = decoder.model, decoder.balance, 1 if every_frame else _VOSK_FRAMES
+    search = {
+        "acoustic-scale": _VOSK_GRAPH_SCALE / balance.lm_weight,
+        "beam": decoder.beam,
+        "max-active": balance.max_active,
+        "lattice-beam": 4,
+        "frame-subsampling-factor": frames,
+        "frames-per-chunk": 51,
+        "endpoint.silence-phones": ":".join(map(str, model.system.silence_phones)),
+    }
+    write_text(folder / "conf/model.conf", parts.options(search))
+    write_text(folder / "conf/fbank.conf", parts.fbank_options(model))
+    write_bytes(folder / "am/final.mdl", parts.nnet3_model(model, frames))
+    if statistics := parts.cmvn_statistics(model):
+        write_bytes(folder / "am/global_cmvn.stats", statistics)
+    graph = parts.graph_with_penalty(decoder)
+    write_fst(
+        folder / "graph/HCLG.fst", graph if every_frame else _for_long_frames(graph, model.system)
+    )
+    write_text(folder / "graph/words.txt", parts.symbols(decoder.graph.words))
+    write_text(
+        folder / "graph/phones/word_boundary.int", parts.word_boundaries(model.system.phones)
+    )
+
+
+def _for_long_frames(fst: Fst, system: HmmSystem) -> Fst:
+    """A phone's three states would take 90 ms, so all but the last may be skipped.
+
+    The last stays, as Kaldi finds the ends of words by it. A state's self-loop follows its arc, so
+    a skip must land beyond the loop: each state with one gets a twin that has its other arcs.
+    """
+    model, label = system.transitions, fst.label
+    loops = (label > 0) & model.is_self_loop[label]
+    looping = np.unique(fst.source[loops])
+    beyond = np.arange(fst.states, dtype=np.int32)
+    beyond[looping] = fst.states + np.arange(len(looping))
+    inner = (
+        (label > 0)
+        & ~loops
+        & system.phones.is_speech[model.phone[label]]
+        & (model.state[label] < 2)
+    )
+    source, nothing = np.where(loops, fst.source, beyond[fst.source]), np.zeros(len(looping), "i4")
+    final = np.append(fst.final, fst.final[looping])
+    final[looping] = np.inf
+    return replace(
+        fst,
+        source=np.concatenate([source, source[inner], looping]),
+        target=np.concatenate([fst.target, beyond[fst.target[inner]], beyond[looping]]),
+        label=np.concatenate([label, 0 * label[inner], nothing]),
+        word=np.concatenate([fst.word, fst.word[inner], nothing]),
+        cost=np.concatenate(
+            [np.where(loops, _VOSK_FRAMES, 1) * fst.cost, fst.cost[inner] + _SKIP_COST, nothing]
+        ),
+        final=final,
+    )

@@ -1,0 +1,1 @@
+"""Steps that drop into a Kaldi nnet1 recipe."""

@@ -1,0 +1,123 @@
+"""Sequence training of a Kaldi nnet1 network, in the place of ``steps/nnet/train_mpe.sh``."""
+
+import hashlib
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hubbub.asr.kaldi.cases import Cases, Cmvn, fingerprint, write_cases
+from hubbub.asr.kaldi.passes import Passes
+from hubbub.asr.kaldi.settings import AS_KALDI, SequenceTrainSettings
+from hubbub.asr.kaldi.system import System
+from hubbub.base.config import dump_settings, load_settings
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import Place, write_bytes, write_json, write_text
+from hubbub.base.progress import log
+from hubbub.base.skips import Skips
+from hubbub.base.text import lines, some, tokens
+from hubbub.formats.kaldi.table import Tables
+from hubbub.runtime.local import LocalTeam, default_workers
+from hubbub.training.arithmetic import Arithmetic, prepare_process
+from hubbub.training.run import open_run
+
+
+def sequence_train(
+    model: Place,
+    transitions: Place,
+    feats: Tables,
+    alignments: Tables,
+    lattices: Tables,
+    out: Place,
+    *,
+    feature_transform: Place | None = None,
+    class_frame_counts: Place | None = None,
+    cmvn: Tables | None = None,
+    utt2spk: Place | None = None,
+    norm_vars: bool = False,
+    silence_phones: Sequence[int] | None = None,
+    dev: Place | None = None,
+    as_kaldi: bool = False,
+    config: Place | Mapping[str, Any] | None = None,
+    overrides: Sequence[str] = (),
+    workers: int | None = None,
+    device: str = "auto",
+    seed: int | None = None,
+    redo: bool = False,
+) -> dict[str, Any]:
+    """Train the nnet1 network ``model`` in the run folder ``out``, and return the summary.
+
+    ``out/final.nnet`` is the result. ``dev`` is a file of keys to hold out. With ``as_kaldi`` the
+    defaults are those of Kaldi's own trainer.
+    """
+    started = time.perf_counter()
+    usual = load_settings(SequenceTrainSettings, {"sequence": AS_KALDI} if as_kaldi else None)
+    settings = load_settings(SequenceTrainSettings, config, overrides, {"seed": seed}, usual)
+    if (utt2spk or norm_vars) and not cmvn:
+        raise HubbubError("--utt2spk and --norm-vars apply to statistics: add --cmvn")
+    system = System.read(model, transitions, feature_transform, class_frame_counts, silence_phones)
+    device = Arithmetic.choose(device, "float32").device
+    normaliser = Cmvn.read(cmvn, utt2spk, norm_vars) if cmvn else None
+    held = [tokens(line)[0] for _, line in lines(Path(dev))] if dev else None
+    tables = {"--feats": feats, "--alignments": alignments, "--lattices": lattices}
+    inputs: dict[str, Any] = {name: fingerprint(table) for name, table in tables.items()}
+    inputs["the CMVN"] = fingerprint(cmvn), fingerprint(utt2spk), norm_vars
+    inputs["the system"] = _digests(system)["final.mdl"], system.width
+    prepare_process()
+
+    with open_run(Path(out), "asr sequence-train", redo=redo) as run:
+        terms = (feats, alignments, lattices), system.transitions, system.width, normaliser
+        cases = run.stage("cases", inputs, partial(write_cases, *terms))
+        frames, totals = cases["frames"], {"training": len(cases["frames"]) + len(cases["skips"])}
+        skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
+        skips.add(cases["skips"])
+        if system.counts is None:
+            log.info("no --class-frame-counts: the priors are counted from the alignments")
+            system = replace(system, counts=np.array(cases["counts"], np.float64))
+        train_keys, dev_keys = _split(list(frames), held, settings)
+
+        def train(folder: Path) -> dict[str, Any]:
+            write_text(run.path / "config.yaml", dump_settings(settings))
+            for outdated in ("final.nnet", "final.feature_transform", "cmvn_opts", "summary.json"):
+                (run.path / outdated).unlink(missing_ok=True)
+            with LocalTeam(workers or default_workers()) as team:
+                passes = Passes(team, system, settings, device, frames, Cases(run.folder("cases")))
+                return passes.run(run, folder, train_keys, dev_keys)
+
+        inputs = _digests(system) | settings.model_dump(include={"seed", "sequence"})
+        inputs |= {"--dev": fingerprint(dev), "--silence-phones": system.silence}
+        summary = run.stage("sequence", inputs, train, precious=True)
+        last = run.folder("sequence") / f"{len(summary['passes'])}.nnet"
+        for name, content in (system.files() | {"final.nnet": last.read_bytes()}).items():
+            write_bytes(run.path / name, content)
+        if cmvn:
+            write_text(run.path / "cmvn_opts", f"--norm-vars={str(norm_vars).lower()}\n")
+        skips.report()
+        summary |= {"utterances": len(train_keys), "skipped": skips.counts}
+        summary["seconds"] = round(time.perf_counter() - started, 2)
+        write_json(run.path / "summary.json", summary)
+    return summary
+
+
+def _digests(system: System) -> dict[str, Any]:
+    return {name: hashlib.sha256(data).hexdigest()[:16] for name, data in system.files().items()}
+
+
+def _split(
+    keys: list[str], held: list[str] | None, settings: SequenceTrainSettings
+) -> tuple[list[str], list[str]]:
+    if held is None:
+        count = int(settings.sequence.held_out * len(keys))
+        held = [keys[n] for n in np.random.default_rng(0).permutation(len(keys))[:count]]
+    elif strays := sorted(set(held).difference(keys)):
+        if len(strays) == len(set(held)):
+            raise HubbubError(f"--dev lists {some(strays)}, and no key of the tables: check it")
+        log.warning("--dev lists %s, which the tables lack", some(strays))
+    chosen = set(held)
+    if not (rest := [key for key in keys if key not in chosen]):
+        raise HubbubError("--dev lists every utterance: leave some to train on")
+    return rest, [key for key in keys if key in chosen]

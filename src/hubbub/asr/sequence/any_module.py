@@ -1,0 +1,150 @@
+"""The feed for any module that scores frames one by one, on lattices that are given."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hubbub.asr.sequence.criterion import Criterion
+from hubbub.asr.sequence.lattices import Case
+from hubbub.asr.sequence.learner import sequence_loss
+from hubbub.asr.sequence.minibatch import Frames, remixed
+from hubbub.asr.sequence.worker import LatticeWorker, Tally
+from hubbub.base.arrays import Array
+from hubbub.formats.automata import Lattice
+from hubbub.runtime.mapping import batches, parallel_map
+from hubbub.runtime.team import Team
+from hubbub.training.arithmetic import Arithmetic, prepare_process
+from hubbub.training.feed import Feed
+from hubbub.training.flat import Flat
+from hubbub.training.step import Stepper
+
+Utterance = tuple[Array, Lattice, Array]
+"""Features, an ordered lattice, and the reference alignment."""
+
+
+class FrameNetwork(nn.Module):
+    """A module in the terms that the lattice worker and the trainer use.
+
+    If it is a ``Sequential`` that ends in a ``Linear``, that layer can be computed sparsely.
+    """
+
+    def __init__(self, module: nn.Module, log_priors: Array, arithmetic: Arithmetic) -> None:
+        super().__init__()
+        self.module, self.log_priors, self.arithmetic = module, log_priors, arithmetic
+        plain = type(module) is nn.Sequential and isinstance(module[-1], nn.Linear)
+        self.sparse = plain and self._parts[-1].bias is not None
+
+    @property
+    def _parts(self) -> Any:
+        return self.module
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.module(inputs).float()
+
+    def hidden(self, inputs: Tensor) -> Tensor:
+        return self._parts[:-1](inputs).contiguous()
+
+    @property
+    def head(self) -> tuple[Tensor, Tensor]:
+        return self._parts[-1].weight, self._parts[-1].bias
+
+    @property
+    def scoring_head(self) -> tuple[Array, Array]:
+        weight, bias = (tensor.numpy(force=True) for tensor in self.head)
+        return weight, bias - self.log_priors
+
+    def inputs(self, centred: Array, frames: Array, bounds: Array) -> Tensor:
+        return torch.from_numpy(centred[frames])
+
+    def scores(self, inputs: Tensor) -> Array:
+        return self(inputs).numpy() - self.log_priors if len(inputs) else np.zeros((0, 0), "f4")
+
+
+@dataclass(frozen=True)
+class _Worker:
+    network: FrameNetwork
+    transform: nn.Module
+    worker: LatticeWorker
+
+    @torch.no_grad()
+    def __call__(
+        self, weights: Array, work: tuple[int, list[Utterance]]
+    ) -> tuple[list[Frames], Tally]:
+        return self.worker(self.network, (work[0], self._case(weights, work[1])))
+
+    @torch.no_grad()
+    def measure(self, weights: Array, utterances: list[Utterance]) -> Tally:
+        return self.worker.measure(self.network, self._case(weights, utterances))
+
+    def _case(self, weights: Array, utterances: list[Utterance]) -> Case:
+        prepare_process()
+        Flat(self.network).write(weights)
+        inputs = [self.transform(torch.from_numpy(rows)).numpy() for rows, _, _ in utterances]
+        return Case.of(inputs, [each[2] for each in utterances], [each[1] for each in utterances])
+
+
+class ModuleFeed:
+    def __init__(
+        self,
+        team: Team,
+        network: FrameNetwork,
+        stepper: Stepper,
+        criterion: Criterion,
+        utterances: tuple[Callable[[Any], int], Callable[[Any], Utterance]],
+        transform: nn.Module | None = None,
+    ) -> None:
+        """``utterances`` gives a key's frames, and its data. ``transform`` sees each one whole."""
+        self._team, self._network, self._stepper = team, network, stepper
+        self._frames, self._load = utterances
+        sparse = criterion.settings.sparse_outputs and network.sparse
+        self._settings = settings = criterion.settings.model_copy(update={"sparse_outputs": sparse})
+        theirs = copy.deepcopy(network).cpu().eval()
+        theirs.arithmetic = Arithmetic()
+        worker = LatticeWorker(replace(criterion, settings=settings))
+        self._worker = _Worker(theirs, transform or nn.Identity(), worker)
+        # Small enough that every worker can be busy within the bound on staleness.
+        share = settings.staleness // (2 * len(team.ranks) + 2)
+        self._buffer = min(settings.buffer, share or settings.buffer)
+        self.flat, self.schedule = Flat(network), 1.0
+        self.statistics: dict[str, float] = {}
+
+    def train(self, keys: Sequence[Any], rng: np.random.Generator) -> Iterator[Tally]:
+        """One pass, in this order. Yields each item's tally once it has been learnt from."""
+        settings = self._settings
+        items = [
+            (int(rng.integers(2**32)), own) for own in batches(keys, self._frames, self._buffer)
+        ]
+        feed: Feed[tuple[int, list[Any]]] = Feed(
+            self._team,
+            self._worker,
+            self,
+            size_of=lambda item: sum(map(self._frames, item[1])),
+            load=lambda item: (item[0], list(map(self._load, item[1]))),
+            staleness=settings.staleness,
+            mix=partial(remixed, size=settings.minibatch, rng=rng)
+            if settings.randomization == "trainer"
+            else None,
+        )
+        self._network.train()
+        with closing(feed.run(items)) as tallies:
+            yield from tallies
+        self.statistics = feed.statistics.summary(len(self._team.ranks))
+
+    def accuracy(self, weights: Array, keys: Sequence[Any]) -> float:
+        """The expected share of correct frames."""
+        work = (list(map(self._load, own)) for own in batches(keys, self._frames, self._buffer))
+        return sum(parallel_map(self._team, self._worker.measure, weights, work), Tally()).accuracy
+
+    def snapshot(self) -> Callable[[], Array]:
+        weights = self.flat.read()
+        return lambda: weights
+
+    def learn(self, minibatch: Frames) -> None:
+        self._stepper.step(sequence_loss(self._network, minibatch, self._settings), self.schedule)

@@ -1,0 +1,89 @@
+"""Sequence training of a user's own module, on the feed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from hubbub.asr import settings as asr_settings
+from hubbub.asr.sequence.any_module import FrameNetwork, ModuleFeed, Utterance
+from hubbub.asr.sequence.criterion import checked
+from hubbub.asr.sequence.loss import SequenceLoss
+from hubbub.asr.sequence.worker import Tally
+from hubbub.base.config import load_settings
+from hubbub.base.errors import HubbubError, UtteranceError
+from hubbub.runtime.local import LocalTeam, default_workers
+from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.step import NonFiniteStep, Stepper
+
+_FEED_SETTINGS = {
+    "minibatch", "smoothing", "sparse_outputs", "skip_uncontested", "least_gradient",
+    "randomization", "buffer", "staleness",
+}  # fmt: skip
+
+
+def feed_module(
+    module: torch.nn.Module,
+    loss: SequenceLoss,
+    utterances: Sequence[tuple[Any, Any, Any]],
+    optimiser: Callable[[Any], torch.optim.Optimizer],
+    *,
+    passes: int,
+    log_priors: Any = None,
+    settings: Mapping[str, Any] | None = None,
+    workers: int | None = None,
+    device: str = "cpu",
+    seed: int = 0,
+) -> list[dict[str, float]]:
+    """Sequence-train ``module`` in place, and return each pass's metrics.
+
+    The module maps float32 rows, one for each frame and in any order, to logits. Each of
+    ``utterances`` is its rows, its lattice and its alignment. Workers score those with their copy
+    of the module, less ``log_priors``, while this process descends on shuffled frames with
+    ``optimiser(module.parameters())``. As in Kaldi, gradients are summed over a minibatch and
+    lack the acoustic scale. ``settings`` are the feed's, from the ``sequence`` section.
+    """
+    if unknown := sorted(set(settings or ()) - _FEED_SETTINGS):
+        raise HubbubError(
+            f"the feed has no '{unknown[0]}': set {', '.join(sorted(_FEED_SETTINGS))}"
+        )
+    if not len(utterances):
+        raise HubbubError("there is nothing to train on: give some utterances")
+    criterion, model = loss._criterion, loss._model
+    values = {"smoothing": 0, "least_gradient": 0, "skip_uncontested": True} | dict(settings or {})
+    terms = load_settings(asr_settings.Sequence, values, defaults=criterion.settings)
+
+    def load(index: int) -> Utterance:
+        rows, lattice, alignment = utterances[index]
+        rows = torch.as_tensor(rows).detach().to("cpu", torch.float32).numpy()
+        try:
+            return rows, *checked(lattice, np.asarray(alignment), model, len(rows))
+        except UtteranceError as error:
+            raise HubbubError(f"utterance {index}: {error}") from None
+
+    arithmetic = Arithmetic(Arithmetic.choose(device, "float32").device)
+    priors = torch.zeros(loss.pdfs) if log_priors is None else torch.as_tensor(log_priors)
+    network = FrameNetwork(
+        module.to(arithmetic.device), priors.float().numpy(force=True), arithmetic
+    )
+    with torch.no_grad():
+        shape = network.eval()(arithmetic.tensor(load(0)[0][:1])).shape
+    if shape != (1, loss.pdfs) or priors.shape != (loss.pdfs,):
+        raise HubbubError(f"the module and the priors must give {loss.pdfs} values for each frame")
+    frames = [len(utterances[index][2]) for index in range(len(utterances))]
+    stepper = Stepper(network, optimiser(module.parameters()))
+    rng, history = np.random.default_rng(seed), []
+    with LocalTeam(workers or max(default_workers() - 1, 1)) as team:
+        data = frames.__getitem__, load
+        feed = ModuleFeed(team, network, stepper, replace(criterion, settings=terms), data)
+        for number in range(1, passes + 1):
+            try:
+                total = sum(feed.train(rng.permutation(len(frames)).tolist(), rng), Tally())
+            except NonFiniteStep:
+                raise HubbubError(
+                    f"in pass {number} a step was not finite: lower the rate"
+                ) from None
+            history.append({"pass": number, "accuracy": total.accuracy} | feed.statistics)
+    return history

@@ -1,0 +1,94 @@
+"""A corpus's features, as a Kaldi table."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.base.errors import HubbubError, UtteranceError
+from hubbub.base.files import Place, paths
+from hubbub.base.progress import log, progress
+from hubbub.features.fbank import features
+from hubbub.features.options import Options, conf_entries, options_of
+from hubbub.features.recordings import Recording, recording_batches
+from hubbub.formats.corpus import Utterance, read_inputs, read_recordings
+from hubbub.formats.kaldi.table import table_writer
+from hubbub.formats.kaldi.values import write_matrix
+from hubbub.runtime.local import default_workers, team_of
+from hubbub.runtime.mapping import parallel_map
+
+_FEW_FILES = 200  # are done sooner than workers start
+
+
+def extract(
+    inputs: Place | Sequence[Place],
+    out: Place,
+    *,
+    kind: str = "fbank",
+    config: Place | None = None,
+    options: Mapping[str, Any] | None = None,
+    compress: bool = False,
+    workers: int | None = None,
+) -> dict[str, Any]:
+    """Write the ``fbank`` or ``mfcc`` features of corpora, folders or files to the table ``out``.
+
+    ``config`` is a Kaldi config file, and ``options`` are more of Kaldi's, by name. The summary
+    lists under ``skipped`` the utterances that could not be used.
+    """
+    given = [*(conf_entries(Path(config)) if config else ())]
+    chosen = options_of(kind, given + [("options", *entry) for entry in (options or {}).items()])
+    width = features(np.zeros(0), chosen).shape[1]
+    utterances = _utterances(paths(inputs))
+    workers = workers or (default_workers() if len(utterances) > _FEW_FILES else 1)
+    skipped: dict[str, str] = {}
+    totals = Counter[str]()
+    with (
+        team_of(workers) as team,
+        table_writer(out, partial(write_matrix, compressed="CM" * compress)) as add,
+        progress("features", len(utterances)) as advance,
+    ):
+        done = parallel_map(team, _features, chosen, recording_batches(utterances))
+        for key, rows in _in_order(utterances, done):
+            if isinstance(rows, UtteranceError):
+                log.warning("skipping %s: %s", key, rows)
+                skipped[key] = str(rows)
+            else:
+                add(key, rows)
+                totals.update(utterances=1, frames=len(rows))
+            advance(1)
+        if not totals:
+            raise HubbubError("no utterance could be used: mend those named above")
+    return {**totals, "width": width, "skipped": skipped}
+
+
+def _utterances(inputs: list[Path]) -> list[Utterance]:
+    """A script file alone is taken as Kaldi's programs take it, with or without ``scp:``."""
+    if len(inputs) == 1 and (str(inputs[0]).startswith("scp:") or inputs[0].suffix == ".scp"):
+        listed = read_recordings(Path(str(inputs[0]).removeprefix("scp:")))
+        return [Utterance(key, audio, key) for key, audio in listed]
+    return read_inputs(inputs)
+
+
+def _features(options: Options, recordings: list[Recording]) -> dict[str, Array | UtteranceError]:
+    channel, found = None if options.channel < 0 else options.channel, {}
+    for recording in recordings:
+        for utterance, value in recording.cut(options.sample_frequency, channel):
+            if not isinstance(value, UtteranceError) and not len(value := features(value, options)):
+                value = UtteranceError("too short", "it does not fill one frame: leave it out")
+            found[utterance.key] = value
+    return found
+
+
+def _in_order(
+    utterances: list[Utterance], done: Iterator[dict[str, Any]]
+) -> Iterator[tuple[str, Any]]:
+    """Kaldi wants its tables sorted, and a recording's segments come all at once."""
+    early: dict[str, Any] = {}
+    for utterance in utterances:
+        while utterance.key not in early:
+            early |= next(done)
+        yield utterance.key, early.pop(utterance.key)

@@ -1,0 +1,186 @@
+"""The mean and variance of a table's spliced frames, in one parallel pass and constant memory."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.base.errors import HubbubError
+from hubbub.base.kernel import vector_kernel
+from hubbub.base.progress import progress
+from hubbub.features.transform import Moments
+from hubbub.formats.htk import HtkEntry
+from hubbub.formats.kaldi.places import Origin, Specifier, open_stream, origins
+from hubbub.formats.kaldi.script import Entry, Locator, entry_of, script_lines
+from hubbub.formats.kaldi.table import Tables, read_archive, read_entries, specifiers
+from hubbub.formats.kaldi.values import read_matrix
+
+_ENTRIES_A_JOB, _BYTES_A_JOB = 64, 1 << 20
+_WIDEST = 1 << 20
+
+_Utterance = tuple[str, Array, int, int]
+"""A key, rows, and where among them its own begin and end."""
+
+
+class _Job(NamedTuple):
+    utterances: Callable[[], Iterable[_Utterance]]
+    share: float
+    """Of the file that it is from, as far as that is known."""
+
+
+class Statistics:
+    def __init__(self, splice: int) -> None:
+        self._splice, self._first = splice, ""
+        self.moments: Moments | None = None
+        self.utterances = 0
+
+    def add(self, key: str, rows: Array, start: int, end: int) -> None:
+        if start == end:
+            raise HubbubError(f"'{key}' has no frames: leave it out")
+        moments = self._fitting(key, rows.shape[1] * (2 * self._splice + 1))
+        if not _add(rows, start, end, moments.count, moments.mean, moments.squares):
+            bad = np.flatnonzero(~np.isfinite(rows).all(axis=1))
+            what = f"NaN or infinity in frame {bad[0] - start}" if len(bad) else "huge values"
+            raise HubbubError(f"'{key}' has {what}: compute it again, or leave it out")
+        moments.count, self.utterances = moments.count + end - start, self.utterances + 1
+
+    def merge(self, other: "Statistics") -> None:
+        self.utterances += other.utterances
+        if other.moments:
+            self._fitting(other._first, len(other.moments.mean)).merge(other.moments)
+
+    def _fitting(self, key: str, width: int) -> Moments:
+        if self.moments is None:
+            if width > _WIDEST:
+                raise HubbubError(f"'{key}' is {width} wide when spliced: the limit is {_WIDEST}")
+            self.moments, self._first = Moments(width), key
+        if width != len(self.moments.mean):
+            own, usual = (n // (2 * self._splice + 1) for n in (width, len(self.moments.mean)))
+            raise HubbubError(
+                f"'{key}' has {own} values a frame, and '{self._first}' has {usual}: compute all "
+                "features with the same options"
+            )
+        return self.moments
+
+
+def statistics_of(tables: Tables, splice: int, threads: int) -> Statistics:
+    """Jobs are merged in order, so the result does not depend on the threads."""
+    files = [(s, origin) for s in specifiers(tables) for origin in origins(s.rest)]
+    total, running = Statistics(splice), deque[tuple[Future[Statistics], float]]()
+
+    def run(job: _Job) -> Statistics:
+        part = Statistics(splice)
+        for utterance in job.utterances():
+            part.add(*utterance)
+        return part
+
+    with ThreadPoolExecutor(threads) as pool, progress("statistics", len(files)) as advance:
+
+        def collect(left: int) -> None:
+            while len(running) > left:
+                future, share = running.popleft()
+                total.merge(future.result())
+                advance(share)
+
+        for specifier, origin in files:
+            for job in _jobs(specifier, origin, splice):
+                if threads == 1:
+                    total.merge(run(job))
+                    advance(job.share)
+                else:
+                    running.append((pool.submit(run, job), job.share))
+                    collect(2 * threads)
+        collect(0)
+    return total
+
+
+def _jobs(specifier: Specifier, origin: Origin, splice: int) -> Iterator[_Job]:
+    if not specifier.lists:
+        yield from _archive_jobs(origin)
+        return
+    plain = isinstance(origin, Path) and origin.is_file()
+    count = sum(1 for _ in script_lines(origin)) if plain else 0
+    locator, found = Locator(origin), script_lines(origin)
+    while lines := list(itertools.islice(found, _ENTRIES_A_JOB)):
+        listed = [_entry(where, line, locator, "htk" in specifier.options) for where, line in lines]
+        yield _Job(partial(_read, listed, splice), len(lines) / count if count else 0)
+
+
+def _archive_jobs(origin: Origin) -> Iterator[_Job]:
+    with open_stream(origin, typed=True) as stream:
+        held: list[_Utterance] = []
+        start = 0
+        for key, rows in read_archive(stream, read_matrix):
+            held.append((key, rows, 0, len(rows)))
+            if stream.offset - start >= _BYTES_A_JOB:
+                yield _Job(held.copy, (stream.offset - start) / stream.size if stream.size else 0)
+                held, start = [], stream.offset
+        yield _Job(held.copy, 0)
+
+
+def _entry(where: str, line: str, locator: Locator, htk: bool) -> Entry | HtkEntry:
+    """A line of HTK's is one word, or names a file that is there, spaces and all."""
+    if htk or len(line.split(maxsplit=1)) == 1:
+        return HtkEntry.of(where, line, locator)
+    surely_kaldis = line.endswith("|") or line.rpartition(":")[2].isdecimal()
+    if not surely_kaldis and (entry := HtkEntry.of(where, line, locator)).is_there:
+        return entry
+    return entry_of(where, line, locator)
+
+
+def _read(listed: list[Entry | HtkEntry], splice: int) -> Iterator[_Utterance]:
+    yield from ((e.key, *e.read(splice)) for e in listed if isinstance(e, HtkEntry))
+    kaldis = (entry for entry in listed if isinstance(entry, Entry))
+    yield from ((key, rows, 0, len(rows)) for key, rows in read_entries(kaldis, read_matrix))
+
+
+@vector_kernel
+def _add(rows: Array, start: int, end: int, count: int, mean: Array, squares: Array) -> bool:
+    """Sums are taken about the first frame, in float64, and then merged as ``Moments`` are.
+
+    The frames at one offset are those at the last, less one and plus one: splicing costs nothing.
+    """
+    width, frames, last = rows.shape[1], end - start, len(rows) - 1
+    near, first, second = np.empty(width), np.zeros(width), np.zeros(width)
+    for c in range(width):
+        near[c] = rows[start, c]
+    offsets = len(mean) // width
+    begin = start - offsets // 2
+    for at in range(begin, begin + frames - 3, 4):  # four at a time, to touch the sums less
+        w, x = rows[min(max(at, 0), last)], rows[min(max(at + 1, 0), last)]
+        y, z = rows[min(max(at + 2, 0), last)], rows[min(max(at + 3, 0), last)]
+        for c in range(width):
+            p, q, r, s = w[c] - near[c], x[c] - near[c], y[c] - near[c], z[c] - near[c]
+            first[c] += p + q + r + s
+            second[c] += p * p + q * q + r * r + s * s
+    for at in range(begin + frames - frames % 4, begin + frames):
+        _count_in(rows[min(max(at, 0), last)], 1.0, near, first, second)
+    share, finite = frames / (count + frames), True
+    for offset in range(offsets):
+        if offset:
+            _count_in(rows[min(max(begin + offset - 1, 0), last)], -1.0, near, first, second)
+            _count_in(
+                rows[min(max(begin + offset - 1 + frames, 0), last)], 1.0, near, first, second
+            )
+        for c in range(width):
+            at = offset * width + c
+            gap = near[c] + first[c] / frames - mean[at]
+            squares[at] += (
+                max(second[c] - first[c] * first[c] / frames, 0) + count * share * gap * gap
+            )
+            mean[at] += share * gap
+            finite &= second[c] < 1e200
+    return finite
+
+
+@vector_kernel
+def _count_in(row: Array, sign: float, near: Array, first: Array, second: Array) -> None:
+    for c in range(len(row)):
+        first[c] += sign * (row[c] - near[c])
+        second[c] += sign * (row[c] - near[c]) ** 2
