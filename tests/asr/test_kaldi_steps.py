@@ -289,16 +289,15 @@ def test_the_loss_by_finite_differences(model, utterances, options):
         criterion(scores, lattice, alignment * 99)
 
 
-class Opaque(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.bias = torch.nn.Parameter(torch.zeros(184))
-
-    def forward(self, rows):
-        return rows + self.bias
-
-
 def test_the_feed_takes_the_losss_steps_for_a_module_that_it_cannot_see_into(model, utterances):
+    class Opaque(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bias = torch.nn.Parameter(torch.zeros(184))
+
+        def forward(self, rows):
+            return rows + self.bias
+
     criterion, module, plain = asr.SequenceLoss(model[0]), Opaque(), Opaque()
     rows, lattice, alignment = one = next(zip(*utterances, strict=True))
     priors = torch.linspace(0, 1, 184)

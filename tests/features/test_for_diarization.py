@@ -24,7 +24,8 @@ def test_a_mix_has_the_speed_level_and_noise_that_it_names():
     )
     samples = Mix(2 * RATE, (track,), synthetic_noise(RATE, RNG), 20, gain=0.5).samples(RATE)
     assert np.abs(np.fft.rfft(samples[RATE:])).argmax() == 600
-    assert (samples[:RATE].std(), samples[RATE:].std()) == pytest.approx((70.7, 710), rel=0.03)
+    clean = Mix(2 * RATE, (track,), gain=0.5).samples(RATE)
+    assert ((samples - clean).std(), clean[RATE:].std()) == pytest.approx((70.7, 707), rel=0.01)
 
 
 def test_spec_augment_masks_whole_bands_and_warps_a_little():

@@ -224,8 +224,8 @@ def test_transition_models(kaldi, fixtures, tmp_path, binary, chain):
             read_transition_model(source, nnet1=True)
     write_transition_model(sink := Sink(binary), read_transition_model(source))
     (tmp_path / "ours").write_bytes(sink.data)
-    truth = kaldi("copy-transition-model", source, "-")
-    assert kaldi("copy-transition-model", tmp_path / "ours", "-") == truth
+    truth = kaldi("copy-transition-model", "--binary=true", source, "-")
+    assert kaldi("copy-transition-model", "--binary=true", tmp_path / "ours", "-") == truth
     write_transition_model(sink := Sink(True), read_transition_model(tmp_path / "ours"))
     assert sink.data == truth
 

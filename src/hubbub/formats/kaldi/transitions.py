@@ -139,7 +139,8 @@ def _binary_topology(stream: Stream) -> dict[int, _States]:
         entries.append(tuple(states[:-1]))
     stream.expect("</Topology>")
     try:
-        return {phone: entries[entry_of_phone[phone]] for phone in phones.tolist()}
+        in_order = sorted(phones.tolist(), key=lambda phone: entry_of_phone[phone])
+        return {phone: entries[entry_of_phone[phone]] for phone in in_order}
     except IndexError:
         raise stream.error("a phone has no entry in the topology") from None
 
@@ -166,7 +167,7 @@ def _text_topology(stream: Stream) -> dict[int, _States]:
 
 def write_transition_model(sink: Sink, model: TransitionModel) -> None:
     entries: dict[_States, list[int]] = {}
-    for phone, hmm in sorted(model.topology.items()):
+    for phone, hmm in model.topology.items():
         classes = model.classes.get(phone) or [(state, state) for state in range(len(hmm))]
         entries.setdefault((*zip(classes, hmm, strict=True), ((-1, -1), ())), []).append(phone)
     apart = any(pair[0] != pair[1] for states in entries for pair, _ in states)
@@ -196,7 +197,7 @@ def _write_binary_topology(sink: Sink, entries: dict[_States, list[int]], apart:
 
 def _write_text_topology(sink: Sink, entries: dict[_States, list[int]], apart: bool) -> None:
     for states, phones in entries.items():
-        sink.put("<TopologyEntry>").line().put("<ForPhones>", *phones, "</ForPhones>").line()
+        sink.put("<TopologyEntry>").line().put("<ForPhones>", *sorted(phones), "</ForPhones>").line()
         for number, ((leaving, loop), arcs) in enumerate(states):
             sink.put("<State>", number)
             if leaving >= 0 and apart:
