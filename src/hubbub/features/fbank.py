@@ -14,7 +14,7 @@ FRAMES_PER_SECOND = 100
 
 _USUAL_SAMPLES = 1 << 19
 _BLOCK = 64  # frames at a time, so that the work stays in the cache
-_FLOOR = np.finfo(np.float32).eps
+_FLOOR = float(np.finfo(np.float32).eps)
 
 
 def fbank(samples: Array, rate: int, bins: int = 40, dither: float = 0.0) -> Array:
@@ -63,7 +63,7 @@ def _prepared(samples: Array, options: Options) -> Array:
 
 def _mel_energies(samples: Array, options: Options) -> tuple[Array, Array]:
     """And each frame's whole energy."""
-    window, size, *banks = _tables(options)
+    window, size, spans, banks = _tables(options)
     shift, emphasis = options.shift, np.float32(options.preemphasis_coefficient)
     count = max((len(samples) - len(window)) // shift + 1, 0)
     energies, total = np.empty((count, options.num_mel_bins), np.float32), np.empty(count, "f4")
@@ -82,7 +82,7 @@ def _mel_energies(samples: Array, options: Options) -> tuple[Array, Array]:
         )
         if not options.raw_energy:
             total[own] = np.square(block).sum(axis=1)
-        _filter(scipy.fft.rfft(block).view(np.float32), magnitude, *banks, energies[own])
+        _filter(scipy.fft.rfft(block).view(np.float32), magnitude, spans, banks, energies[own])
     return energies, total
 
 
@@ -91,7 +91,7 @@ def _frame(
     samples: Array,
     shift: int,
     centre: bool,
-    emphasis: float,
+    emphasis: np.float32,
     window: Array,
     to: Array,
     total: Array,

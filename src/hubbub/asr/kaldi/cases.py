@@ -47,7 +47,7 @@ class Cmvn:
 
     @classmethod
     def read(cls, table: Tables, utt2spk: Place | None, variances: bool) -> "Cmvn":
-        path = utt2spk and Path(specifiers(utt2spk)[0].rest)
+        path = Path(specifiers(utt2spk)[0].rest) if utt2spk else None
         speakers = {key: speaker for _, key, speaker in keyed_lines(path)} if path else None
         return cls(read_keyed(table, partial(read_matrix, text_type="f8")), speakers, variances)
 

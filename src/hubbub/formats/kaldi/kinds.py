@@ -25,7 +25,10 @@ WRITERS: dict[str, Callable[..., None]] = {
     "posterior": values.write_posterior,
     "lattice": write_lattice,
     "plain-lattice": partial(write_lattice, compact=False),
-} | {kind.lower(): partial(values.write_matrix, compressed=kind) for kind in compression.KINDS}
+}
+WRITERS |= {
+    kind.lower(): partial(values.write_matrix, compressed=kind) for kind in compression.KINDS
+}
 
 
 def read_kaldi(table: Tables, kind: str = "matrix") -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,6 @@
 """Kaldi's nnet1 networks and feature transforms, of feed-forward components."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -77,6 +77,7 @@ def _component(stream: Stream, token: str) -> Component:
     while (name := stream.next_token()) in names:
         stream.token()
         numbers[name] = stream.real()
+    readers: dict[str, Callable[[Stream], Array]]
     readers = {"M": read_matrix, "V": Stream.reals, "I": Stream.integers}
     with np.errstate(over="ignore"):
         arrays = tuple(readers[a](stream).astype("i4" if a == "I" else "f4") for a in layout)

@@ -50,7 +50,7 @@ class Stream:
                 size = status.st_size if stat.S_ISREG(status.st_mode) and not file.tell() else None
         stream = cls(file, name, size)
         stream.seek(offset)
-        if not offset and stream.peek(3) == codecs.BOM_UTF8:
+        if not offset and stream.peek(3).tobytes() == codecs.BOM_UTF8:
             stream.take(3)
         return stream
 

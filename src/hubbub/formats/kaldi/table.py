@@ -20,7 +20,7 @@ Tables = Place | Sequence[Place]
 
 def specifiers(tables: Tables) -> list[Specifier]:
     several = isinstance(tables, Sequence) and not isinstance(tables, str)
-    return list(map(Specifier.of, tables if several else [tables]))  # type: ignore[arg-type,list-item]
+    return list(map(Specifier.of, tables if several else [tables]))  # type: ignore[arg-type]
 
 
 def read_table(tables: Tables, read: Callable[[Stream], Value]) -> Iterator[tuple[str, Value]]:

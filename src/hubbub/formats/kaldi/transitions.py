@@ -197,7 +197,9 @@ def _write_binary_topology(sink: Sink, entries: dict[_States, list[int]], apart:
 
 def _write_text_topology(sink: Sink, entries: dict[_States, list[int]], apart: bool) -> None:
     for states, phones in entries.items():
-        sink.put("<TopologyEntry>").line().put("<ForPhones>", *sorted(phones), "</ForPhones>").line()
+        sink.put("<TopologyEntry>").line().put(
+            "<ForPhones>", *sorted(phones), "</ForPhones>"
+        ).line()
         for number, ((leaving, loop), arcs) in enumerate(states):
             sink.put("<State>", number)
             if leaving >= 0 and apart:
