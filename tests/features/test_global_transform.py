@@ -110,3 +110,24 @@ def test_refusals_name_the_utterance(tmp_path, extra, message, others):
 def test_an_unknown_extension_is_refused_before_any_reading(tmp_path):
     with pytest.raises(HubbubError, match=r"no known extension: use \.nerv"):
         features.global_transform(tmp_path / "missing.ark", tmp_path / "t.json")
+
+
+@pytest.mark.parametrize(
+    "fault", [None, "NaN or infinity in frame 7", "has 4 values", "the file ends"]
+)
+def test_a_large_archive_of_mixed_kinds(tmp_path, fault):
+    sizes = RNG.integers(8, 9000, 90)
+    table = {
+        f"u{n}": RNG.normal(9, 2, (size, 13)).astype("f8" if n == 40 else "f4")
+        for n, size in enumerate(sizes)
+    }
+    table["u89"][7, 3] = np.nan if fault and "NaN" in fault else 0
+    table["u89"] = table["u89"][:, : 4 if fault == "has 4 values" else None]
+    write_kaldi(path := tmp_path / "t.ark", table)
+    path.write_bytes(path.read_bytes()[: -5 if fault == "the file ends" else None])
+    if fault:
+        with pytest.raises(HubbubError, match=f"'u89'.*{fault}"):
+            features.global_transform(path, tmp_path / "t.nerv", splice=1)
+    else:
+        assert features.global_transform(path, tmp_path / "t.nerv", splice=1)["utterances"] == 90
+        assert_nerv(tmp_path / "t.nerv", np.vstack([spliced(rows, 1) for rows in table.values()]))

@@ -1,6 +1,9 @@
 """The mean and variance of a table's spliced frames, in one parallel pass and constant memory."""
 
 import itertools
+import math
+import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hubbub.base.arrays import Array
+from hubbub.base.arrays import Array, offsets_of
 from hubbub.base.errors import HubbubError
-from hubbub.base.kernel import vector_kernel
 from hubbub.base.progress import progress
+from hubbub.features.sums import add_entries, add_rows
 from hubbub.features.transform import Moments
 from hubbub.formats.htk import HtkEntry
 from hubbub.formats.kaldi.places import Origin, Specifier, open_stream, origins
@@ -21,7 +24,8 @@ from hubbub.formats.kaldi.script import Entry, Locator, entry_of, script_lines
 from hubbub.formats.kaldi.table import Tables, read_archive, read_entries, specifiers
 from hubbub.formats.kaldi.values import read_matrix
 
-_ENTRIES_A_JOB, _BYTES_A_JOB = 64, 1 << 20
+_ENTRIES_A_JOB, _BYTES_A_JOB, _RUN, _BLOCK = 64, 1 << 20, 1 << 25, 1 << 22
+_FLOATS = re.compile(rb"[!-~]+ \0BFM \x04(....)\x04(....)", re.S)
 _WIDEST = 1 << 20
 
 _Utterance = tuple[str, Array, int, int]
@@ -29,9 +33,26 @@ _Utterance = tuple[str, Array, int, int]
 
 
 class _Job(NamedTuple):
-    utterances: Callable[[], Iterable[_Utterance]]
+    run: Callable[["Statistics"], None]
+    """Adds to statistics that are empty."""
     share: float
     """Of the file that it is from, as far as that is known."""
+
+
+class _Run(NamedTuple):
+    """Entries of an archive that are plain matrices of floats, and equally wide."""
+
+    path: Path
+    offset: int
+    key: str
+    """Of an utterance that is as wide."""
+    width: int
+    entries: list[tuple[int, int]]
+    """Where the values start, and the rows."""
+
+    @property
+    def end(self) -> int:
+        return self.entries[-1][0] + 4 * self.width * self.entries[-1][1]
 
 
 class Statistics:
@@ -40,11 +61,39 @@ class Statistics:
         self.moments: Moments | None = None
         self.utterances = 0
 
-    def add(self, key: str, rows: Array, start: int, end: int) -> None:
+    def add_all(self, utterances: Iterable[_Utterance]) -> None:
+        for utterance in utterances:
+            self._add(*utterance)
+
+    def add_run(self, run: _Run) -> None:
+        """A few entries at a time go through one buffer, which stays in the cache."""
+        moments = self._fitting(run.key, run.width * (2 * self._splice + 1))
+        entries = np.array(run.entries)
+        ends = entries[:, 0] + 4 * run.width * entries[:, 1]
+        firsts = np.flatnonzero(np.diff(entries[:, 0] // _BLOCK, prepend=-1))
+        bounds, counts = [*firsts.tolist(), len(entries)], offsets_of(entries[:, 1]).tolist()
+        starts, sizes = entries[firsts, 0], ends[np.array(bounds[1:]) - 1] - entries[firsts, 0]
+        entries[:, 0] -= starts.repeat(np.diff(bounds))
+        buffer, good = np.empty(sizes.max(), np.uint8), True
+        with run.path.open("rb", buffering=0) as file:
+            for start, size, (a, b) in zip(
+                starts.tolist(), sizes.tolist(), itertools.pairwise(bounds), strict=True
+            ):
+                good &= os.preadv(file.fileno(), [buffer.data[:size]], start) == size
+                good &= add_entries(
+                    buffer, entries[a:b], run.width, counts[a], moments.mean, moments.squares
+                )
+        if not good:  # the general reader finds what to blame
+            with open_stream(run.path, run.offset) as stream:
+                Statistics(self._splice).add_all(_whole(read_archive(stream, read_matrix)))
+            raise HubbubError(f"{run.path} changed while it was read: wait until it is written")
+        moments.count, self.utterances = counts[-1], len(entries)
+
+    def _add(self, key: str, rows: Array, start: int, end: int) -> None:
         if start == end:
             raise HubbubError(f"'{key}' has no frames: leave it out")
         moments = self._fitting(key, rows.shape[1] * (2 * self._splice + 1))
-        if not _add(rows, start, end, moments.count, moments.mean, moments.squares):
+        if not add_rows(rows, start, end, moments.count, moments.mean, moments.squares):
             bad = np.flatnonzero(~np.isfinite(rows).all(axis=1))
             what = f"NaN or infinity in frame {bad[0] - start}" if len(bad) else "huge values"
             raise HubbubError(f"'{key}' has {what}: compute it again, or leave it out")
@@ -76,8 +125,7 @@ def statistics_of(tables: Tables, splice: int, threads: int) -> Statistics:
 
     def run(job: _Job) -> Statistics:
         part = Statistics(splice)
-        for utterance in job.utterances():
-            part.add(*utterance)
+        job.run(part)
         return part
 
     with ThreadPoolExecutor(threads) as pool, progress("statistics", len(files)) as advance:
@@ -109,19 +157,46 @@ def _jobs(specifier: Specifier, origin: Origin, splice: int) -> Iterator[_Job]:
     locator, found = Locator(origin), script_lines(origin)
     while lines := list(itertools.islice(found, _ENTRIES_A_JOB)):
         listed = [_entry(where, line, locator, "htk" in specifier.options) for where, line in lines]
-        yield _Job(partial(_read, listed, splice), len(lines) / count if count else 0)
+        yield _Job(
+            partial(Statistics.add_all, utterances=_read(listed, splice)),
+            len(lines) / count if count else 0,
+        )
 
 
 def _archive_jobs(origin: Origin) -> Iterator[_Job]:
     with open_stream(origin, typed=True) as stream:
-        held: list[_Utterance] = []
-        start = 0
+        held, start, size = list[tuple[str, Array]](), 0, stream.size or math.inf
         for key, rows in read_archive(stream, read_matrix):
-            held.append((key, rows, 0, len(rows)))
-            if stream.offset - start >= _BYTES_A_JOB:
-                yield _Job(held.copy, (stream.offset - start) / stream.size if stream.size else 0)
-                held, start = [], stream.offset
-        yield _Job(held.copy, 0)
+            held.append((key, rows))
+            if stream.offset - start < _BYTES_A_JOB:
+                continue
+            add = partial(Statistics.add_all, utterances=_whole(held))
+            yield _Job(add, (stream.offset - start) / size)
+            held, start = [], stream.offset
+            while stream.size and isinstance(origin, Path):
+                if not (run := _run_at(origin, start, stream.size, key, rows.shape[1])).entries:
+                    break
+                yield _Job(partial(Statistics.add_run, run=run), (run.end - start) / size)
+                stream.seek(start := run.end)
+        yield _Job(partial(Statistics.add_all, utterances=_whole(held)), 0)
+
+
+def _run_at(path: Path, offset: int, size: int, key: str, width: int) -> _Run:
+    """Only headers are read here, so that the threads can share the copying too."""
+    entries, at, columns = [], offset, width.to_bytes(4, "little")
+    with path.open("rb", buffering=0) as file:
+        descriptor = file.fileno()
+        while at - offset < _RUN and (head := _FLOATS.match(os.pread(descriptor, 256, at))):
+            start, rows = at + head.end(), int.from_bytes(head[1], "little")
+            at = start + 4 * width * rows
+            if head[2] != columns or not start < at <= min(size, start + _RUN):
+                break
+            entries.append((start, rows))
+    return _Run(path, offset, key, width, entries)
+
+
+def _whole(entries: Iterable[tuple[str, Array]]) -> Iterator[_Utterance]:
+    return ((key, rows, 0, len(rows)) for key, rows in entries)
 
 
 def _entry(where: str, line: str, locator: Locator, htk: bool) -> Entry | HtkEntry:
@@ -137,50 +212,4 @@ def _entry(where: str, line: str, locator: Locator, htk: bool) -> Entry | HtkEnt
 def _read(listed: list[Entry | HtkEntry], splice: int) -> Iterator[_Utterance]:
     yield from ((e.key, *e.read(splice)) for e in listed if isinstance(e, HtkEntry))
     kaldis = (entry for entry in listed if isinstance(entry, Entry))
-    yield from ((key, rows, 0, len(rows)) for key, rows in read_entries(kaldis, read_matrix))
-
-
-@vector_kernel
-def _add(rows: Array, start: int, end: int, count: int, mean: Array, squares: Array) -> bool:
-    """Sums are taken about the first frame, in float64, and then merged as ``Moments`` are.
-
-    The frames at one offset are those at the last, less one and plus one: splicing costs nothing.
-    """
-    width, frames, last = rows.shape[1], end - start, len(rows) - 1
-    near, first, second = np.empty(width), np.zeros(width), np.zeros(width)
-    for c in range(width):
-        near[c] = rows[start, c]
-    offsets = len(mean) // width
-    begin = start - offsets // 2
-    for at in range(begin, begin + frames - 3, 4):  # four at a time, to touch the sums less
-        w, x = rows[min(max(at, 0), last)], rows[min(max(at + 1, 0), last)]
-        y, z = rows[min(max(at + 2, 0), last)], rows[min(max(at + 3, 0), last)]
-        for c in range(width):
-            p, q, r, s = w[c] - near[c], x[c] - near[c], y[c] - near[c], z[c] - near[c]
-            first[c] += p + q + r + s
-            second[c] += p * p + q * q + r * r + s * s
-    for at in range(begin + frames - frames % 4, begin + frames):
-        _count_in(rows[min(max(at, 0), last)], 1.0, near, first, second)
-    share, finite = frames / (count + frames), True
-    for offset in range(offsets):
-        if offset:
-            _count_in(rows[min(max(begin + offset - 1, 0), last)], -1.0, near, first, second)
-            _count_in(
-                rows[min(max(begin + offset - 1 + frames, 0), last)], 1.0, near, first, second
-            )
-        for c in range(width):
-            at = offset * width + c
-            gap = near[c] + first[c] / frames - mean[at]
-            squares[at] += (
-                max(second[c] - first[c] * first[c] / frames, 0) + count * share * gap * gap
-            )
-            mean[at] += share * gap
-            finite &= second[c] < 1e200
-    return finite
-
-
-@vector_kernel
-def _count_in(row: Array, sign: float, near: Array, first: Array, second: Array) -> None:
-    for c in range(len(row)):
-        first[c] += sign * (row[c] - near[c])
-        second[c] += sign * (row[c] - near[c]) ** 2
+    yield from _whole(read_entries(kaldis, read_matrix))

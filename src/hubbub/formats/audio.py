@@ -80,27 +80,29 @@ def decode_audio(file: AudioFile, rate: int, channel: int | None = None) -> tupl
             detail = f"{file.name} has {sound.channels}, counted from 0: choose one of them"
             raise UtteranceError("no such channel", detail)
         channel, blocks = 0 if sound.channels == 1 else channel, [np.zeros(0, np.float32)]
+        whole = sound.subtype == "PCM_16"  # much faster to read unconverted
         try:
             # In blocks, because a damaged header may claim any length.
-            while len(block := sound.read(_BLOCK, "float32", always_2d=True)):
-                blocks.append(block.mean(axis=1) if channel is None else block[:, channel])
+            while len(block := sound.read(_BLOCK, "int16" if whole else "float32", always_2d=True)):
+                blocks.append(block.mean(1, np.float32) if channel is None else block[:, channel])
         except soundfile.LibsndfileError as error:
             raise UtteranceError(
                 "truncated audio",
                 f"{file.name} is cut or damaged ({error.error_string.rstrip('.')}): copy it again",
             ) from None
-        samples = np.concatenate(blocks)
+        samples = np.concatenate(blocks, dtype=np.float32)
         if _is_truncated(sound, file.content, len(samples)):
             raise UtteranceError(
                 "truncated audio",
                 f"{file.name} breaks off after {len(samples) / sound.samplerate:.2f} s: "
                 "copy it again",
             )
-        if not np.isfinite(samples).all():
+        if not whole and not np.isfinite(samples).all():
             raise UtteranceError(
                 "corrupt audio", f"{file.name} holds samples that are not numbers: save it again"
             )
-        samples *= FULL_SCALE
+        if not whole:
+            samples *= FULL_SCALE
         return resample(samples, sound.samplerate, rate), sound.samplerate
 
 

@@ -1,0 +1,83 @@
+"""Kernels that add frames to running moments: an utterance's, or a run of an archive's."""
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.base.kernel import kernel, vector_kernel
+
+
+@kernel
+def add_entries(
+    data: Array, entries: Array, width: int, count: int, mean: Array, squares: Array
+) -> bool:
+    """``entries`` has where in ``data`` each matrix of floats starts, and its rows."""
+    finite = True
+    for start, frames in entries:
+        rows = data[start : start + 4 * width * frames].view(np.float32).reshape(frames, width)
+        finite &= add_rows(rows, np.int64(0), frames, count, mean, squares)
+        count += frames
+    return finite
+
+
+@vector_kernel
+def add_rows(rows: Array, start: int, end: int, count: int, mean: Array, squares: Array) -> bool:
+    """False if a value is not finite. Sums are about the first frame, and merge as ``Moments``.
+
+    The frames at one offset are those at the next, less one and plus one: splicing costs nothing.
+    """
+    width, frames, last = rows.shape[1], end - start, len(rows) - 1
+    near, first, second = _sums(rows[start:end])
+    reach = len(mean) // width // 2
+    for back in range(1, reach + 1):
+        _count_in(rows[max(start - back, 0)], 1.0, near, first, second)
+        _count_in(rows[max(end - back, 0)], -1.0, near, first, second)
+    share, finite = frames / (count + frames), True
+    for offset in range(-reach, reach + 1):
+        for c in range(width):
+            at, centre = (offset + reach) * width + c, first[c] / frames
+            gap = near[c] + centre - mean[at]
+            squares[at] += max(second[c] - first[c] * centre, 0) + count * share * gap * gap
+            mean[at] += share * gap
+            finite &= second[c] < 1e200
+        _count_in(rows[min(max(start + offset, 0), last)], -1.0, near, first, second)
+        _count_in(rows[min(max(end + offset, 0), last)], 1.0, near, first, second)
+    return finite
+
+
+@vector_kernel
+def _sums(rows: Array) -> tuple[Array, Array, Array]:
+    """Rows are taken several as one, for a long loop, and four of those at a time."""
+    width, values = rows.shape[1], rows.ravel()
+    fold = 1
+    while fold * width % 16 or fold * width < 128:
+        fold += 1
+    wide = fold * width
+    near, first, second = np.empty(wide), np.zeros(wide), np.zeros(wide)
+    for part in range(fold):
+        for c in range(width):
+            near[part * width + c] = values[c]
+    whole = len(rows) - len(rows) % (4 * fold)
+    for at in range(0, whole * width, 4 * wide):
+        for c in range(wide):
+            u = np.uint64(at + c)
+            p, q = values[u] - near[c], values[u + np.uint64(wide)] - near[c]
+            r, s = (
+                values[u + np.uint64(2 * wide)] - near[c],
+                values[u + np.uint64(3 * wide)] - near[c],
+            )
+            first[c] += (p + q) + (r + s)
+            second[c] += (p * p + q * q) + (r * r + s * s)
+    for part in range(1, fold):
+        for c in range(width):
+            first[c] += first[part * width + c]
+            second[c] += second[part * width + c]
+    for row in range(whole, len(rows)):
+        _count_in(rows[row], 1.0, near, first, second)
+    return near, first, second
+
+
+@vector_kernel
+def _count_in(row: Array, sign: float, near: Array, first: Array, second: Array) -> None:
+    for c in range(len(row)):
+        first[c] += sign * (row[c] - near[c])
+        second[c] += sign * (row[c] - near[c]) ** 2
