@@ -1,0 +1,215 @@
+"""The mean and variance of a table's spliced frames, in one parallel pass and constant memory."""
+
+import itertools
+import math
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hubbub.base.arrays import Array, offsets_of
+from hubbub.base.errors import HubbubError
+from hubbub.base.progress import progress
+from hubbub.features.sums import add_entries, add_rows
+from hubbub.features.transform import Moments
+from hubbub.formats.htk import HtkEntry
+from hubbub.formats.kaldi.places import Origin, Specifier, open_stream, origins
+from hubbub.formats.kaldi.script import Entry, Locator, entry_of, script_lines
+from hubbub.formats.kaldi.table import Tables, read_archive, read_entries, specifiers
+from hubbub.formats.kaldi.values import read_matrix
+
+_ENTRIES_A_JOB, _BYTES_A_JOB, _RUN, _BLOCK = 64, 1 << 20, 1 << 25, 1 << 22
+_FLOATS = re.compile(rb"[!-~]+ \0BFM \x04(....)\x04(....)", re.S)
+_WIDEST = 1 << 20
+
+_Utterance = tuple[str, Array, int, int]
+"""A key, rows, and where among them its own begin and end."""
+
+
+class _Job(NamedTuple):
+    run: Callable[["Statistics"], None]
+    """Adds to statistics that are empty."""
+    share: float
+    """Of the file that it is from, as far as that is known."""
+
+
+class _Run(NamedTuple):
+    """Entries of an archive that are plain matrices of floats, and equally wide."""
+
+    path: Path
+    offset: int
+    key: str
+    """Of an utterance that is as wide."""
+    width: int
+    entries: list[tuple[int, int]]
+    """Where the values start, and the rows."""
+
+    @property
+    def end(self) -> int:
+        return self.entries[-1][0] + 4 * self.width * self.entries[-1][1]
+
+
+class Statistics:
+    def __init__(self, splice: int) -> None:
+        self._splice, self._first = splice, ""
+        self.moments: Moments | None = None
+        self.utterances = 0
+
+    def add_all(self, utterances: Iterable[_Utterance]) -> None:
+        for utterance in utterances:
+            self._add(*utterance)
+
+    def add_run(self, run: _Run) -> None:
+        """A few entries at a time go through one buffer, which stays in the cache."""
+        moments = self._fitting(run.key, run.width * (2 * self._splice + 1))
+        entries = np.array(run.entries)
+        ends = entries[:, 0] + 4 * run.width * entries[:, 1]
+        firsts = np.flatnonzero(np.diff(entries[:, 0] // _BLOCK, prepend=-1))
+        bounds, counts = [*firsts.tolist(), len(entries)], offsets_of(entries[:, 1]).tolist()
+        starts, sizes = entries[firsts, 0], ends[np.array(bounds[1:]) - 1] - entries[firsts, 0]
+        entries[:, 0] -= starts.repeat(np.diff(bounds))
+        buffer, good = np.empty(sizes.max(), np.uint8), True
+        with run.path.open("rb", buffering=0) as file:
+            for start, size, (a, b) in zip(
+                starts.tolist(), sizes.tolist(), itertools.pairwise(bounds), strict=True
+            ):
+                good &= os.preadv(file.fileno(), [buffer.data[:size]], start) == size
+                good &= add_entries(
+                    buffer, entries[a:b], run.width, counts[a], moments.mean, moments.squares
+                )
+        if not good:  # the general reader finds what to blame
+            with open_stream(run.path, run.offset) as stream:
+                Statistics(self._splice).add_all(_whole(read_archive(stream, read_matrix)))
+            raise HubbubError(f"{run.path} changed while it was read: wait until it is written")
+        moments.count, self.utterances = counts[-1], len(entries)
+
+    def _add(self, key: str, rows: Array, start: int, end: int) -> None:
+        if start == end:
+            raise HubbubError(f"'{key}' has no frames: leave it out")
+        moments = self._fitting(key, rows.shape[1] * (2 * self._splice + 1))
+        if not add_rows(rows, start, end, moments.count, moments.mean, moments.squares):
+            bad = np.flatnonzero(~np.isfinite(rows).all(axis=1))
+            what = f"NaN or infinity in frame {bad[0] - start}" if len(bad) else "huge values"
+            raise HubbubError(f"'{key}' has {what}: compute it again, or leave it out")
+        moments.count, self.utterances = moments.count + end - start, self.utterances + 1
+
+    def merge(self, other: "Statistics") -> None:
+        self.utterances += other.utterances
+        if other.moments:
+            self._fitting(other._first, len(other.moments.mean)).merge(other.moments)
+
+    def _fitting(self, key: str, width: int) -> Moments:
+        if self.moments is None:
+            if width > _WIDEST:
+                raise HubbubError(f"'{key}' is {width} wide when spliced: the limit is {_WIDEST}")
+            self.moments, self._first = Moments(width), key
+        if width != len(self.moments.mean):
+            own, usual = (n // (2 * self._splice + 1) for n in (width, len(self.moments.mean)))
+            raise HubbubError(
+                f"'{key}' has {own} values a frame, and '{self._first}' has {usual}: compute all "
+                "features with the same options"
+            )
+        return self.moments
+
+
+def statistics_of(tables: Tables, splice: int, threads: int) -> Statistics:
+    """Jobs are merged in order, so the result does not depend on the threads."""
+    files = [(s, origin) for s in specifiers(tables) for origin in origins(s.rest)]
+    total, running = Statistics(splice), deque[tuple[Future[Statistics], float]]()
+
+    def run(job: _Job) -> Statistics:
+        part = Statistics(splice)
+        job.run(part)
+        return part
+
+    with ThreadPoolExecutor(threads) as pool, progress("statistics", len(files)) as advance:
+
+        def collect(left: int) -> None:
+            while len(running) > left:
+                future, share = running.popleft()
+                total.merge(future.result())
+                advance(share)
+
+        for specifier, origin in files:
+            for job in _jobs(specifier, origin, splice):
+                if threads == 1:
+                    total.merge(run(job))
+                    advance(job.share)
+                else:
+                    running.append((pool.submit(run, job), job.share))
+                    collect(2 * threads)
+        collect(0)
+    return total
+
+
+def _jobs(specifier: Specifier, origin: Origin, splice: int) -> Iterator[_Job]:
+    if not specifier.lists:
+        yield from _archive_jobs(origin)
+        return
+    plain = isinstance(origin, Path) and origin.is_file()
+    count = sum(1 for _ in script_lines(origin)) if plain else 0
+    locator, found = Locator(origin), script_lines(origin)
+    while lines := list(itertools.islice(found, _ENTRIES_A_JOB)):
+        listed = [_entry(where, line, locator, "htk" in specifier.options) for where, line in lines]
+        yield _Job(
+            partial(Statistics.add_all, utterances=_read(listed, splice)),
+            len(lines) / count if count else 0,
+        )
+
+
+def _archive_jobs(origin: Origin) -> Iterator[_Job]:
+    with open_stream(origin, typed=True) as stream:
+        held, start, size = list[tuple[str, Array]](), 0, stream.size or math.inf
+        for key, rows in read_archive(stream, read_matrix):
+            held.append((key, rows))
+            if stream.offset - start < _BYTES_A_JOB:
+                continue
+            add = partial(Statistics.add_all, utterances=_whole(held))
+            yield _Job(add, (stream.offset - start) / size)
+            held, start = [], stream.offset
+            while stream.size and isinstance(origin, Path):
+                if not (run := _run_at(origin, start, stream.size, key, rows.shape[1])).entries:
+                    break
+                yield _Job(partial(Statistics.add_run, run=run), (run.end - start) / size)
+                stream.seek(start := run.end)
+        yield _Job(partial(Statistics.add_all, utterances=_whole(held)), 0)
+
+
+def _run_at(path: Path, offset: int, size: int, key: str, width: int) -> _Run:
+    """Only headers are read here, so that the threads can share the copying too."""
+    entries, at, columns = [], offset, width.to_bytes(4, "little")
+    with path.open("rb", buffering=0) as file:
+        descriptor = file.fileno()
+        while at - offset < _RUN and (head := _FLOATS.match(os.pread(descriptor, 256, at))):
+            start, rows = at + head.end(), int.from_bytes(head[1], "little")
+            at = start + 4 * width * rows
+            if head[2] != columns or not start < at <= min(size, start + _RUN):
+                break
+            entries.append((start, rows))
+    return _Run(path, offset, key, width, entries)
+
+
+def _whole(entries: Iterable[tuple[str, Array]]) -> Iterator[_Utterance]:
+    return ((key, rows, 0, len(rows)) for key, rows in entries)
+
+
+def _entry(where: str, line: str, locator: Locator, htk: bool) -> Entry | HtkEntry:
+    """A line of HTK's is one word, or names a file that is there, spaces and all."""
+    if htk or len(line.split(maxsplit=1)) == 1:
+        return HtkEntry.of(where, line, locator)
+    surely_kaldis = line.endswith("|") or line.rpartition(":")[2].isdecimal()
+    if not surely_kaldis and (entry := HtkEntry.of(where, line, locator)).is_there:
+        return entry
+    return entry_of(where, line, locator)
+
+
+def _read(listed: list[Entry | HtkEntry], splice: int) -> Iterator[_Utterance]:
+    yield from ((e.key, *e.read(splice)) for e in listed if isinstance(e, HtkEntry))
+    kaldis = (entry for entry in listed if isinstance(entry, Entry))
+    yield from _whole(read_entries(kaldis, read_matrix))
