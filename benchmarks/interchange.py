@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from _common import CACHE, parser, report, set_up
 from _systems import KALDI_RECIPE
 
@@ -24,7 +23,8 @@ from hubbub.formats.corpus import read_corpus
 from hubbub.scoring import word_errors
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support.vosk import vosk_words
+from support.onnx_runtime import onnx_scores
+from support.real_vosk import vosk_words
 
 
 def sequence_training(data: Path, scratch: Path, overrides: list[str]) -> dict[str, Any]:
@@ -69,15 +69,12 @@ def exports(an4: Path, scratch: Path) -> dict[str, Any]:
             test, {k: [w["word"] for w in words] for k, words in heard.items()}
         ).wer
     asr.export(run, "onnx", scratch / "model.onnx")
-    session, model = onnxruntime.InferenceSession(scratch / "model.onnx"), Decoder.load(run).model
+    scores, model = onnx_scores(scratch / "model.onnx"), Decoder.load(run).model
     audio = (
         decode_audio(read_audio_file(u.audio), model.front_end.sample_rate)[0]
         for u in read_corpus(test)
     )
-    gaps = (
-        session.run(None, {"fbank": rows})[0] - model.scores(rows)
-        for rows in map(model.front_end, audio)
-    )
+    gaps = (scores(rows) - model.scores(rows) for rows in map(model.front_end, audio))
     return {"wer": found, "onnx_largest_difference": max(float(np.abs(gap).max()) for gap in gaps)}
 
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import onnxruntime
 import pytest
 import soundfile
 
@@ -17,7 +16,8 @@ from hubbub.formats.kaldi.fst import write_fst
 from hubbub.scoring import word_errors
 from hubbub.search.lattice import best_path, ordered
 from support.commands import hubbub
-from support.vosk import vosk_words
+from support.onnx_runtime import onnx_scores
+from support.real_vosk import vosk_words
 
 
 @pytest.fixture(scope="module")
@@ -157,7 +157,6 @@ def test_onnx_runtime_computes_our_scores(trained, decoder, banks, tmp_path, run
             rows - rows.mean(0),
         )
         write_onnx(model, tmp_path / "m.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "m.onnx", providers=["CPUExecutionProvider"])
+    scores = onnx_scores(tmp_path / "m.onnx")
     for length in (1, 5, 600, 1500):
-        (found,) = session.run(["log_likelihoods"], {"fbank": rows[:length]})
-        np.testing.assert_allclose(found, model.scores(rows[:length]), atol=1e-4)
+        np.testing.assert_allclose(scores(rows[:length]), model.scores(rows[:length]), atol=1e-4)

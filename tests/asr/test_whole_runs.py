@@ -5,7 +5,7 @@ import json
 from hubbub import asr
 from hubbub.scoring import word_errors
 from support.commands import hubbub
-from support.vosk import vosk_words
+from support.real_vosk import vosk_words
 
 
 def test_the_demo_transcribes_unseen_voices(tmp_path):

@@ -98,7 +98,7 @@ def conf_entries(path: Path) -> Iterator[tuple[str, str, str]]:
             if not line.startswith("--"):
                 raise HubbubError(f"{path}:{number}: this is no option: write --name=value")
             name, equals, value = line.partition("=")
-            yield f"{path}:{number}", name, value.strip() if equals else "true"
+            yield f"{path}:{number}", name, value.strip().strip("\"'") if equals else "true"
 
 
 def options_of(kind: str, entries: Iterable[tuple[str, str, Any]]) -> Options:
