@@ -84,3 +84,11 @@ def test_neither_help_nor_transcribing_imports_torch(trained, corpus):
         command = [sys.executable, "-X", "importtime", "-m", "hubbub", *map(str, arguments)]
         imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         assert "hubbub.cli.main" in imports and " torch" not in imports
+
+
+def test_commands_in_wav_scp_run_only_when_allowed(trained, corpus, heard, tmp_path):
+    first = read_corpus(corpus / "dev")[0]
+    (tmp_path / "wav.scp").write_text(f"{first.key} cat {first.audio} |\n")
+    command = "asr", "transcribe", trained, tmp_path
+    assert "--allow-pipes" in hubbub(*command, fails=True).stderr
+    assert hubbub(*command, "--allow-pipes").stdout.strip() == f"{first.key} {heard[first.key]}"

@@ -196,3 +196,17 @@ def test_a_folder_of_splits_never_has_its_test_set_trained_on(tmp_path):
         (tmp_path / name).mkdir()
     assert with_splits([tmp_path], []) == ([tmp_path / "train"], [tmp_path / "dev"])
     assert with_splits([tmp_path / "test"], [Path("x")]) == ([tmp_path / "test"], [Path("x")])
+
+
+def test_streams_of_audio_with_labels_for_every_sample(tmp_path):
+    files = write_streams(tmp_path, [8], 24, 12)
+    write_recording(tmp_path, "a", [(1, 2, 0)], 3)
+    Path(files["speech"]).write_text("chunk0 a.wav\n")
+    labels = np.zeros((3 * RATE, 2))
+    labels[RATE : 2 * RATE, 1] = 1
+    write_table(Path(files["labels"]), {"chunk0": labels})
+    pooling = "pooling=majority", "shift=640", "window=1280", "centred=true"
+    more = "data.train.sound=true", "acoustics.noise_chance=1"
+    (example,) = stream_examples(tmp_path, files, *more, *(f"data.labels.{p}" for p in pooling))
+    assert np.argwhere(example.labels).tolist() == [[frame, 1] for frame in range(13, 25)]
+    assert example.sound.samples(RATE)[:RATE].any()

@@ -2,8 +2,6 @@
 
 import itertools
 import math
-import os
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,19 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hubbub.base.arrays import Array, offsets_of
+from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import progress
 from hubbub.features.sums import add_entries, add_rows
 from hubbub.features.transform import Moments
 from hubbub.formats.htk import HtkEntry
+from hubbub.formats.kaldi.float_runs import FloatRun
 from hubbub.formats.kaldi.places import Origin, Specifier, open_stream, origins
 from hubbub.formats.kaldi.script import Entry, Locator, entry_of, script_lines
 from hubbub.formats.kaldi.table import Tables, read_archive, read_entries, specifiers
 from hubbub.formats.kaldi.values import read_matrix
 
-_ENTRIES_A_JOB, _BYTES_A_JOB, _RUN, _BLOCK = 64, 1 << 20, 1 << 25, 1 << 22
-_FLOATS = re.compile(rb"[!-~]+ \0BFM \x04(....)\x04(....)", re.S)
+_ENTRIES_A_JOB, _BYTES_A_JOB = 64, 1 << 20
 _WIDEST = 1 << 20
 
 _Utterance = tuple[str, Array, int, int]
@@ -39,22 +37,6 @@ class _Job(NamedTuple):
     """Of the file that it is from, as far as that is known."""
 
 
-class _Run(NamedTuple):
-    """Entries of an archive that are plain matrices of floats, and equally wide."""
-
-    path: Path
-    offset: int
-    key: str
-    """Of an utterance that is as wide."""
-    width: int
-    entries: list[tuple[int, int]]
-    """Where the values start, and the rows."""
-
-    @property
-    def end(self) -> int:
-        return self.entries[-1][0] + 4 * self.width * self.entries[-1][1]
-
-
 class Statistics:
     def __init__(self, splice: int) -> None:
         self._splice, self._first = splice, ""
@@ -65,29 +47,17 @@ class Statistics:
         for utterance in utterances:
             self._add(*utterance)
 
-    def add_run(self, run: _Run) -> None:
-        """A few entries at a time go through one buffer, which stays in the cache."""
-        moments = self._fitting(run.key, run.width * (2 * self._splice + 1))
-        entries = np.array(run.entries)
-        ends = entries[:, 0] + 4 * run.width * entries[:, 1]
-        firsts = np.flatnonzero(np.diff(entries[:, 0] // _BLOCK, prepend=-1))
-        bounds, counts = [*firsts.tolist(), len(entries)], offsets_of(entries[:, 1]).tolist()
-        starts, sizes = entries[firsts, 0], ends[np.array(bounds[1:]) - 1] - entries[firsts, 0]
-        entries[:, 0] -= starts.repeat(np.diff(bounds))
-        buffer, good = np.empty(sizes.max(), np.uint8), True
-        with run.path.open("rb", buffering=0) as file:
-            for start, size, (a, b) in zip(
-                starts.tolist(), sizes.tolist(), itertools.pairwise(bounds), strict=True
-            ):
-                good &= os.preadv(file.fileno(), [buffer.data[:size]], start) == size
-                good &= add_entries(
-                    buffer, entries[a:b], run.width, counts[a], moments.mean, moments.squares
-                )
-        if not good:  # the general reader finds what to blame
-            with open_stream(run.path, run.offset) as stream:
-                Statistics(self._splice).add_all(_whole(read_archive(stream, read_matrix)))
-            raise HubbubError(f"{run.path} changed while it was read: wait until it is written")
-        moments.count, self.utterances = counts[-1], len(entries)
+    def add_run(self, run: FloatRun, key: str) -> None:
+        """``key`` is of an utterance that is as wide."""
+        moments = self._fitting(key, run.width * (2 * self._splice + 1))
+        for data, entries in run.blocks():
+            sums = moments.count, moments.mean, moments.squares
+            if not add_entries(data, entries, run.width, *sums):
+                with open_stream(run.path, run.offset) as stream:  # this finds what to blame
+                    Statistics(self._splice).add_all(_whole(read_archive(stream, read_matrix)))
+                raise HubbubError(f"{run.path} changed while it was read: write it first")
+            moments.count += int(entries[:, 1].sum())
+        self.utterances += len(run.entries)
 
     def _add(self, key: str, rows: Array, start: int, end: int) -> None:
         if start == end:
@@ -173,26 +143,13 @@ def _archive_jobs(origin: Origin) -> Iterator[_Job]:
             add = partial(Statistics.add_all, utterances=_whole(held))
             yield _Job(add, (stream.offset - start) / size)
             held, start = [], stream.offset
-            while stream.size and isinstance(origin, Path):
-                if not (run := _run_at(origin, start, stream.size, key, rows.shape[1])).entries:
-                    break
-                yield _Job(partial(Statistics.add_run, run=run), (run.end - start) / size)
-                stream.seek(start := run.end)
+            path = origin if stream.size and isinstance(origin, Path) else None
+            while path and (run := FloatRun.at(path, start, rows.shape[1])):
+                stream.seek(start := int(run.ends[-1]))
+                yield _Job(
+                    partial(Statistics.add_run, run=run, key=key), (start - run.offset) / size
+                )
         yield _Job(partial(Statistics.add_all, utterances=_whole(held)), 0)
-
-
-def _run_at(path: Path, offset: int, size: int, key: str, width: int) -> _Run:
-    """Only headers are read here, so that the threads can share the copying too."""
-    entries, at, columns = [], offset, width.to_bytes(4, "little")
-    with path.open("rb", buffering=0) as file:
-        descriptor = file.fileno()
-        while at - offset < _RUN and (head := _FLOATS.match(os.pread(descriptor, 256, at))):
-            start, rows = at + head.end(), int.from_bytes(head[1], "little")
-            at = start + 4 * width * rows
-            if head[2] != columns or not start < at <= min(size, start + _RUN):
-                break
-            entries.append((start, rows))
-    return _Run(path, offset, key, width, entries)
 
 
 def _whole(entries: Iterable[tuple[str, Array]]) -> Iterator[_Utterance]:
