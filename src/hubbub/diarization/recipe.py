@@ -75,7 +75,7 @@ def train(
     model, unnormalised = first_model(settings, embeds=not settings.data.train.speech)
 
     with open_run(Path(out), "diar", redo=redo) as run:
-        skips = Skips(run.path / "skipped.txt", material.totals, settings.data.most_skipped)
+        skips = Skips(run.path / "skipped.tsv", material.totals, settings.data.most_skipped)
         inputs = material.fingerprints | {"features.sample_rate": settings.features.sample_rate}
         skips.add(run.stage("audio", inputs, partial(_write_tapes, material)))
         sources = Sources(material, run.folder("audio"), patterns, settings)
