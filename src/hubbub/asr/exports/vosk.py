@@ -14,14 +14,15 @@ from hubbub.hmm.system import HmmSystem
 
 _VOSK_FRAMES = 3  # of ours in one of Vosk's, whatever its config says
 _VOSK_GRAPH_SCALE = 0.9  # it rescores each lattice so
-_SKIP_COST = 0.5
+_SKIP_COST = 0.15
+_SHARPNESS = 4.0  # on all costs: Vosk sums over paths, and our balance is for the best one
 
 
 def write_vosk_folder(decoder: Decoder, folder: Path, every_frame: bool) -> None:
     model, balance, frames = decoder.model, decoder.balance, 1 if every_frame else _VOSK_FRAMES
     search = {
-        "acoustic-scale": _VOSK_GRAPH_SCALE / balance.lm_weight,
-        "beam": decoder.beam,
+        "acoustic-scale": _SHARPNESS * _VOSK_GRAPH_SCALE / balance.lm_weight,
+        "beam": _SHARPNESS * decoder.beam,
         "max-active": balance.max_active,
         "lattice-beam": 4,
         "frame-subsampling-factor": frames,
@@ -34,9 +35,9 @@ def write_vosk_folder(decoder: Decoder, folder: Path, every_frame: bool) -> None
     if statistics := parts.cmvn_statistics(model):
         write_bytes(folder / "am/global_cmvn.stats", statistics)
     graph = parts.graph_with_penalty(decoder)
-    write_fst(
-        folder / "graph/HCLG.fst", graph if every_frame else _for_long_frames(graph, model.system)
-    )
+    graph = graph if every_frame else _for_long_frames(graph, model.system)
+    sharper = replace(graph, cost=_SHARPNESS * graph.cost, final=_SHARPNESS * graph.final)
+    write_fst(folder / "graph/HCLG.fst", sharper)
     write_text(folder / "graph/words.txt", parts.symbols(decoder.graph.words))
     write_text(
         folder / "graph/phones/word_boundary.int", parts.word_boundaries(model.system.phones)
