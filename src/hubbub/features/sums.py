@@ -3,7 +3,7 @@
 import numpy as np
 
 from hubbub.base.arrays import Array
-from hubbub.base.kernel import kernel, vector_kernel
+from hubbub.base.kernel import kernel, vector_kernel, wide
 
 
 @kernel
@@ -14,7 +14,7 @@ def add_entries(
     finite = True
     for start, frames in entries:
         rows = data[start : start + 4 * width * frames].view(np.float32).reshape(frames, width)
-        finite &= add_rows(rows, np.int64(0), frames, count, mean, squares)
+        finite &= add_rows(rows, wide(0), frames, count, mean, squares)
         count += frames
     return finite
 
@@ -51,19 +51,19 @@ def _sums(rows: Array) -> tuple[Array, Array, Array]:
     fold = 1
     while fold * width % 16 or fold * width < 128:
         fold += 1
-    wide = fold * width
-    near, first, second = np.empty(wide), np.zeros(wide), np.zeros(wide)
+    span = fold * width
+    near, first, second = np.empty(span), np.zeros(span), np.zeros(span)
     for part in range(fold):
         for c in range(width):
             near[part * width + c] = values[c]
     whole = len(rows) - len(rows) % (4 * fold)
-    for at in range(0, whole * width, 4 * wide):
-        for c in range(wide):
+    for at in range(0, whole * width, 4 * span):
+        for c in range(span):
             u = np.uint64(at + c)
-            p, q = values[u] - near[c], values[u + np.uint64(wide)] - near[c]
+            p, q = values[u] - near[c], values[u + np.uint64(span)] - near[c]
             r, s = (
-                values[u + np.uint64(2 * wide)] - near[c],
-                values[u + np.uint64(3 * wide)] - near[c],
+                values[u + np.uint64(2 * span)] - near[c],
+                values[u + np.uint64(3 * span)] - near[c],
             )
             first[c] += (p + q) + (r + s)
             second[c] += (p * p + q * q) + (r * r + s * s)

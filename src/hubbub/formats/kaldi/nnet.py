@@ -86,7 +86,7 @@ def _component(stream: Stream, token: str) -> Component:
     component = Component(kind, inputs, outputs, arrays, numbers)
     if not (0 < inputs <= _WIDEST and 0 < outputs <= _WIDEST and _fits(component)):
         raise stream.error(f"the sizes of {token} do not agree")
-    if not all(np.isfinite(values).all() for values in (*arrays, list(numbers.values()))):
+    if not all(np.isfinite(values).all() for values in (*arrays, np.array([*numbers.values()]))):
         raise stream.error(f"{token} holds NaN or infinity", "name an earlier network")
     return component
 
