@@ -75,5 +75,5 @@ class Renderer:
 def _stacked(arrays: Sequence[Array]) -> Array:
     stack = np.zeros((len(arrays), *arrays[0].shape), arrays[0].dtype)
     for index, array in enumerate(arrays):
-        stack[index][tuple(map(slice, array.shape))] = array
+        stack[index, ...][tuple(map(slice, array.shape))] = array
     return stack
