@@ -129,6 +129,11 @@ class Sequence(Settings):
         usual = 0.5 if self.criterion == "mmi" else 4.0
         return usual if self.least_gradient is None else self.least_gradient
 
+    def buffer_for(self, workers: int) -> int:
+        """Small enough that every worker can be busy within the bound on staleness."""
+        share = self.staleness // (2 * workers + 2)
+        return min(self.buffer, share or self.buffer)
+
     @field_validator("boost")
     @classmethod
     def _with_mmi(cls, boost: float, others: ValidationInfo) -> float:

@@ -109,9 +109,7 @@ class ModuleFeed:
         theirs.arithmetic = Arithmetic()
         worker = LatticeWorker(replace(criterion, settings=settings))
         self._worker = _Worker(theirs, transform or nn.Identity(), worker)
-        # Small enough that every worker can be busy within the bound on staleness.
-        share = settings.staleness // (2 * len(team.ranks) + 2)
-        self._buffer = min(settings.buffer, share or settings.buffer)
+        self._buffer = settings.buffer_for(len(team.ranks))
         self.flat, self.schedule = Flat(network), 1.0
         self.statistics: dict[str, float] = {}
 

@@ -56,9 +56,7 @@ class SequenceTraining:
             shop.worker_arithmetic,
             shop.rng(3),
         )
-        # Small enough that every worker can be busy within the bound on staleness.
-        share = settings.staleness // (2 * len(shop.team.ranks) + 2)
-        self._buffer = min(settings.buffer, share or settings.buffer)
+        self._buffer = settings.buffer_for(len(shop.team.ranks))
         self._rounds_a_pass = math.ceil(total_frames(shop.train) / _ROUND_FRAMES)
         self._passes = shop.sizes.passes
         self._latest: dict[str, float] = {}
