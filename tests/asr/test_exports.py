@@ -47,10 +47,8 @@ def test_vosk_hears_our_words_at_our_times(trained, decoder, corpus, banks, tmp_
         vosk_words(tmp_path / "m", corpus / "dev"),
         {k: decoder.words(b) for k, b in banks.items()},
     )
-    assert (
-        word_errors(ours, {key: [w["word"] for w in words] for key, words in heard.items()}).wer
-        < 10
-    )
+    differing = word_errors(ours, {k: [w["word"] for w in words] for k, words in heard.items()}).wer
+    assert differing < (4 if every_frame else 15)  # this tiny model has many near ties
     system, gaps = decoder.model.system, []
     for key, words in heard.items():
         tids = best_path(ordered(decoder.lattice(banks[key])), 1 / decoder.balance.lm_weight).tids
@@ -67,6 +65,18 @@ def test_vosk_hears_our_words_at_our_times(trained, decoder, corpus, banks, tmp_
             )
     assert len(gaps) > 30
     assert np.percentile(np.abs(gaps), 90) < 0.05
+
+
+def test_vosks_network_follows_a_new_microphone(kaldi, trained, decoder, banks, tmp_path):
+    asr.export(trained, "vosk", tmp_path / "m", every_frame=True)
+    heard = np.concatenate(list(banks.values()))[:1500]
+    coloured = heard + np.linspace(-4, 2, heard.shape[1], dtype="f4")
+    write_kaldi(tmp_path / "banks", {"k": coloured})
+    tables = f"ark:{tmp_path}/banks", f"ark:{tmp_path}/scores"
+    kaldi("nnet3-compute", "--frames-per-chunk=1500", tmp_path / "m/am/final.mdl", *tables)
+    ((_, scores),) = read_kaldi(tmp_path / "scores")
+    ours = decoder.model.scores(heard)
+    assert np.corrcoef(scores[1000:].ravel(), ours[1000:].ravel())[0, 1] > 0.99
 
 
 def test_kaldi_computes_our_scores_and_words(kaldi, trained, decoder, banks, corpus, tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 
-# The defaults of Kaldi's online CMVN, which Vosk uses too.
+# The defaults of Kaldi's online CMVN.
 WINDOW_FRAMES, PRIOR_FRAMES = 600, 200
 
 

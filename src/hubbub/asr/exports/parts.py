@@ -6,6 +6,7 @@ import numpy as np
 
 from hubbub.asr.acoustic import AcousticModel
 from hubbub.asr.recognizer import Decoder
+from hubbub.base.arrays import Array
 from hubbub.formats.automata import Fst
 from hubbub.formats.kaldi.sink import Sink
 from hubbub.formats.kaldi.transitions import write_transition_model
@@ -13,6 +14,7 @@ from hubbub.hmm.phones import POSITIONS, PhoneSet
 
 _BOUNDARIES = {"B": "begin", "E": "end", "I": "internal", "S": "singleton"}
 _PRIOR_FRAMES = 1e6  # online CMVN uses only their mean
+_FADING_FRAMES = 290  # half the weight after two seconds, as in Kaldi's online CMVN
 
 
 def symbols(names: list[str]) -> str:
@@ -46,25 +48,37 @@ def graph_with_penalty(decoder: Decoder) -> Fst:
     return replace(fst, cost=fst.cost + penalty * (fst.word != 0))
 
 
-def nnet3_model(model: AcousticModel, frames_summed: int = 1) -> bytes:
-    """The transitions and the network, with the global transform and the priors folded in."""
+def nnet3_model(model: AcousticModel, frames_summed: int = 1, own_mean: bool = False) -> bytes:
+    """The transitions and the network, with the global transform and the priors folded in.
+
+    With ``own_mean`` the network takes off the running mean too, as a recurrence that fades.
+    """
     transform, layers = model.transform, list(model.layers)
     weight, bias = (array.astype(np.float64) for array in layers[0])
     layers[0] = weight * transform.scale, bias + weight @ (transform.shift * transform.scale)
     layers[-1] = layers[-1][0], layers[-1][1] - model.log_priors
     components, nodes = Sink(True), [f"input-node name=input dim={model.front_end.bins}"]
-    source = _joined("Append", "input", transform.offsets.tolist())
 
     def begin(name: str, kind: str, source: str) -> Sink:
         nodes.append(f"component-node name={name} component={name} input={source}")
         return components.put("<ComponentName>", name, f"<{kind}>")
 
+    def affine(name: str, source: str, weight: Array, bias: Array) -> None:
+        begin(name, "FixedAffineComponent", source)
+        components.put("<LinearParams>").reals(weight.astype(np.float32))
+        components.put("<BiasParams>").reals(bias.astype(np.float32)).put("</FixedAffineComponent>")
+
+    source = "input"
+    if own_mean and (mean := transform.global_mean) is not None:
+        same, new = np.eye(len(mean)), 1 / _FADING_FRAMES
+        earlier = "Append(input, IfDefined(Offset(drift, -1)))"
+        affine("drift", earlier, np.hstack([new * same, (1 - new) * same]), -new * mean)
+        affine(source := "centred", "Append(input, drift)", np.hstack([same, -same]), -mean)
+    source = _joined("Append", source, transform.offsets.tolist())
     for number, (weight, bias) in enumerate(layers, 1):
         if number == len(layers):  # a sum of scores is the score of a sum, at less cost
             source, bias = _joined("Sum", source, list(range(frames_summed))), frames_summed * bias
-        begin(f"affine{number}", "FixedAffineComponent", source)
-        components.put("<LinearParams>").reals(weight.astype(np.float32))
-        components.put("<BiasParams>").reals(bias.astype(np.float32)).put("</FixedAffineComponent>")
+        affine(f"affine{number}", source, weight, bias)
         if number < len(layers):
             begin(source := f"relu{number}", "RectifiedLinearComponent", f"affine{number}")
             nothing = np.zeros(0, np.float32)

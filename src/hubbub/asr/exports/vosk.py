@@ -31,9 +31,8 @@ def write_vosk_folder(decoder: Decoder, folder: Path, every_frame: bool) -> None
     }
     write_text(folder / "conf/model.conf", parts.options(search))
     write_text(folder / "conf/fbank.conf", parts.fbank_options(model))
-    write_bytes(folder / "am/final.mdl", parts.nnet3_model(model, frames))
-    if statistics := parts.cmvn_statistics(model):
-        write_bytes(folder / "am/global_cmvn.stats", statistics)
+    # Given global_cmvn.stats, Vosk takes off little more than the global mean.
+    write_bytes(folder / "am/final.mdl", parts.nnet3_model(model, frames, own_mean=True))
     graph = parts.graph_with_penalty(decoder)
     graph = graph if every_frame else _for_long_frames(graph, model.system)
     sharper = replace(graph, cost=_SHARPNESS * graph.cost, final=_SHARPNESS * graph.final)
