@@ -18,9 +18,10 @@ from hubbub.diarization.baseline import nearest_profiles
 from hubbub.diarization.data.profiles import unit
 from hubbub.diarization.data.voices import clips_of
 from hubbub.diarization.enrolment import embed
-from hubbub.diarization.inference import activity
 from hubbub.diarization.model import Model
 from hubbub.diarization.network.shape import STRIDE
+from hubbub.diarization.pipeline.listening import Listener
+from hubbub.diarization.pipeline.sound import Sound
 from hubbub.formats.audio import decode_audio, read_audio_file
 from hubbub.formats.rttm import read_rttm, read_uem, rttm_text
 from hubbub.scoring import diarization_errors
@@ -80,7 +81,8 @@ def hypotheses(model: Model, folder: Path, key: str, turns: list[Any]) -> dict[s
         front_end.features(read(folder / f"audio/{key}.flac")),
         profiles_by(model.embedder),
     )
-    found = {"sond": as_turns(activity(model, features, profiles) > 0.5, STRIDE / 100)}
+    listener = Listener(model, Sound.read(folder / f"audio/{key}.flac"), False, False)
+    found = {"sond": as_turns(listener.chances(profiles) > 0.5, STRIDE / 100)}
     speech = np.zeros(-(-len(features) // STRIDE) * STRIDE, bool)
     for start, end, _ in turns:
         speech[round(100 * start) : round(100 * end)] = True

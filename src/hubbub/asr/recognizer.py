@@ -13,7 +13,7 @@ from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import atomic_folder, check_stamp, damaged, read_json, stamp, write_json
 from hubbub.features.fbank import FRAMES_PER_SECOND
-from hubbub.formats.audio import FULL_SCALE, HIGHEST_RATE, LOWEST_RATE, resample
+from hubbub.formats.audio import mono_samples, resample
 from hubbub.formats.automata import Fst, Lattice
 from hubbub.formats.store import load_arrays, save_arrays
 from hubbub.search.decoder import Beams, search
@@ -111,16 +111,7 @@ class Recognizer:
 
     def transcribe(self, samples: Array, sample_rate: int) -> str:
         """``samples`` are floats within ±1 or 16-bit integers, with a column for each channel."""
-        samples = np.asarray(samples)
-        known = samples.dtype == np.int16 or samples.dtype.kind == "f"
-        if not known or samples.ndim not in (1, 2) or not np.isfinite(samples).all():
-            raise HubbubError("samples must be finite floats or int16, with a row for each instant")
-        if samples.ndim == 2 and samples.shape[1] > len(samples) > 0:
-            raise HubbubError("the samples have more channels than instants: transpose them")
-        if not LOWEST_RATE <= sample_rate <= HIGHEST_RATE:
-            raise HubbubError(f"the sample rate must be {LOWEST_RATE} to {HIGHEST_RATE} Hz")
-        scaled = samples.astype(np.float32) * (1 if samples.dtype == np.int16 else FULL_SCALE)
-        mono = scaled if scaled.ndim == 1 else scaled.mean(axis=1)
+        mono = mono_samples(samples, sample_rate)
         banks = self._decoder.model.front_end(resample(mono, sample_rate, self.sample_rate))
         return " ".join(self._decoder.words(banks))
 

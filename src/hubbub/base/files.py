@@ -17,6 +17,11 @@ def paths(places: Place | Sequence[Place]) -> list[Path]:
     return [Path(places)] if isinstance(places, str | os.PathLike) else list(map(Path, places))
 
 
+def cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "hubbub")
+    return Path(os.path.expanduser(os.environ.get("HUBBUB_CACHE") or usual))  # noqa: PTH111
+
+
 def check_unused(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise HubbubError(f"{folder} is there already: name a new or empty folder")

@@ -1,5 +1,7 @@
 """``hubbub diar``."""
 
+import os
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from hubbub import diarization
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import write_text
+from hubbub.base.progress import log
+from hubbub.base.text import some
 from hubbub.cli import options
+from hubbub.formats.rttm import read_rttm, rttm_text
 
 app = options.command_group("Who spoke when, overlaps included, with SOND.")
 
@@ -22,6 +29,75 @@ Turns = Annotated[
 ]
 Rooms = Annotated[Path | None, typer.Option(metavar="DIR", help="Impulse responses, or their scp.")]
 Noises = Annotated[Path | None, typer.Option(metavar="DIR", help="Noises, or their scp.")]
+
+
+ModelPath = Annotated[
+    Path | None, typer.Option("--model", metavar="MODEL", help="A run of 'diar train'.")
+]
+
+
+@app.command()
+def run(
+    inputs: Annotated[list[Path], typer.Argument(help="Audio files, folders or corpora.")],
+    out: Annotated[Path | None, typer.Option(metavar="RTTM", help="Else standard output.")] = None,
+    model: ModelPath = None,
+    speakers: Annotated[
+        str | None, typer.Option(metavar="N[-N]", help="In each recording. Else they are counted.")
+    ] = None,
+    enroll: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=AUDIO", help="A known voice. Repeatable.")
+    ] = None,
+    channels: Annotated[
+        str, typer.Option(metavar="mix|split|N", help="With split, each is one speaker. N from 0.")
+    ] = "mix",
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="A PNG, SVG or PDF.")] = None,
+    reference: Annotated[
+        Path | None, typer.Option(metavar="RTTM", help="The true turns, to draw underneath.")
+    ] = None,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
+    device: options.Device = "auto",
+    allow_pipes: options.AllowPipes = False,
+    as_json: options.Json = False,
+) -> None:
+    """Say who spoke when. It needs no model; with one, it finds overlaps too."""
+    if reference and not plot:
+        raise HubbubError("--reference is for the picture: add --plot, or use 'hubbub score der'")
+    with options.pipes(allow_pipes):
+        _check_outputs(inputs, out, plot, reference)
+        timelines = diarization.diarize(
+            inputs, model=model, speakers=_bounds(speakers, "--speakers"), enroll=_voices(enroll),
+            channels=channels, config=config, overrides=overrides or (), device=device,
+        )  # fmt: skip
+    failed = [timeline for timeline in timelines if timeline.error]
+    if len(failed) == len(timelines) == 1:
+        raise HubbubError(failed[0].error)
+    for timeline in failed:
+        log.warning("skipping %s: %s", timeline.id, timeline.error)
+    if done := [timeline for timeline in timelines if not timeline.error]:
+        _write(done, out, as_json)
+        if plot:
+            diarization.plot(done, plot, reference=reference)
+    if failed:
+        raise HubbubError(f"{len(failed)} of {len(timelines)} recordings were skipped")
+
+
+@app.command()
+def tune(
+    data: Annotated[list[Path], typer.Argument(help="Folders of dev recordings with RTTM.")],
+    model: ModelPath = None,
+    out: Annotated[Path | None, typer.Option(metavar="YAML", help="For run's --config.")] = None,
+    device: options.Device = "auto",
+    allow_pipes: options.AllowPipes = False,
+    as_json: options.Json = False,
+) -> None:
+    """Choose the thresholds of 'diar run', and store them with the model."""
+    with options.pipes(allow_pipes):
+        summary = diarization.tune(data, model=model, out=out, device=device)
+    text = "DER {der:.2f}% on these data; {der_before:.2f}% with the defaults".format(**summary)
+    options.show(
+        summary, as_json, "\n".join([*(f"{k}={v}" for k, v in summary["changed"].items()), text])
+    )
 
 
 @app.command()
@@ -106,6 +182,49 @@ def export(
 ) -> None:
     """Write a model as FunASR's checkpoint and config."""
     diarization.export(model, out)
+
+
+def _check_outputs(
+    inputs: list[Path], out: Path | None, plot: Path | None, reference: Path | None
+) -> None:
+    """Before the work, which may take minutes."""
+    from hubbub.diarization.pipeline.picture import check_plot
+    from hubbub.formats.corpus import whole_recordings
+
+    recordings = whole_recordings(inputs)
+    read = {p.resolve() for p in (*recordings.values(), reference) if isinstance(p, Path)}
+    if out and (out.is_dir() or out.resolve() in read):
+        raise HubbubError(f"--out {out} is a folder or an input: name a new file")
+    if plot:
+        check_plot(plot, len(recordings))
+    if reference and not recordings.keys() & read_rttm(reference).keys():
+        raise HubbubError(f"{reference} names none of {some(list(recordings))}: use the same ids")
+
+
+def _write(timelines: list["diarization.Timeline"], out: Path | None, as_json: bool) -> None:
+    text = rttm_text({timeline.id: timeline.turns for timeline in timelines})
+    if out:
+        write_text(out, text)
+    elif not as_json:
+        sys.stdout.buffer.write(text.encode())
+    found = {}
+    for timeline in timelines:
+        names = list(dict.fromkeys(turn.speaker for turn in timeline.turns))
+        log.info("%s: %s", timeline.id, ", ".join(names) or "no speech")
+        found[timeline.id] = {"seconds": timeline.seconds, "speakers": names}
+        found[timeline.id]["turns"] = [turn._asdict() for turn in timeline.turns]
+    if as_json:
+        options.show({"recordings": found}, as_json, "")
+
+
+def _voices(entries: list[str] | None) -> dict[str, list[str]]:
+    voices: dict[str, list[str]] = {}
+    for entry in entries or ():
+        name, _, audio = entry.partition("=")
+        if not name or not audio:
+            raise typer.BadParameter(f"write NAME=AUDIO, not '{entry}'", param_hint="--enroll")
+        voices.setdefault(name, []).append(os.path.expanduser(audio))  # noqa: PTH111
+    return voices
 
 
 def _bounds(text: str | None, flag: str) -> Any:

@@ -12,6 +12,7 @@ from hubbub.base.files import damaged, stamp
 from hubbub.diarization.front_end import FrontEnd
 from hubbub.diarization.network.shape import Shape
 from hubbub.diarization.network.sond import Embedder, Sond
+from hubbub.diarization.thresholds import Thresholds
 from hubbub.formats.store import load_arrays, save_arrays
 
 FILE = "model.safetensors"
@@ -25,6 +26,8 @@ class Model:
     sond: Sond
     embedder: Embedder | None
     """The encoder that made the profiles in training, unless they came ready-made."""
+    thresholds: Thresholds | None = None
+    """If they have been tuned."""
 
     def save(self, path: Path) -> None:
         arrays = {name: value.cpu().numpy() for name, value in self._parts().state_dict().items()}
@@ -32,27 +35,35 @@ class Model:
             "features": self.front_end.model_dump(),
             "network": self.sond.shape.model_dump(),
             "chunk_seconds": self.chunk_seconds,
+            "thresholds": self.thresholds and self.thresholds.model_dump(),
         }
         save_arrays(path, arrays, stamp(_KIND, _VERSION) | header)
+
+    @staticmethod
+    def file_in(path: Path) -> Path:
+        return path / FILE if path.is_dir() else path
 
     @classmethod
     def load(cls, path: Path) -> "Model":
         """From its file, or from the folder of a run or a stage."""
-        file = path / FILE if path.is_dir() else path
-        if not file.is_file():
+        if not (file := cls.file_in(path)).is_file():
             raise HubbubError(f"{path} holds no model: name a finished run of 'hubbub diar train'")
         arrays, header = load_arrays(file, _KIND, _VERSION)
         try:
             front_end, shape = FrontEnd(**header["features"]), Shape(**header["network"])
             embeds = any(name.startswith("embedder.") for name in arrays)
             embedder = Embedder(shape, front_end.bins).eval() if embeds else None
-            model = cls(
-                front_end, header["chunk_seconds"], Sond(shape, front_end.bins).eval(), embedder
-            )
+            tuned = Thresholds(**header["thresholds"]) if header.get("thresholds") else None
+            sond = Sond(shape, front_end.bins).eval()
+            model = cls(front_end, header["chunk_seconds"], sond, embedder, tuned)
             model._parts().load_state_dict({name: torch.tensor(a) for name, a in arrays.items()})
         except (KeyError, ValidationError, RuntimeError) as error:
             raise damaged(file, "its tensors and settings do not agree") from error
         return model
+
+    def has_weights_of(self, other: "Model") -> bool:
+        ours, theirs = self._parts().state_dict(), other._parts().state_dict()
+        return ours.keys() == theirs.keys() and all(v.equal(theirs[k]) for k, v in ours.items())
 
     def _parts(self) -> nn.Module:
         return nn.ModuleDict(

@@ -118,7 +118,8 @@ class _Recipe:
             self._stage(name, later, partial(stages.on_simulation, sources, embeddings))
         if settings.tuning.epochs:
             self._stage("tuning", later, partial(stages.on_real_data, sources, embeddings))
-        self._model.save(self._run.path / FILE)
+        if not _holds(self._run.path / FILE, self._model):  # which may have tuned thresholds
+            self._model.save(self._run.path / FILE)
         *_, last = self._results.values()
         return {
             key: value for key, value in last.items() if key in ("der", "nearest_profile_der")
@@ -156,6 +157,13 @@ class _Recipe:
 
     def _site(self, folder: Path) -> Site:
         return Site(self._run, folder, self._settings, self._devices)
+
+
+def _holds(file: Path, model: Model) -> bool:
+    try:
+        return Model.load(file).has_weights_of(model)
+    except HubbubError:
+        return False
 
 
 def _named_files(settings: TrainSettings) -> list[Path]:

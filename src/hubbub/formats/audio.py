@@ -2,8 +2,11 @@
 
 import io
 import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
@@ -20,7 +23,8 @@ FULL_SCALE = 32768.0
 """Samples are floats in the range of 16-bit integers, as Kaldi's features expect."""
 LOWEST_RATE, HIGHEST_RATE = 4000, 384_000
 
-_BLOCK = 1 << 18
+_BLOCK = 1 << 18  # a damaged header may claim any length
+_HEAD, _TAIL, _NO_COUNT = 1 << 13, 1 << 17, 1 << 62
 _SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
 _SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
 _UNKNOWN_LENGTH = 0x7FFF0000  # programs that write WAV to a pipe claim about 2 or 4 GiB
@@ -36,11 +40,19 @@ class AudioFile:
 
 
 def read_audio_file(path: Audio) -> AudioFile:
+    with _opened(path) as file:
+        return AudioFile(str(path), file.read())
+
+
+def _opened(path: Audio) -> BinaryIO:
     try:
         if isinstance(path, Command):
             with path.output() as output:
-                return AudioFile(str(path), output.read())
-        return AudioFile(str(path), path.read_bytes())
+                return io.BytesIO(output.read())
+        if (file := path.open("rb")).seekable():
+            return file
+        with file:
+            return io.BytesIO(file.read())
     except HubbubError as error:
         raise UtteranceError("failed command", str(error)) from None
     except FileNotFoundError:
@@ -60,73 +72,115 @@ def sample_rate_of(path: Audio) -> int | None:
         return None
 
 
-def decode_audio(file: AudioFile, rate: int, channel: int | None = None) -> tuple[Array, int]:
-    """The samples at ``rate``, of one channel or the mean of all, and the file's own rate."""
-    try:
-        sound = soundfile.SoundFile(io.BytesIO(file.content))
-    except soundfile.LibsndfileError as error:
-        cause = error.error_string.rstrip(".") if file.content else "the file is empty"
-        raise UtteranceError(
-            "corrupt audio", f"{file.name}: {cause}: save it again as WAV or FLAC"
-        ) from None
-    with sound:
-        if not LOWEST_RATE <= sound.samplerate <= HIGHEST_RATE:
+class AudioReader:
+    """An open file, to be decoded once, a block at a time."""
+
+    def __init__(self, name: str, file: BinaryIO) -> None:
+        size = file.seek(0, io.SEEK_END)
+        file.seek(max(size - _TAIL, 0))
+        self.name, self._tail = name, file.read()
+        file.seek(0)
+        self._head = file.read(_HEAD)
+        file.seek(0)
+        try:
+            self._sound = soundfile.SoundFile(file)
+        except soundfile.LibsndfileError as error:
+            cause = error.error_string.rstrip(".") if size else "the file is empty"
+            detail = f"{name}: {cause}: save it again as WAV or FLAC"
+            raise UtteranceError("corrupt audio", detail) from None
+        self.rate: int = self._sound.samplerate
+        self.channels: int = self._sound.channels
+        if not LOWEST_RATE <= self.rate <= HIGHEST_RATE:
+            self.close()
             raise UtteranceError(
                 "corrupt audio",
-                f"{file.name} claims {sound.samplerate} samples a second, outside "
-                f"{LOWEST_RATE} to {HIGHEST_RATE}: save it again",
+                f"{name} claims {self.rate} samples a second, outside {LOWEST_RATE} to "
+                f"{HIGHEST_RATE}: save it again",
             )
-        if (channel or 0) >= sound.channels:
-            detail = f"{file.name} has {sound.channels}, counted from 0: choose one of them"
+
+    @property
+    def claimed_seconds(self) -> float:
+        """0 if the header does not say."""
+        return self._sound.frames / self.rate if self._sound.frames < _NO_COUNT else 0.0
+
+    def blocks(self, channel: int | None = None) -> Iterator[Array]:
+        """Of one channel or the mean of all, as floats or as 16-bit integers."""
+        if not 0 <= (channel or 0) < self.channels:
+            detail = f"{self.name} has {self.channels}, counted from 0: choose one of them"
             raise UtteranceError("no such channel", detail)
-        channel, blocks = 0 if sound.channels == 1 else channel, [np.zeros(0, np.float32)]
-        whole = sound.subtype == "PCM_16"  # much faster to read unconverted
+        channel, decoded = 0 if self.channels == 1 else channel, 0
+        whole = self._sound.subtype == "PCM_16"  # much faster to read unconverted
+        while len(block := self._read("int16" if whole else "float32")):
+            block = block.mean(1, np.float32) if channel is None else block[:, channel]
+            if not whole and not np.isfinite(block).all():
+                detail = f"{self.name} holds samples that are not numbers: save it again"
+                raise UtteranceError("corrupt audio", detail)
+            decoded += len(block)
+            yield block if whole else block * np.float32(FULL_SCALE)
+        if _is_truncated(self._sound, self._head, self._tail, decoded):
+            detail = f"{self.name} breaks off after {decoded / self.rate:.2f} s: copy it again"
+            raise UtteranceError("truncated audio", detail)
+
+    def close(self) -> None:
+        self._sound.close()
+
+    def _read(self, kind: str) -> Array:
         try:
-            # In blocks, because a damaged header may claim any length.
-            while len(block := sound.read(_BLOCK, "int16" if whole else "float32", always_2d=True)):
-                blocks.append(block.mean(1, np.float32) if channel is None else block[:, channel])
+            return self._sound.read(_BLOCK, kind, always_2d=True)
         except soundfile.LibsndfileError as error:
-            raise UtteranceError(
-                "truncated audio",
-                f"{file.name} is cut or damaged ({error.error_string.rstrip('.')}): copy it again",
-            ) from None
-        samples = np.concatenate(blocks, dtype=np.float32)
-        if _is_truncated(sound, file.content, len(samples)):
-            raise UtteranceError(
-                "truncated audio",
-                f"{file.name} breaks off after {len(samples) / sound.samplerate:.2f} s: "
-                "copy it again",
-            )
-        if not whole and not np.isfinite(samples).all():
-            raise UtteranceError(
-                "corrupt audio", f"{file.name} holds samples that are not numbers: save it again"
-            )
-        if not whole:
-            samples *= FULL_SCALE
-        return resample(samples, sound.samplerate, rate), sound.samplerate
+            cause = error.error_string.rstrip(".")
+            detail = f"{self.name} is cut or damaged ({cause}): copy it again"
+            raise UtteranceError("truncated audio", detail) from None
+
+
+@contextmanager
+def open_audio(path: Audio) -> Iterator[AudioReader]:
+    with _opened(path) as file, closing(AudioReader(str(path), file)) as reader:
+        yield reader
+
+
+def decode_audio(file: AudioFile, rate: int, channel: int | None = None) -> tuple[Array, int]:
+    """The samples at ``rate``, of one channel or the mean of all, and the file's own rate."""
+    with closing(AudioReader(file.name, io.BytesIO(file.content))) as reader:
+        blocks = [np.zeros(0, np.float32), *reader.blocks(channel)]
+    return resample(np.concatenate(blocks, dtype=np.float32), reader.rate, rate), reader.rate
+
+
+def mono_samples(samples: Array, rate: int) -> Array:
+    """A caller's floats within ±1 or 16-bit integers, with a column for each channel, as ours."""
+    samples = np.asarray(samples)
+    known = samples.dtype == np.int16 or samples.dtype.kind == "f"
+    if not known or samples.ndim not in (1, 2) or not np.isfinite(samples).all():
+        raise HubbubError("samples must be finite floats or int16, with a row for each instant")
+    if samples.ndim == 2 and samples.shape[1] > len(samples) > 0:
+        raise HubbubError("the samples have more channels than instants: transpose them")
+    if not LOWEST_RATE <= rate <= HIGHEST_RATE:
+        raise HubbubError(f"the sample rate must be {LOWEST_RATE} to {HIGHEST_RATE} Hz")
+    scaled = samples.astype(np.float32) * (1 if samples.dtype == np.int16 else FULL_SCALE)
+    return scaled if scaled.ndim == 1 else scaled.mean(axis=1)
 
 
 def resample(samples: Array, rate: int, new_rate: int) -> Array:
     return samples if rate == new_rate else soxr.resample(samples, rate, new_rate)
 
 
-def _is_truncated(sound: soundfile.SoundFile, content: bytes, decoded: int) -> bool:
+def _is_truncated(sound: soundfile.SoundFile, head: bytes, tail: bytes, decoded: int) -> bool:
     """libsndfile reads what there is of a cut file and reports no error."""
     if sound.format == "OGG":
-        return not _ends_with_last_ogg_page(content)
+        return not _ends_with_last_ogg_page(tail)
     if sound.format == "MP3":
-        counted = b"Xing" in content[:8192] or b"Info" in content[:8192]
+        counted = b"Xing" in head or b"Info" in head
         return counted and decoded + _MP3_SLACK < sound.frames  # else the length is a guess
-    if sound.format == "NIST" and (count := _SPHERE_COUNT.search(content[:1024])):
+    if sound.format == "NIST" and (count := _SPHERE_COUNT.search(head[:1024])):
         return decoded < int(count[1])
     if chunk := _SHORT_CHUNK.search(sound.extra_info):
         return int(chunk[2]) + 1 < int(chunk[1]) < _UNKNOWN_LENGTH
-    return decoded < sound.frames < 1 << 62
+    return decoded < sound.frames < _NO_COUNT
 
 
 def _ends_with_last_ogg_page(content: bytes) -> bool:
     page = len(content)
-    while (page := content.rfind(b"OggS\0", max(0, len(content) - (1 << 17)), page)) >= 0:
+    while (page := content.rfind(b"OggS\0", 0, page)) >= 0:
         header = content[page : page + 27]
         if len(header) == 27 and header[5] & 4:  # the end-of-stream flag
             body = page + 27 + header[26]

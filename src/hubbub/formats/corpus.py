@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.text import lines, tokens
+from hubbub.base.text import lines, some, tokens
 from hubbub.formats.audio import AUDIO_SUFFIXES, Audio
 from hubbub.formats.pipes import Command
 
@@ -58,20 +58,32 @@ def read_corpus(folder: Path, *, transcribed: bool = True) -> list[Utterance]:
     return utterances
 
 
-def read_inputs(inputs: Iterable[Path]) -> list[Utterance]:
+def read_inputs(inputs: Iterable[Path], *, whole: bool = False) -> list[Utterance]:
     """Utterances from audio files, folders of them and data directories, in that order."""
     found: dict[str, Utterance] = {}
     for path in inputs:
-        for utterance in _read_input(path):
+        for utterance in _read_input(path, whole):
             if (other := found.setdefault(utterance.key, utterance)) != utterance:
                 raise HubbubError(
                     f"{other.audio} and {utterance.audio} would both get the id "
-                    f"'{utterance.key}': rename one, or transcribe them separately"
+                    f"'{utterance.key}': rename one, or name them in separate commands"
                 )
     return list(found.values())
 
 
-def _read_input(path: Path) -> list[Utterance]:
+def whole_recordings(inputs: Iterable[Path]) -> dict[str, Audio]:
+    """The same by their ids, leaving aside any ``segments``."""
+    inputs = list(inputs)
+    if not (found := {u.key: u.audio for u in read_inputs(inputs, whole=True) if u.audio}):
+        raise HubbubError(
+            f"there is no recording in {some(list(map(str, inputs)))}: check the path"
+        )
+    return found
+
+
+def _read_input(path: Path, whole: bool) -> list[Utterance]:
+    if (path / "wav.scp").is_file() and whole:
+        return [Utterance(key, audio, key) for key, audio in read_recordings(path / "wav.scp")]
     if (path / "wav.scp").is_file():
         return read_corpus(path, transcribed=False)
     if not path.exists():

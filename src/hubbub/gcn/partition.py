@@ -1,9 +1,7 @@
 """METIS parts, cached by the graph's content."""
 
 import hashlib
-import os
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ from scipy import sparse
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, missing_extra
-from hubbub.base.files import stamp
+from hubbub.base.files import cache_folder, stamp
 from hubbub.base.progress import log
 from hubbub.formats.store import load_arrays, save_arrays
 
@@ -39,7 +37,7 @@ def parts_of(edges: Any, count: int) -> Array:
     nodes = edges.shape[0]
     if count in (1, nodes) or not edges.nnz:
         return (np.arange(nodes) * count // nodes).astype(np.int32)
-    path = _cache() / f"{digest(edges)}-{count}.safetensors"
+    path = cache_folder() / "parts" / f"{digest(edges)}-{count}.safetensors"
     with suppress(HubbubError, KeyError):  # what is missing or damaged is made again
         parts = load_arrays(path, _KIND, _VERSION)[0]["parts"]
         if parts.shape == (nodes,) and 0 <= parts.min() <= parts.max() < count:
@@ -54,11 +52,6 @@ def parts_of(edges: Any, count: int) -> Array:
     except OSError as error:
         log.warning("the parts are not cached (%s): set HUBBUB_CACHE to a folder", error)
     return parts
-
-
-def _cache() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "hubbub")
-    return Path(os.path.expanduser(os.environ.get("HUBBUB_CACHE") or usual), "parts")  # noqa: PTH111
 
 
 def _metis(edges: Any, count: int) -> Array:

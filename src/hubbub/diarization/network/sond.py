@@ -111,7 +111,10 @@ class Sond(Embedder):
 
     def forward(self, features: Tensor, lengths: Sequence[int], profiles: Tensor) -> Output:
         """``features`` is a padded batch. A row of zeros in ``profiles`` is an empty slot."""
-        speech, ends = self._speech(features, lengths), output_lengths(lengths)
+        return self.decide(self.speech(features, lengths), output_lengths(lengths), profiles)
+
+    def decide(self, speech: Tensor, ends: Sequence[int], profiles: Tensor) -> Output:
+        """All that follows the encoder."""
         real = real_frames(ends, speech)
         profiles = nn.functional.pad(profiles, (0, 0, 0, self.shape.slots - profiles.shape[1]))
         used = profiles.any(2)
@@ -127,7 +130,7 @@ class Sond(Embedder):
             logits = self.decoder(torch.cat([context, plain], 2), real)
         return Output(speech, speakers, plain, context.to(plain), logits.to(plain), real)
 
-    def _speech(self, features: Tensor, lengths: Sequence[int]) -> Tensor:
+    def speech(self, features: Tensor, lengths: Sequence[int]) -> Tensor:
         frames = self._normalised(features, lengths)
         if self.shape.padding == "seen":
             frames, lengths = padded(frames, lengths).flatten(0, 1), [max(lengths)] * len(lengths)

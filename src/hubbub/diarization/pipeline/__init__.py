@@ -1,0 +1,1 @@
+"""From a recording alone to who spoke when."""

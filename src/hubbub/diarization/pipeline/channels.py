@@ -1,0 +1,68 @@
+"""Calls with a speaker on each channel. What a channel only overhears is not its speaker's."""
+
+import numpy as np
+from scipy.ndimage import uniform_filter1d
+
+from hubbub.base.arrays import Array
+from hubbub.base.errors import UtteranceError
+from hubbub.diarization.pipeline.first_pass import Speakers, speech_in
+from hubbub.diarization.pipeline.resemblyzer import mel_powers
+from hubbub.diarization.pipeline.sound import SHIFT, Sound
+from hubbub.diarization.pipeline.speech import SpeechDetector
+from hubbub.diarization.thresholds import Speech
+from hubbub.formats.audio import Audio, open_audio
+
+MOST_CHANNELS = 16
+_STEP, _BLOCK, _BANDS = 4, 6000, 10  # frames
+_SPAN = 13  # steps: half a second
+_QUIETER, _ALIKE, _SAME = 2.0, 0.5, 0.98
+
+
+def speakers_by_channel(audio: Audio, detector: SpeechDetector, speech: Speech) -> Speakers:
+    with open_audio(audio) as reader:
+        count = reader.channels
+    if not 1 < count <= MOST_CHANNELS:
+        detail = f"{audio} has {count}, and split takes 2 to {MOST_CHANNELS}: use --channels mix"
+        raise UtteranceError("wrong number of channels", detail)
+    chances, bands = [], []
+    for channel in range(count):
+        sound = Sound.read(audio, channel)
+        chances.append(detector.chances(sound))
+        bands.append(_bands(sound))
+    levels = [uniform_filter1d(own.sum(1), _SPAN) for own in bands]
+    for own, other in np.argwhere(~np.eye(count, dtype=bool)).tolist():
+        if not (talking := chances[own][::_STEP] > speech.chance).any():
+            continue
+        alike, quieter = _likeness(bands[own], bands[other]), _QUIETER * levels[own] < levels[other]
+        if (
+            np.mean((alike > _SAME)[talking] & ~quieter[talking]) > 0.9
+            and np.mean((_QUIETER * levels[other] < levels[own])[talking]) < 0.1
+        ):
+            detail = f"channels {own} and {other} of {audio} are the same: use --channels mix"
+            raise UtteranceError("copied channel", detail)
+        chances[own] *= ~(quieter & (alike > _ALIKE)).repeat(_STEP)[: len(chances[own])]
+    active = np.stack([speech_in(own, speech) for own in chances], 1)
+    return Speakers(active, [f"channel{channel}" for channel in range(count)])
+
+
+def _bands(sound: Sound) -> Array:
+    """(steps of 40 ms, bands): powers."""
+    found, end = [np.zeros((0, _BANDS), np.float32)], -(-sound.frames // _STEP) * _STEP
+    for first in range(0, end, _BLOCK):
+        powers = mel_powers(sound.samples(first * SHIFT, (min(first + _BLOCK, end) + 2) * SHIFT))
+        found.append(powers.reshape(len(powers) // _STEP, _STEP, _BANDS, -1).sum((1, 3)).numpy())
+    return np.concatenate(found)
+
+
+def _likeness(left: Array, right: Array) -> Array:
+    """The correlation, around each step, of how two channels' bands rise and fall."""
+
+    def changes(powers: Array) -> Array:
+        logs = np.log(powers + 1e-3 * uniform_filter1d(powers, _SPAN, 0).clip(0) + 1e-12)
+        return logs - uniform_filter1d(logs, _SPAN, 0)
+
+    def product(one: Array, other: Array) -> Array:
+        return uniform_filter1d((one * other).sum(1), _SPAN)
+
+    left, right = changes(left), changes(right)
+    return product(left, right) / np.sqrt((product(left, left) * product(right, right)).clip(1e-12))

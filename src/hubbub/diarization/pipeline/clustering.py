@@ -1,0 +1,83 @@
+"""From the vectors of short windows to speakers, whose number need not be known.
+
+Average linkage proposes too many: windows that hold two voices gather between those two. So a
+candidate stays only if no blend of the others explains it, given how long each was heard.
+"""
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.optimize import nnls
+from scipy.spatial.distance import squareform
+
+from hubbub.base.arrays import Array
+from hubbub.diarization.data.profiles import unit
+from hubbub.diarization.thresholds import Distances
+
+Bounds = tuple[int, int]
+
+_MOST_WINDOWS = 3000  # linkage is quadratic, so a long recording is sampled
+_NEAREST = 8
+
+
+class Clustering:
+    def __init__(self, vectors: Array, context: Array, seconds: Array) -> None:
+        """``context`` is each vector smoothed with its neighbours, and ``seconds`` its weight."""
+        step = -(-len(vectors) // _MOST_WINDOWS)
+        self._vectors, self._context = vectors[::step], context[::step]
+        self._seconds = (step * seconds[::step]).astype(np.float32)
+        distances = squareform((1 - self._vectors @ self._vectors.T).clip(0), checks=False)
+        self._tree = linkage(distances, "average") if len(distances) else None
+
+    def centres(self, distances: Distances, bounds: Bounds) -> Array:
+        """A vector of length 1 for each speaker."""
+        if self._tree is None:
+            return self._vectors
+        least, most = bounds
+        found = self._pruned(
+            fcluster(self._tree, distances.linkage, "distance"), distances, 1, most
+        )
+        if len(found) < least:
+            found = self._pruned(
+                fcluster(self._tree, 4 * least, "maxclust"), distances, least, least
+            )
+        return found
+
+    def _pruned(self, labels: Array, distances: Distances, least: int, most: int) -> Array:
+        while True:
+            centres, seconds = self._settled(labels, least)
+            if len(centres) <= least:
+                return centres
+            margins = np.zeros(len(centres))
+            for own in np.argsort(seconds):
+                margins[own] = _margin(own, centres, seconds, distances)
+                if margins[own] < 0:
+                    break
+            else:
+                if len(centres) <= most:
+                    return centres
+                own = (margins * seconds).argmin()
+            labels = self._nearest(np.delete(centres, own, 0))
+
+    def _settled(self, labels: Array, least: int) -> tuple[Array, Array]:
+        centres, seconds = self._means(labels)
+        for _ in range(2):
+            if len(np.unique(labels := self._nearest(centres))) >= least:
+                centres, seconds = self._means(labels)
+        return centres, seconds
+
+    def _nearest(self, centres: Array) -> Array:
+        return (self._context @ centres.T).argmax(1)
+
+    def _means(self, labels: Array) -> tuple[Array, Array]:
+        weights = (labels == np.unique(labels)[:, None]) * self._seconds
+        return unit(weights @ self._vectors), weights.sum(1)
+
+
+def _margin(own: int, centres: Array, seconds: Array, distances: Distances) -> float:
+    """By how much a candidate lies further from its neighbours' blends than chance would put it."""
+    order = np.argsort(-centres @ centres[own])
+    others = order[order != own][:_NEAREST]
+    shares, residue = nnls(centres[others].T, centres[own], maxiter=1000)
+    shares /= max(shares.sum(), 1e-9)
+    doubt = distances.doubt * (1 / seconds[own] + np.sum(shares**2 / seconds[others]))
+    return float(1 - max(1 - residue**2, 0) ** 0.5 - distances.separation - doubt)

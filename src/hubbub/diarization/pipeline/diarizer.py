@@ -1,0 +1,153 @@
+"""Both passes, ready for one recording after another."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from hubbub.base.arrays import Array
+from hubbub.base.config import load_settings
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import Place, paths
+from hubbub.diarization.model import Model
+from hubbub.diarization.pipeline.clustering import Bounds
+from hubbub.diarization.pipeline.first_pass import (
+    Encoder,
+    FirstPass,
+    Speakers,
+    certain_speech,
+    enrolled_voice,
+)
+from hubbub.diarization.pipeline.frames import smoothed, stretches
+from hubbub.diarization.pipeline.listening import OwnEncoder
+from hubbub.diarization.pipeline.resemblyzer import Resemblyzer
+from hubbub.diarization.pipeline.sond_pass import sond_pass
+from hubbub.diarization.pipeline.sound import FRAMES_A_SECOND, Sound
+from hubbub.diarization.pipeline.speech import SpeechDetector
+from hubbub.diarization.thresholds import Thresholds
+from hubbub.formats.audio import mono_samples
+from hubbub.formats.corpus import whole_recordings
+from hubbub.formats.rttm import Turn, field
+from hubbub.training.arithmetic import Arithmetic
+
+MOST_SPEAKERS = 100
+_SHORTEST_TURN, _LEAST_ENROLMENT = 0.1, 1.0  # seconds
+
+
+class Diarizer:
+    """Says who spoke when. With a ``model`` that ``train`` wrote, overlaps are found too.
+
+    ``speakers`` is their number, or the fewest and the most. ``enroll`` gives names to voices: for
+    each, audio files or folders in which that person speaks alone. ``config`` (a YAML file or a
+    mapping) and then ``overrides`` (``key=value``) replace the model's thresholds.
+    """
+
+    def __init__(
+        self,
+        model: Place | None = None,
+        *,
+        speakers: int | tuple[int, int] | None = None,
+        enroll: Mapping[str, Place | Sequence[Place]] | None = None,
+        config: Place | Mapping[str, Any] | None = None,
+        overrides: Sequence[str] = (),
+        device: str = "auto",
+    ) -> None:
+        self._pipeline = Pipeline(model, speakers, enroll or {}, config, overrides, device)
+
+    def turns(self, samples: Array, sample_rate: int) -> list[Turn]:
+        """``samples`` are floats within ±1 or 16-bit integers, with a column for each channel."""
+        return self._pipeline.turns(Sound.of(mono_samples(samples, sample_rate), sample_rate))
+
+
+class Pipeline:
+    """What the commands work with. Users get ``Diarizer``."""
+
+    def __init__(
+        self,
+        model: Place | None,
+        speakers: int | tuple[int, int] | None,
+        enroll: Mapping[str, Place | Sequence[Place]],
+        config: Place | Mapping[str, Any] | None,
+        overrides: Sequence[str],
+        device: str,
+    ) -> None:
+        self.bounds, self.model = _bounds(speakers), _loaded(Path(model), device) if model else None
+        stored = self.model.thresholds if self.model else None
+        self.thresholds = load_settings(Thresholds, config, overrides, defaults=stored)
+        if self.thresholds.embedder == "encoder" and not model:
+            raise HubbubError("embedder=encoder means a model's own encoder: add --model")
+        self.detector = SpeechDetector()
+        self._voices: dict[str, Array] = {}
+        self._clips: dict[str, Array] = {}
+        for name, places in enroll.items():
+            self._enrol(name, paths(places))
+
+    def turns(self, sound: Sound) -> list[Turn]:
+        thresholds = self.thresholds
+        heard = FirstPass(sound, self.detector.chances(sound), self.encoder(thresholds))
+        found = heard.speakers(thresholds, self.bounds, self._voices)
+        if self.model and found.active.any():
+            terms = self._clips, self.bounds[1], thresholds.sond
+            found = sond_pass(self.model, sound, found, *terms).speakers(thresholds.sond)
+        return turns_of(found, taken=list(self._voices))
+
+    def encoder(self, thresholds: Thresholds) -> Encoder:
+        if self.model and thresholds.embedder == "encoder":
+            return OwnEncoder(self.model, thresholds.sond.levelled)
+        return self._resemblyzer
+
+    @cached_property
+    def _resemblyzer(self) -> Resemblyzer:
+        return Resemblyzer()
+
+    def _enrol(self, name: str, places: list[Path]) -> None:
+        if not (name := field(name)) or name in (*self._voices, "<NA>"):
+            raise HubbubError(f"--enroll: the name '{name}' is empty or taken: choose another")
+        sound = Sound.joined([Sound.read(audio) for audio in whole_recordings(places).values()])
+        speech = certain_speech(self.detector.chances(sound))
+        if speech.sum() < _LEAST_ENROLMENT * FRAMES_A_SECOND:
+            raise HubbubError(
+                f"--enroll {name}: {places[0]} holds under a second of speech: give about ten"
+            )
+        self._voices[name] = enrolled_voice(self.encoder(self.thresholds), sound, speech)
+        if self.model:
+            clips = OwnEncoder(self.model, self.thresholds.sond.levelled).clip_vectors(
+                sound, speech
+            )
+            assert clips is not None
+            self._clips[name] = clips
+
+
+def turns_of(speakers: Speakers, taken: Sequence[str] = ()) -> list[Turn]:
+    """In order of time. Those without a name are numbered as they first speak."""
+    spans = [stretches(smoothed(own, _SHORTEST_TURN, _SHORTEST_TURN)) for own in speakers.active.T]
+    numbered = (name for n in count(1) if (name := f"speaker{n}") not in taken)
+    turns = []
+    for _, number in sorted((own[0, 0], n) for n, own in enumerate(spans) if len(own)):
+        name = speakers.names[number] or next(numbered)
+        turns += [Turn(a, b, name) for a, b in (spans[number] / FRAMES_A_SECOND).tolist()]
+    return sorted(turns)
+
+
+def _bounds(speakers: int | tuple[int, int] | None) -> Bounds:
+    if speakers is None:
+        return 1, MOST_SPEAKERS
+    least, most = speakers if isinstance(speakers, Sequence) else (speakers, speakers)
+    if not 1 <= least <= most <= MOST_SPEAKERS or least % 1 or most % 1:
+        raise HubbubError(
+            f"--speakers must be a whole number from 1 to {MOST_SPEAKERS}, or two as in 2-5"
+        )
+    return int(least), int(most)
+
+
+def _loaded(path: Path, device: str) -> Model:
+    model = Model.load(path)
+    if model.embedder is None:
+        raise HubbubError(
+            f"{path} was trained on ready-made profiles, and so has no encoder to make new ones: "
+            "train it on with --init, recordings with RTTM, and --set start.embedder=CHECKPOINT"
+        )
+    for part in (model.sond, model.embedder):
+        part.use(Arithmetic.choose(device, "float32"))
+    return model

@@ -1,0 +1,108 @@
+"""One speaker at a time, with no trained SOND: speech, vectors of windows, and their clusters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse import csc_array
+
+from hubbub.base.arrays import Array
+from hubbub.diarization.data.profiles import unit
+from hubbub.diarization.pipeline.clustering import Bounds, Clustering
+from hubbub.diarization.pipeline.frames import smoothed, windows_in
+from hubbub.diarization.pipeline.sound import FRAMES_A_SECOND, Sound
+from hubbub.diarization.thresholds import Speech, Thresholds
+
+_WINDOW, _SHIFT, _SHORTEST_CLUSTERED = 150, 35, 60  # frames
+_BLOCK = 100_000
+
+
+class Encoder(Protocol):
+    def vectors(self, sound: Sound, windows: Array) -> Array:
+        """One of length 1 for each window (its first frame, and its end)."""
+
+
+@dataclass(frozen=True)
+class Speakers:
+    active: Array
+    """(frames of 10 ms, speakers)"""
+    names: list[str | None]
+    """None for those who are not enrolled."""
+
+
+def speech_in(chances: Array, speech: Speech) -> Array:
+    return smoothed(chances > speech.chance, speech.pause, speech.shortest, speech.margin)
+
+
+def certain_speech(chances: Array) -> Array:
+    """What voices are taken from. It ends at brief pauses, where the speaker may change."""
+    return smoothed(chances > 0.4, pause=0.1, shortest=0.2)
+
+
+def enrolled_voice(encoder: Encoder, sound: Sound, speech: Array) -> Array:
+    windows = windows_in(speech, _WINDOW, _SHIFT)
+    return unit(np.diff(windows).ravel() @ encoder.vectors(sound, windows))
+
+
+class FirstPass:
+    """Making it is the costly part. Other thresholds can then be tried at once."""
+
+    def __init__(self, sound: Sound, chances: Array, encoder: Encoder) -> None:
+        self._chances = chances
+        self._windows = windows_in(certain_speech(chances), _WINDOW, _SHIFT)
+        self._vectors = encoder.vectors(sound, self._windows) if len(self._windows) else np.zeros(0)
+
+    def speakers(
+        self, thresholds: Thresholds, bounds: Bounds, voices: Mapping[str, Array]
+    ) -> Speakers:
+        if not len(self._windows):
+            return Speakers(np.zeros((len(self._chances), 0), bool), [])
+        centres = self._clustering.centres(thresholds.distances, bounds)
+        cosines = self._vectors @ centres.T
+        starts = range(0, len(self._chances), _BLOCK)
+        labels = np.concatenate([(self._cover[n : n + _BLOCK] @ cosines).argmax(1) for n in starts])
+        active = labels[:, None] == np.arange(len(centres))
+        active &= speech_in(self._chances, thresholds.speech)[:, None]
+        everyone = bounds[0] == bounds[1] == len(voices)
+        return Speakers(
+            active, _names(centres, voices, 2 if everyone else thresholds.distances.enrolled)
+        )
+
+    @cached_property
+    def _cover(self) -> Array:
+        """(frames, windows): each window's say, greatest at its middle. Others ask the nearest."""
+        windows, frames = self._windows, np.arange(len(self._chances))
+        weights = np.concatenate([np.hanning(end - first + 2)[1:-1] for first, end in windows])
+        rows = np.concatenate([frames[first:end] for first, end in windows])
+        shape, middles = (len(frames), len(windows)), windows.mean(1)
+        inside = csc_array((weights, rows, np.r_[0, np.diff(windows).cumsum()]), shape)
+        nearest = np.searchsorted((middles[1:] + middles[:-1]) / 2, frames)
+        return (inside + csc_array((np.full(len(frames), 1e-4), (frames, nearest)), shape)).tocsr()
+
+    @cached_property
+    def _clustering(self) -> Clustering:
+        windows, vectors, lengths = self._windows, self._vectors, np.diff(self._windows).ravel()
+        covered = self._cover.sum(1)
+        seconds = ((covered > 2e-4) / covered) @ self._cover / FRAMES_A_SECOND
+        context = 2 * vectors
+        for step in range(1, 2 * _WINDOW // _SHIFT):
+            shared = (windows[:-step, 1:] - windows[step:, :1]).clip(0) / _WINDOW
+            context[step:] += shared * vectors[:-step]
+            context[:-step] += shared * vectors[step:]
+        long = lengths >= min(_SHORTEST_CLUSTERED, np.median(lengths))
+        return Clustering(vectors[long], context[long], (seconds * lengths / _WINDOW)[long])
+
+
+def _names(centres: Array, voices: Mapping[str, Array], farthest: float) -> list[str | None]:
+    names: list[str | None] = [None] * len(centres)
+    if voices:
+        distances = 1 - np.stack(list(voices.values())) @ centres.T
+        for voice, speaker in zip(
+            *linear_sum_assignment(distances.clip(None, farthest)), strict=True
+        ):
+            if distances[voice, speaker] < farthest:
+                names[speaker] = list(voices)[voice]
+    return names

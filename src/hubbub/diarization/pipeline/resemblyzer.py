@@ -1,0 +1,77 @@
+"""Resemblyzer's speaker encoder: an LSTM over mel powers, whose last state is the voice."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hubbub.base.arrays import Array
+from hubbub.diarization.pipeline.pretrained import resemblyzer_weights
+from hubbub.diarization.pipeline.sound import RATE, SHIFT, Sound
+
+_BINS, _WINDOW, _WIDTH = 40, 400, 256
+_MEAN_POWER = 0.03  # of speech at 25 dB below full scale
+_MOST_GAIN = 4.0
+_BATCH, _SAMPLED = 96, 200
+
+
+class Resemblyzer(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm, self.linear = nn.LSTM(_BINS, _WIDTH, 3), nn.Linear(_WIDTH, _WIDTH)
+        weights = resemblyzer_weights()
+        self.load_state_dict({name: weights[name] for name in self.state_dict()})
+        self.eval()
+
+    @torch.no_grad()
+    def vectors(self, sound: Sound, windows: Array) -> Array:
+        """One of length 1 for each window (its first frame, and its end)."""
+        found = np.zeros((len(windows), _WIDTH), np.float32)
+        equaliser = _equaliser(sound, windows)
+        order = np.argsort(windows[:, 1] - windows[:, 0], kind="stable")
+        for start in range(0, len(order), _BATCH):
+            own = order[start : start + _BATCH]
+            heard = [_levelled(_powers(sound, *window) * equaliser) for window in windows[own]]
+            states, _ = self.lstm(nn.utils.rnn.pad_sequence(heard))
+            last = states[[len(rows) - 1 for rows in heard], range(len(own))]
+            found[own] = nn.functional.normalize(self.linear(last).relu()).numpy()
+        return found
+
+
+def _powers(sound: Sound, first: int, end: int) -> Tensor:
+    return mel_powers(sound.samples(first * SHIFT - _WINDOW // 2, (end - 1) * SHIFT + _WINDOW // 2))
+
+
+def _levelled(powers: Tensor, mean: float = _MEAN_POWER) -> Tensor:
+    """The powers are not logarithms, so the network is very sensitive to level and colour."""
+    return powers * (mean / powers.mean().clamp(min=1e-20))
+
+
+def _equaliser(sound: Sound, windows: Array) -> Tensor:
+    """Halfway from this recording's spectrum to that of speech, since some of it is the voices."""
+    some = windows[:: max(len(windows) // _SAMPLED, 1)]
+    heard = sum((_levelled(_powers(sound, *each)).mean(0) for each in some), torch.zeros(_BINS))
+    middles = torch.tensor(_edges()[1:-1], dtype=torch.float32)
+    usual = 1 / (1 + (middles / 500) ** 2.4) / (1 + (110 / middles) ** 4)
+    return (_levelled(usual) / _levelled(heard + 1e-12)).sqrt().clamp(1 / _MOST_GAIN, _MOST_GAIN)
+
+
+def mel_powers(samples: Array) -> Tensor:
+    window, banks = _tables()
+    spectra = torch.fft.rfft(torch.from_numpy(samples).unfold(0, _WINDOW, SHIFT) * window)
+    return (spectra.real.square() + spectra.imag.square()) @ banks
+
+
+def _edges() -> Array:
+    """Of Slaney's filters, in hertz: even below 1 kHz, and logarithmic above."""
+    mels = np.linspace(0, 15 + 27 * np.log(RATE / 2000) / np.log(6.4), _BINS + 2)
+    return np.where(mels < 15, mels * 200 / 3, 1000 * 6.4 ** ((mels - 15) / 27))
+
+
+@cache
+def _tables() -> tuple[Tensor, Tensor]:
+    hertz = np.fft.rfftfreq(_WINDOW, 1 / RATE)
+    corners = np.lib.stride_tricks.sliding_window_view(_edges(), 3)
+    banks = [np.interp(hertz, own, [0, 2 / (own[2] - own[0]), 0]) for own in corners]
+    return torch.hann_window(_WINDOW), torch.tensor(np.stack(banks, 1), dtype=torch.float32)

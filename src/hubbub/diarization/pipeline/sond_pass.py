@@ -1,0 +1,70 @@
+"""From the first pass's speakers to SOND's, who may overlap."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from hubbub.base.arrays import Array
+from hubbub.diarization.data.example import SECONDS_A_FRAME
+from hubbub.diarization.data.profiles import unit
+from hubbub.diarization.model import Model
+from hubbub.diarization.network.shape import STRIDE
+from hubbub.diarization.pipeline.first_pass import Speakers
+from hubbub.diarization.pipeline.listening import Listener, OwnEncoder
+from hubbub.diarization.pipeline.sound import Sound
+from hubbub.diarization.thresholds import SondPass
+
+_LEAST_ALONE = 50  # frames: with fewer a speaker keeps the profile from before
+
+
+@dataclass(frozen=True)
+class Verdict:
+    first: Speakers
+    chances: Array
+    """SOND's: (frames of 80 ms, speakers)."""
+
+    def speakers(self, settings: SondPass) -> Speakers:
+        width = round(settings.median / SECONDS_A_FRAME) // 2 * 2 + 1
+        chances = median_filter(self.chances, (width, 1), mode="nearest")
+        before, speech = _shares(self.first.active), self.first.active.max(1)
+        main = (settings.trust * chances + (1 - settings.trust) * before).argmax(1)
+        active = chances > settings.overlap
+        active &= (active.sum(1) > 1)[:, None]
+        active[np.arange(len(main)), main] = True
+        active &= (chances.max(1) >= settings.silence)[:, None]
+        return Speakers(active.repeat(STRIDE, 0)[: len(speech)] & speech[:, None], self.first.names)
+
+
+def sond_pass(
+    model: Model,
+    sound: Sound,
+    first: Speakers,
+    enrolled: Mapping[str, Array],
+    most: int,
+    settings: SondPass,
+) -> Verdict:
+    """``enrolled`` has each name's clip vectors. Those that the first pass missed are asked too."""
+    missed = [name for name in enrolled if name not in first.names][: most - len(first.names)]
+    first = Speakers(np.pad(first.active, ((0, 0), (0, len(missed)))), [*first.names, *missed])
+    listener = Listener(model, sound, settings.levelled, settings.encode_once)
+    encoder, expected = OwnEncoder(model, settings.levelled), _shares(first.active) > 0
+    size = model.sond.shape.encoder.embedding
+    profiles, latest = np.zeros((len(first.names), size), np.float32), first
+    for _ in range(settings.rounds):
+        alone = latest.active.sum(1, np.int16) == 1
+        for number, name in enumerate(first.names):
+            own = latest.active[:, number] & alone
+            if own.sum() >= _LEAST_ALONE or not profiles[number].any():
+                heard = encoder.clip_vectors(sound, own), enrolled.get(name or "")
+                profiles[number] = sum(clips.sum(0) for clips in heard if clips is not None)
+        verdict = Verdict(first, listener.chances(unit(profiles), expected))
+        latest = verdict.speakers(settings)
+    return verdict
+
+
+def _shares(active: Array) -> Array:
+    """Of each 80 ms."""
+    whole = np.pad(active, ((0, -len(active) % STRIDE), (0, 0)))
+    return whole.reshape(-1, STRIDE, active.shape[1]).mean(1, np.float32)

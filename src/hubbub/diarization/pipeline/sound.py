@@ -1,0 +1,81 @@
+"""A whole recording in memory, at 115 MB an hour."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import soxr
+import torch
+
+from hubbub.base.arrays import Array
+from hubbub.base.errors import UtteranceError
+from hubbub.formats.audio import FULL_SCALE, Audio, open_audio, resample
+
+RATE, FRAMES_A_SECOND = 16000, 100
+SHIFT = RATE // FRAMES_A_SECOND
+LONGEST_HOURS = 12
+
+_BLOCK_FRAMES = 6000
+_SPEECH_POWER, _MOST_GAIN = 10 ** (-20 / 10), 10 ** (50 / 20)
+
+
+class Sound:
+    """Samples within ±1. Half precision keeps 66 dB at any level, as 16-bit integers do not."""
+
+    def __init__(self, samples: Array) -> None:
+        self._samples = torch.from_numpy(samples)
+        self.seconds, self.frames = len(samples) / RATE, len(samples) // SHIFT
+        blocks = (
+            self.span(first, min(first + _BLOCK_FRAMES, self.frames)).reshape(-1, SHIFT).var(1)
+            for first in range(0, self.frames, _BLOCK_FRAMES)
+        )
+        self.power: Array = np.concatenate([np.zeros(0, np.float32), *blocks])
+        """Of each frame."""
+
+    @classmethod
+    def read(cls, audio: Audio, channel: int | None = None) -> Self:
+        with open_audio(audio) as reader:
+            check_length(reader.name, reader.claimed_seconds)
+            stream, kept = soxr.ResampleStream(reader.rate, RATE, 1), bytearray()
+            for block in reader.blocks(channel):
+                block = block.astype(np.float32)
+                kept += _halved(block if reader.rate == RATE else stream.resample_chunk(block)).data
+                check_length(reader.name, len(kept) / 2 / RATE)
+            kept += _halved(stream.resample_chunk(np.zeros(0, np.float32), last=True)).data
+        return cls(np.frombuffer(kept, np.float16))
+
+    @classmethod
+    def of(cls, samples: Array, rate: int) -> Self:
+        """From floats in the range of 16-bit integers."""
+        check_length("the audio", len(samples) / rate)
+        return cls(_halved(resample(samples, rate, RATE)))
+
+    @classmethod
+    def joined(cls, sounds: Sequence["Sound"]) -> Self:
+        return cls(torch.cat([sound._samples for sound in sounds]).numpy())
+
+    def samples(self, first: int, end: int) -> Array:
+        """With zeros beyond either end."""
+        inside = self._samples[max(first, 0) : max(end, 0)].float().numpy()
+        before = min(max(-first, 0), end - first)
+        return np.pad(inside, (before, end - first - before - len(inside)))
+
+    def span(self, first_frame: int, end_frame: int) -> Array:
+        return self.samples(first_frame * SHIFT, end_frame * SHIFT)
+
+    @cached_property
+    def usual_gain(self) -> float:
+        """What brings the loud moments to the level of ordinary speech."""
+        loud = float(np.percentile(self.power, 98)) if self.frames else 0.0
+        return min((_SPEECH_POWER / max(loud, 1e-20)) ** 0.5, _MOST_GAIN)
+
+
+def check_length(name: str, seconds: float) -> None:
+    if seconds > LONGEST_HOURS * 3600:
+        detail = f"{name} lasts over {LONGEST_HOURS} hours: cut it into parts"
+        raise UtteranceError("audio too long", detail)
+
+
+def _halved(samples: Array) -> Array:
+    return torch.from_numpy(samples / np.float32(FULL_SCALE)).clamp(-6e4, 6e4).half().numpy()

@@ -1,0 +1,150 @@
+"""Choosing thresholds on recordings with references, one at a time and then all again."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hubbub.base.config import dump_settings, flatten, load_settings
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import Place, paths, write_text
+from hubbub.base.progress import log
+from hubbub.diarization.model import Model
+from hubbub.diarization.pipeline.diarizer import Pipeline, turns_of
+from hubbub.diarization.pipeline.first_pass import FirstPass, Speakers
+from hubbub.diarization.pipeline.sond_pass import sond_pass
+from hubbub.diarization.pipeline.sound import Sound
+from hubbub.diarization.thresholds import Thresholds
+from hubbub.formats.conversations import read_conversations
+from hubbub.scoring import diarization_errors
+
+Choices = Mapping[str, Sequence[Any]]
+
+_SPEECH: Choices = {
+    "speech.chance": (0.1, 0.15, 0.25, 0.35, 0.5, 0.7),
+    "speech.pause": (0.1, 0.2, 0.3, 0.5, 0.8, 1.2),
+    "speech.margin": (0, 0.05, 0.1, 0.2),
+}
+_FACTORS = {"linkage": (0.8, 0.9, 1.1, 1.2), "separation": (0.5, 0.75, 1.3, 1.7), "doubt": (0.5, 2)}
+_SOND: Choices = {
+    "sond.overlap": (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1),
+    "sond.trust": (0, 0.5, 0.65, 0.8, 1),
+    "sond.silence": (0, 0.1, 0.2, 0.35, 0.5),
+    "sond.median": (0, 0.4, 0.88),
+}
+_LEAST_GAIN = 0.1  # points: less is no reason to leave a default
+_LITTLE_SPEECH = 600  # seconds
+
+
+def tune(
+    data: Place | Sequence[Place],
+    *,
+    model: Place | None = None,
+    out: Place | None = None,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """Find the thresholds with the lowest DER on recordings with RTTM, and return a summary.
+
+    They are stored in ``model``, and in the YAML file ``out``, which serves as a ``config``.
+    """
+    if not model and not out:
+        raise HubbubError("the thresholds need a home: give --model, or --out for a YAML file")
+    pipeline = Pipeline(model, None, {}, None, (), device)
+    dev = _DevSet(paths(data), pipeline)
+    best = min(map(dev.first_pass, _embedders(pipeline)), key=lambda found: found[0])
+    summary = {"der_before": dev.whole(Thresholds()), "first_pass_der": best[0]}
+    if pipeline.model:
+        levels = (_changed(best[1], "sond.levelled", levelled) for levelled in (True, False))
+        options = [dev.second_pass(each) for each in levels] + [Thresholds()]
+        best = min(((dev.whole(each), each) for each in options), key=lambda found: found[0])
+    der, thresholds = best
+    if model and pipeline.model:
+        replace(pipeline.model, thresholds=thresholds).save(Model.file_in(Path(model)))
+    if out:
+        write_text(Path(out), dump_settings(thresholds))
+    usual = dict(flatten(Thresholds().model_dump()))
+    changed = {key: value for key, value in flatten(thresholds.model_dump()) if value != usual[key]}
+    return summary | {"der": der, "changed": changed}
+
+
+class _DevSet:
+    def __init__(self, folders: list[Path], pipeline: Pipeline) -> None:
+        self._pipeline, self._sounds, self._reference, self._regions = pipeline, {}, {}, {}
+        for number, folder in enumerate(folders):
+            folder = folder / "dev" if (folder / "dev").is_dir() else folder
+            for each in read_conversations(folder):
+                if each.audio is None or each.turns is None:
+                    lack = "audio" if each.audio is None else "reference"
+                    raise HubbubError(
+                        f"{folder}: '{each.key}' has no {lack}: add it, or take it out"
+                    )
+                sound = self._sounds[key := f"{number}/{each.key}"] = Sound.read(each.audio)
+                self._reference[key] = each.turns
+                self._regions[key] = each.regions or [(0, sound.seconds)]
+        self._chances = {key: pipeline.detector.chances(s) for key, s in self._sounds.items()}
+        self._heard: dict[tuple[str, bool], dict[str, FirstPass]] = {}
+        seconds = sum(end - start for own in self._reference.values() for start, end, _ in own)
+        if seconds < _LITTLE_SPEECH:
+            log.warning(
+                "%.0f s of speech is little to tune on: the gain may not carry over", seconds
+            )
+
+    def first_pass(self, start: Thresholds) -> tuple[float, Thresholds]:
+        distances = {
+            f"{start.embedder}.{name}": [round(f * getattr(start.distances, name), 3) for f in own]
+            for name, own in _FACTORS.items()
+        }
+        return _descend(start, {**_SPEECH, **distances}, lambda each: self._der(self._first(each)))
+
+    def second_pass(self, start: Thresholds) -> Thresholds:
+        return _descend(start, _SOND, self._scorer(start))[1]
+
+    def whole(self, thresholds: Thresholds) -> float:
+        return self._scorer(thresholds)(thresholds)
+
+    def _scorer(self, start: Thresholds) -> Callable[[Thresholds], float]:
+        """SOND runs once, and the result says what DER each way of reading its chances has."""
+        first, model, most = self._first(start), self._pipeline.model, self._pipeline.bounds[1]
+        verdicts = {
+            key: sond_pass(model, self._sounds[key], found, {}, most, start.sond)
+            for key, found in first.items()
+            if model and found.active.any()
+        }
+        return lambda each: self._der(
+            first | {k: v.speakers(each.sond) for k, v in verdicts.items()}
+        )
+
+    def _first(self, thresholds: Thresholds) -> dict[str, Speakers]:
+        kind = thresholds.embedder, thresholds.embedder == "encoder" and thresholds.sond.levelled
+        if kind not in self._heard:
+            encoder = self._pipeline.encoder(thresholds)
+            self._heard[kind] = {
+                key: FirstPass(sound, self._chances[key], encoder)
+                for key, sound in self._sounds.items()
+            }
+        bounds = self._pipeline.bounds
+        return {key: own.speakers(thresholds, bounds, {}) for key, own in self._heard[kind].items()}
+
+    def _der(self, found: Mapping[str, Speakers]) -> float:
+        turns = {key: turns_of(speakers) for key, speakers in found.items()}
+        return diarization_errors(self._reference, turns, uem=self._regions).der or 0.0
+
+
+def _embedders(pipeline: Pipeline) -> list[Thresholds]:
+    return [Thresholds(), *([Thresholds(embedder="encoder")] if pipeline.model else [])]
+
+
+def _changed(thresholds: Thresholds, name: str, value: Any) -> Thresholds:
+    return load_settings(Thresholds, {name: value}, defaults=thresholds)
+
+
+def _descend(
+    best: Thresholds, choices: Choices, der_of: Callable[[Thresholds], float]
+) -> tuple[float, Thresholds]:
+    lowest = der_of(best)
+    for name, values in [*choices.items()] * 2:
+        der, value = min((der_of(_changed(best, name, value)), value) for value in values)
+        if der < lowest - _LEAST_GAIN:
+            lowest, best = der, _changed(best, name, value)
+            log.info("%s=%s: DER %.2f%%", name, value, der)
+    return lowest, best
