@@ -35,6 +35,7 @@ CONVERSATIONS, SECONDS = 100, 30
 
 def turn_files(data: Path) -> tuple[Path, Path]:
     """Training and scoring imitate different meetings."""
+    HOME.mkdir(parents=True, exist_ok=True)
     turns = read_rttm(data / "meetings/scoring/ami_test/ref.rttm")
     files = HOME / "training.rttm", HOME / "scoring.rttm"
     for file, wanted in zip(files, (True, False), strict=True):
@@ -55,6 +56,18 @@ def trained(data: Path, turns: Path) -> Path:
         cost = {"minutes": found.wall_seconds / 60, "peak_gib": found.peak_gib}
         (HOME / "training.json").write_text(json.dumps(cost | json.loads(found.output)["stages"]))
     return HOME / "run"
+
+
+def simulated(data: Path, corpus: Path, prefix: str = "", **terms: Any) -> dict[str, Path]:
+    sounds, sets = data / "meetings/rir_noise", {}
+    for name, surroundings in (
+        (f"{prefix}clean", {}),
+        (f"{prefix}rooms_and_noise", {"rooms": sounds / "rir", "noises": sounds / "noise"}),
+    ):
+        sets[name] = HOME / f"{corpus.name}-{name}"
+        if not sets[name].exists():
+            diarization.simulate(corpus, sets[name], overlap=(0.15, 0.25), **terms, **surroundings)
+    return sets
 
 
 def as_turns(active: np.ndarray, seconds_a_frame: float) -> list[tuple[float, float, str]]:
@@ -126,21 +139,12 @@ def main() -> None:
     options.add_argument("--speakers", type=Path, help="a corpus, in place of the dev speakers")
     given = options.parse_args()
     data = set_up(kaldi=False) / "data"
-    HOME.mkdir(parents=True, exist_ok=True)
     training_turns, turns = turn_files(data)
     model = Model.load(given.model or trained(data, training_turns))
     prepare_process()
-    corpus, sounds = given.speakers or data / "librispeech_mini/dev", data / "meetings/rir_noise"
-    conditions = {
-        "clean": {},
-        "rooms_and_noise": {"rooms": sounds / "rir", "noises": sounds / "noise"},
-    }
-    results = {}
-    for name, surroundings in conditions.items():
-        if not (folder := HOME / f"{corpus.name}-{name}").exists():
-            terms = {"count": CONVERSATIONS, "seconds": SECONDS, "overlap": (0.15, 0.25)}
-            diarization.simulate(corpus, folder, turns=turns, **terms, **surroundings)
-        results[name] = scores(model, folder)
+    corpus = given.speakers or data / "librispeech_mini/dev"
+    sets = simulated(data, corpus, turns=turns, count=CONVERSATIONS, seconds=SECONDS)
+    results = {name: scores(model, folder) for name, folder in sets.items()}
     ratios = {f"{n}_rule_vs_sond": r["rule"]["der"] / r["sond"]["der"] for n, r in results.items()}
     if not given.model:
         results["training"] = json.loads((HOME / "training.json").read_text())

@@ -9,6 +9,7 @@ from hubbub.asr import settings as asr
 from hubbub.asr.kaldi.settings import SequenceTrainSettings
 from hubbub.base.config import Settings
 from hubbub.diarization import settings as diarization
+from hubbub.diarization.thresholds import Thresholds
 from hubbub.gcn import settings as gcn
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -17,6 +18,7 @@ PAGES = {
     "kaldi-settings.md": SequenceTrainSettings(),
     "graph-settings.md": gcn.TrainSettings(),
     "diarization-settings.md": diarization.TrainSettings(),
+    "who-spoke.md": Thresholds(),
 }
 HEADING = "| Setting | Default | Meaning |\n|---|---|---|\n"
 

@@ -7,8 +7,6 @@ import torch
 from hubbub.diarization import objective
 from hubbub.diarization.baseline import nearest_profiles
 from hubbub.diarization.data.example import Example
-from hubbub.diarization.inference import activity
-from hubbub.diarization.model import Model
 from hubbub.diarization.network import power_set
 from hubbub.diarization.network.sond import Sond
 from hubbub.diarization.rendering import Renderer
@@ -120,20 +118,6 @@ def test_a_crowded_frame_keeps_its_main_speakers(crowded, speaking):
     batch = Renderer(settings.features, settings.network, crowded).batch([example], None)
     assert np.flatnonzero(power_set.members(4, 2)[batch.classes[0, 0]]).tolist() == speaking
     assert batch.labels[0, 0].sum() == (3 if speaking else 0)
-
-
-@pytest.mark.parametrize("frames", [3, 296, 1001])
-def test_activity_covers_any_length_and_only_the_given_speakers(frames):
-    model, rng = Model(tiny().features, 2.96, network(), None), np.random.default_rng(0)
-    features, profiles = rng.standard_normal((frames, 24), np.float32), np.ones((1, 12), np.float32)
-    chances = activity(model, features, profiles)
-    assert chances.shape == (-(-frames // 8), 1)
-    assert ((chances > 0) & (chances < 1)).all()
-    if frames == 296:  # one chunk, in which the classes left are nobody and slot 0
-        logits = model.sond(
-            torch.tensor(features[None]), [frames], torch.tensor(profiles[None])
-        ).logits
-        np.testing.assert_allclose(chances[:, 0], logits[0, :, :2].softmax(1)[:, 1].detach(), 1e-5)
 
 
 def test_the_rule_names_one_used_slot_wherever_there_is_speech():

@@ -49,3 +49,10 @@ def test_a_cut_file_is_refused_and_a_whole_one_is_not(kind):
 def test_what_is_not_audio_is_refused(content):
     with pytest.raises(UtteranceError, match="corrupt audio"):
         decode_audio(AudioFile("f", content), 16000)
+
+
+def test_an_mp3_has_no_seams_between_blocks(tmp_path):
+    instants = np.arange(600_000)
+    soundfile.write(path := tmp_path / "a.mp3", 0.5 * np.sin(instants / 9) ** 9, 16000)
+    samples, _ = decode_audio(AudioFile("a.mp3", path.read_bytes()), 16000)
+    np.testing.assert_allclose(samples / 32768, soundfile.read(path)[0], atol=1e-5)

@@ -72,6 +72,12 @@ def sample_rate_of(path: Audio) -> int | None:
         return None
 
 
+class _Stream(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """Else soundfile seeks after each block, and an MP3 loses the bits that it had put by."""
+        return False
+
+
 class AudioReader:
     """An open file, to be decoded once, a block at a time."""
 
@@ -83,7 +89,7 @@ class AudioReader:
         self._head = file.read(_HEAD)
         file.seek(0)
         try:
-            self._sound = soundfile.SoundFile(file)
+            self._sound = _Stream(file)
         except soundfile.LibsndfileError as error:
             cause = error.error_string.rstrip(".") if size else "the file is empty"
             detail = f"{name}: {cause}: save it again as WAV or FLAC"

@@ -1,8 +1,12 @@
 """From the vectors of short windows to speakers, whose number need not be known.
 
 Average linkage proposes too many: windows that hold two voices gather between those two. So a
-candidate stays only if no blend of the others explains it, given how long each was heard.
+candidate stays only if no blend of the others explains it, given how long each was heard. Nor
+may their audio, mixed: the encoder is not linear.
 """
+
+from collections.abc import Callable
+from itertools import product
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
@@ -16,13 +20,20 @@ from hubbub.diarization.thresholds import Distances
 Bounds = tuple[int, int]
 
 _MOST_WINDOWS = 3000  # linkage is quadratic, so a long recording is sampled
-_NEAREST = 8
+_NEAREST, _MIXTURES = 8, 12
+_BEYOND_DOUBT = 0.1  # a margin that no mixture takes away
 
 
 class Clustering:
-    def __init__(self, vectors: Array, context: Array, seconds: Array) -> None:
-        """``context`` is each vector smoothed with its neighbours, and ``seconds`` its weight."""
+    def __init__(
+        self, vectors: Array, context: Array, seconds: Array, mixed: Callable[[Array, Array], Array]
+    ) -> None:
+        """``context`` is each vector smoothed with its neighbours, and ``seconds`` its weight.
+
+        ``mixed`` gives the vectors of pairs of windows, by their numbers, heard at once.
+        """
         step = -(-len(vectors) // _MOST_WINDOWS)
+        self._step, self._mixed = step, mixed
         self._vectors, self._context = vectors[::step], context[::step]
         self._seconds = (step * seconds[::step]).astype(np.float32)
         distances = squareform((1 - self._vectors @ self._vectors.T).clip(0), checks=False)
@@ -47,9 +58,10 @@ class Clustering:
             centres, seconds = self._settled(labels, least)
             if len(centres) <= least:
                 return centres
-            margins = np.zeros(len(centres))
-            for own in np.argsort(seconds):
-                margins[own] = _margin(own, centres, seconds, distances)
+            margins = np.full(len(centres), -np.inf)
+            for mixing, own in product((False, True), np.argsort(seconds)):
+                if margins[own] < _BEYOND_DOUBT:
+                    margins[own] = self._margin(own, centres, seconds, distances, mixing)
                 if margins[own] < 0:
                     break
             else:
@@ -72,12 +84,23 @@ class Clustering:
         weights = (labels == np.unique(labels)[:, None]) * self._seconds
         return unit(weights @ self._vectors), weights.sum(1)
 
+    def _margin(
+        self, own: int, centres: Array, seconds: Array, distances: Distances, mixing: bool
+    ) -> float:
+        """By how much a candidate lies further from the others' blends than chance would put it."""
+        order = np.argsort(-centres @ centres[own])
+        others = order[order != own][:_NEAREST]
+        shares, residue = nnls(centres[others].T, centres[own], maxiter=1000)
+        shares /= max(shares.sum(), 1e-9)
+        if mixing and len(others) > 1:
+            pair = (self._step * self._typical(centres, n) for n in others[np.argsort(-shares)[:2]])
+            blends = np.vstack([centres[others], self._mixed(*pair).mean(0)])
+            residue = nnls(blends.T, centres[own], maxiter=1000)[1]
+        doubt = distances.doubt * (1 / seconds[own] + np.sum(shares**2 / seconds[others]))
+        return float(1 - max(1 - residue**2, 0) ** 0.5 - distances.separation - doubt)
 
-def _margin(own: int, centres: Array, seconds: Array, distances: Distances) -> float:
-    """By how much a candidate lies further from its neighbours' blends than chance would put it."""
-    order = np.argsort(-centres @ centres[own])
-    others = order[order != own][:_NEAREST]
-    shares, residue = nnls(centres[others].T, centres[own], maxiter=1000)
-    shares /= max(shares.sum(), 1e-9)
-    doubt = distances.doubt * (1 / seconds[own] + np.sum(shares**2 / seconds[others]))
-    return float(1 - max(1 - residue**2, 0) ** 0.5 - distances.separation - doubt)
+    def _typical(self, centres: Array, own: int) -> Array:
+        """Some windows from the nearer half of a candidate's."""
+        half = max(np.count_nonzero(self._nearest(centres) == own) // 2, 3)
+        nearest = np.argsort(-self._vectors @ centres[own])[:half]
+        return nearest[np.linspace(0, len(nearest), _MIXTURES, endpoint=False, dtype=int)]

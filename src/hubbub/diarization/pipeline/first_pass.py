@@ -1,6 +1,6 @@
 """One speaker at a time, with no trained SOND: speech, vectors of windows, and their clusters."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -18,11 +18,15 @@ from hubbub.diarization.thresholds import Speech, Thresholds
 
 _WINDOW, _SHIFT, _SHORTEST_CLUSTERED = 150, 35, 60  # frames
 _BLOCK = 100_000
+_NARROW = {"linkage": 0.95, "separation": 0.9, "doubt": 0.9}  # voices differ less below 4 kHz
 
 
 class Encoder(Protocol):
-    def vectors(self, sound: Sound, windows: Array) -> Array:
-        """One of length 1 for each window (its first frame, and its end)."""
+    def ear(self, sound: Sound, windows: Array) -> Callable[[Array], Array]:
+        """Having heard these windows, it gives a vector of length 1 for each of any others.
+
+        A window is its first frame and its end, and maybe the first frame of a stretch to mix in.
+        """
 
 
 @dataclass(frozen=True)
@@ -44,32 +48,35 @@ def certain_speech(chances: Array) -> Array:
 
 def enrolled_voice(encoder: Encoder, sound: Sound, speech: Array) -> Array:
     windows = windows_in(speech, _WINDOW, _SHIFT)
-    return unit(np.diff(windows).ravel() @ encoder.vectors(sound, windows))
+    return unit(np.diff(windows).ravel() @ encoder.ear(sound, windows)(windows))
 
 
 class FirstPass:
     """Making it is the costly part. Other thresholds can then be tried at once."""
 
     def __init__(self, sound: Sound, chances: Array, encoder: Encoder) -> None:
-        self._chances = chances
+        self._chances, self._narrow = chances, sound.narrow
         self._windows = windows_in(certain_speech(chances), _WINDOW, _SHIFT)
-        self._vectors = encoder.vectors(sound, self._windows) if len(self._windows) else np.zeros(0)
+        self._ear = encoder.ear(sound, self._windows)
+        self._vectors = self._ear(self._windows) if len(self._windows) else np.zeros(0)
 
     def speakers(
         self, thresholds: Thresholds, bounds: Bounds, voices: Mapping[str, Array]
     ) -> Speakers:
         if not len(self._windows):
             return Speakers(np.zeros((len(self._chances), 0), bool), [])
-        centres = self._clustering.centres(thresholds.distances, bounds)
+        distances = thresholds.distances
+        if self._narrow:
+            closer = {name: share * getattr(distances, name) for name, share in _NARROW.items()}
+            distances = distances.model_copy(update=closer)
+        centres = self._clustering.centres(distances, bounds)
         cosines = self._vectors @ centres.T
         starts = range(0, len(self._chances), _BLOCK)
         labels = np.concatenate([(self._cover[n : n + _BLOCK] @ cosines).argmax(1) for n in starts])
         active = labels[:, None] == np.arange(len(centres))
         active &= speech_in(self._chances, thresholds.speech)[:, None]
         everyone = bounds[0] == bounds[1] == len(voices)
-        return Speakers(
-            active, _names(centres, voices, 2 if everyone else thresholds.distances.enrolled)
-        )
+        return Speakers(active, _names(centres, voices, 2 if everyone else distances.enrolled))
 
     @cached_property
     def _cover(self) -> Array:
@@ -93,7 +100,13 @@ class FirstPass:
             context[step:] += shared * vectors[:-step]
             context[:-step] += shared * vectors[step:]
         long = lengths >= min(_SHORTEST_CLUSTERED, np.median(lengths))
-        return Clustering(vectors[long], context[long], (seconds * lengths / _WINDOW)[long])
+
+        def mixed(ones: Array, others: Array) -> Array:
+            one, other = windows[long][ones], windows[long][others]
+            ends = one[:, 0] + np.minimum(np.diff(one), np.diff(other)).ravel()
+            return self._ear(np.stack([one[:, 0], ends, other[:, 0]], 1))
+
+        return Clustering(vectors[long], context[long], (seconds * lengths / _WINDOW)[long], mixed)
 
 
 def _names(centres: Array, voices: Mapping[str, Array], farthest: float) -> list[str | None]:

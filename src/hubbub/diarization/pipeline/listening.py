@@ -1,6 +1,7 @@
 """A trained model at work on a recording: its encoder's vectors, and SOND's chances."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import starmap
 
 import numpy as np
 import torch
@@ -29,9 +30,15 @@ class OwnEncoder:
         assert model.embedder is not None
         self._embedder, self._front_end, self._levelled = model.embedder, model.front_end, levelled
 
-    def vectors(self, sound: Sound, windows: Array) -> Array:
-        parts = np.array_split(windows, -(-len(windows) // _CLIPS_AT_ONCE))
-        return np.concatenate([self._embed(sound, (sound.span(*w) for w in own)) for own in parts])
+    def ear(self, sound: Sound, windows: Array) -> Callable[[Array], Array]:
+        def heard(first: int, end: int, *others: int) -> Array:
+            return np.sum([sound.span(at, at + end - first) for at in (first, *others)], axis=0)
+
+        def vectors(wanted: Array) -> Array:
+            parts = np.array_split(wanted, -(-len(wanted) // _CLIPS_AT_ONCE))
+            return np.concatenate([self._embed(sound, starmap(heard, own)) for own in parts])
+
+        return vectors
 
     def clip_vectors(self, sound: Sound, alone: Array) -> Array | None:
         """Of clips spread over the marked frames, each weighted by its length."""

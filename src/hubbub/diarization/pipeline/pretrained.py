@@ -1,8 +1,9 @@
-"""The first pass's weights, from their makers' packages. None of those packages' code is run."""
+"""The first pass's weights, from their makers' packages, which are not imported."""
 
 import hashlib
 import io
 import urllib.request
+import warnings
 import zipfile
 from http.client import HTTPException
 from importlib.util import find_spec
@@ -26,11 +27,22 @@ _WHEEL_BYTES = 16_000_000  # at most
 _WEIGHTS_SHA256 = "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e"
 
 
-def silero_weights() -> dict[str, Tensor]:
-    path = _packaged("silero_vad", "data/silero_vad_16k.safetensors")
-    if path is None:
+def silero_weights(narrow: bool) -> dict[str, Tensor]:
+    """Of the network for 16 kHz, or of that for 8 kHz, which ships only as TorchScript."""
+    name = "silero_vad.jit" if narrow else "silero_vad_16k.safetensors"
+    if (path := _packaged("silero_vad", f"data/{name}")) is None:
         raise HubbubError("silero-vad's weights are missing: run pip install 'silero-vad>=6.3,<7'")
-    return load_file(path)
+    if not narrow:
+        return load_file(path)
+    with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
+        found = torch.jit.load(path)._model_8k.state_dict()
+    layers = {"decoder.rnn": "lstm_cell", "decoder.decoder.2": "final_conv"}
+    layers |= {f"encoder.{n}.reparam_conv": f"conv{n + 1}" for n in range(4)}
+    weights = {"stft_conv.weight": found.pop("stft.forward_basis_buffer")}
+    for key, values in found.items():
+        layer, _, part = key.rpartition(".")
+        weights[f"{layers[layer]}.{part}"] = values
+    return weights
 
 
 def resemblyzer_weights() -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """Resemblyzer's speaker encoder: an LSTM over mel powers, whose last state is the voice."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -24,11 +25,12 @@ class Resemblyzer(nn.Module):
         self.load_state_dict({name: weights[name] for name in self.state_dict()})
         self.eval()
 
+    def ear(self, sound: Sound, windows: Array) -> Callable[[Array], Array]:
+        return partial(self._vectors, sound, _equaliser(sound, windows))
+
     @torch.no_grad()
-    def vectors(self, sound: Sound, windows: Array) -> Array:
-        """One of length 1 for each window (its first frame, and its end)."""
+    def _vectors(self, sound: Sound, equaliser: Tensor, windows: Array) -> Array:
         found = np.zeros((len(windows), _WIDTH), np.float32)
-        equaliser = _equaliser(sound, windows)
         order = np.argsort(windows[:, 1] - windows[:, 0], kind="stable")
         for start in range(0, len(order), _BATCH):
             own = order[start : start + _BATCH]
@@ -39,8 +41,13 @@ class Resemblyzer(nn.Module):
         return found
 
 
-def _powers(sound: Sound, first: int, end: int) -> Tensor:
-    return mel_powers(sound.samples(first * SHIFT - _WINDOW // 2, (end - 1) * SHIFT + _WINDOW // 2))
+def _powers(sound: Sound, first: int, end: int, *others: int) -> Tensor:
+    size = (end - first - 1) * SHIFT + _WINDOW
+    starts = (frame * SHIFT - _WINDOW // 2 for frame in (first, *others))
+    powers = mel_powers(np.sum([sound.samples(start, start + size) for start in starts], axis=0))
+    if sound.narrow:  # the network never met empty bands, so they echo the highest full ones
+        powers[:, 30:] += powers[:, 27:30].mean(1, keepdim=True) * torch.linspace(0.7, 0.2, 10)
+    return powers
 
 
 def _levelled(powers: Tensor, mean: float = _MEAN_POWER) -> Tensor:

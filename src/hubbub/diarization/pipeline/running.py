@@ -12,7 +12,7 @@ from hubbub.diarization.pipeline.diarizer import Pipeline, turns_of
 from hubbub.diarization.pipeline.sound import FRAMES_A_SECOND, Sound
 from hubbub.formats.audio import Audio
 from hubbub.formats.corpus import whole_recordings
-from hubbub.formats.rttm import Turn
+from hubbub.formats.rttm import Turn, field
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ def diarize(
             advance(1)
     heard = {turn.speaker for timeline in found for turn in timeline.turns}
     for name in enroll or {}:
-        if "_".join(name.split()) not in heard:
-            log.warning("%s is enrolled, and was not heard", name)
+        if field(name) not in heard:
+            log.warning("%s was not heard: if all who speak are enrolled, add --speakers", name)
     return found
 
 

@@ -17,6 +17,7 @@ SHIFT = RATE // FRAMES_A_SECOND
 LONGEST_HOURS = 12
 
 _BLOCK_FRAMES = 6000
+_GLIMPSES, _EMPTY = 400, 3e-3
 _SPEECH_POWER, _MOST_GAIN = 10 ** (-20 / 10), 10 ** (50 / 20)
 
 
@@ -63,6 +64,15 @@ class Sound:
 
     def span(self, first_frame: int, end_frame: int) -> Array:
         return self.samples(first_frame * SHIFT, end_frame * SHIFT)
+
+    @cached_property
+    def narrow(self) -> bool:
+        """Whether there is nothing above 4 kHz, as in a telephone call."""
+        starts = np.linspace(0, len(self._samples), _GLIMPSES, endpoint=False, dtype=int)
+        glimpses = np.stack([self.samples(start, start + 400) for start in starts])
+        powers = np.square(np.abs(np.fft.rfft(glimpses * np.hanning(400))))  # 40 Hz apart
+        above, below = powers[:, 110:].sum(1), powers[:, 50:85].sum(1)
+        return bool(np.mean(above < _EMPTY * below, where=below >= np.median(below)) > 0.8)
 
     @cached_property
     def usual_gain(self) -> float:
