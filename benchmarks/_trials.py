@@ -87,7 +87,7 @@ class Trials:
             return training.run(self.before, run.path / "model")
 
         with open_run(FOLDER / name, "asr", redo=True) as run:
-            inputs = settings.model_dump() | {"every": every, "tuned": tuned}
+            inputs = settings.model_dump(exclude={"faults"}) | {"every": every, "tuned": tuned}
             result = run.stage("sequence", inputs, make)
         last = result["passes"][-1]
         gain = 100 * (last["dev_accuracy"] - result["dev_accuracy_before"])

@@ -23,6 +23,7 @@ from hubbub.gcn.evaluation import Judge
 from hubbub.gcn.learning import averaged
 from hubbub.runtime.local import LocalTeam
 from hubbub.training.flat import Flat
+from hubbub.training.job import Standing
 from hubbub.training.replicas import Replicas
 from hubbub.training.sync import Sync
 
@@ -113,8 +114,8 @@ def _compare(trials: dict[str, tuple], seeds: int) -> dict[str, list[dict]]:
 
 
 def _train(team, job, sync, workers, plan, rate, seed, delay=lambda *_: 0):
-    weights = Flat(job.network("cpu")).read()
-    replicas = Replicas(team, Hindered(job, delay), weights, sync, workers * ["cpu"], seed)
+    start = Standing(Flat(job.network("cpu")).read())
+    replicas = Replicas(team, Hindered(job, delay), start, sync, workers * ["cpu"], seed)
     return list(replicas.epochs(plan, lambda _: rate))
 
 

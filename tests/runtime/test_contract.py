@@ -1,4 +1,4 @@
-"""What every back end of ``Team`` must do."""
+"""What every back end of ``Team`` must do. test_cluster.py runs this file again, on Ray."""
 
 import os
 import signal
@@ -9,21 +9,56 @@ import numpy as np
 import pytest
 
 from hubbub import HubbubError
-from hubbub.runtime.local import LocalTeam
+from hubbub.runtime.faults import Faults
+from hubbub.runtime.machines import Machines
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.pool import WorkPool
 from hubbub.runtime.team import Departure
+from hubbub.runtime.wire import Kept, Rough
+
+MACHINES = Machines(os.environ.get("HUBBUB_TEST_CLUSTER"))
 
 
-@pytest.fixture(params=[LocalTeam])
-def team(request):
-    with request.param(2) as team:
+@pytest.fixture(scope="module")
+def lasting():
+    with MACHINES.team(2) as team:
         yield team
+
+
+@pytest.fixture
+def team(lasting):
+    """Two idle workers, whatever the last test did to them."""
+    yield lasting
+    lasting.faults = Faults()
+    while +lasting.owed or len(lasting.ranks) != 2:
+        for rank in lasting.ranks[2:]:
+            lasting.end(rank, "it is not needed")
+        if lasting.size < 2:
+            lasting.add()
+        lasting.events(0.2)
+
+
+def one_more(team):
+    rank = team.add()
+    while rank not in team.ranks:
+        assert not team.events(60)
+    return rank
+
+
+def next_event(team):
+    while not (events := team.events(60)):
+        pass
+    (event,) = events
+    return event
+
+
+def pid_of(team, rank):
+    return call(team, rank, lambda *_: os.getpid())
 
 
 def call(team, rank, task, argument=None):
     team.submit(rank, -1, task, argument)
-    (answer,) = team.events(60)
+    answer = next_event(team)
     assert answer.error is None
     return answer.value
 
@@ -55,7 +90,9 @@ def test_map_reads_only_a_few_items_ahead(team):
 def test_arrays_of_any_layout_arrive_whole_and_writable(team):
     matrix = np.arange(12.0).reshape(3, 4)
     arrays = [matrix, matrix.T, matrix[:, ::2], np.zeros(0), np.arange(1_000_001, dtype=np.int8)]
-    for sent, back in zip(arrays, call(team, 0, lambda _, value: value, arrays), strict=True):
+    for sent, back in zip(
+        arrays, call(team, team.ranks[0], lambda _, value: value, arrays), strict=True
+    ):
         np.testing.assert_array_equal(back, sent, strict=True)
         assert back.flags.writeable
 
@@ -69,39 +106,67 @@ def test_error_in_a_task_is_raised_and_the_team_goes_on(team):
 def test_tasks_see_the_newest_published_value_even_on_a_late_joiner(team):
     for version in range(500):
         team.publish("weights", np.full(4, version))
-    for rank in (0, 1, team.add()):
+    for rank in (*team.ranks, one_more(team)):
         assert call(team, rank, lambda worker, _: worker.newest("weights")[0]) == 499
 
 
+def test_tasks_and_letters_keep_their_order_whatever_their_size(team):
+    (first, second), sizes = team.ranks, [200_000, 1] * 3
+    for ticket, size in enumerate(sizes):
+        team.submit(first, ticket, lambda worker, rows: worker.send(second, rows), np.ones(size))
+    answers = []
+    while len(answers) < len(sizes):
+        answers += team.events(60)
+    assert all(answer.value for answer in answers)
+    assert call(team, second, lambda w, _: [len(w.receive(30)[1]) for _ in sizes]) == sizes
+
+
+def test_rough_values_and_kept_data_save_bytes_only_between_machines(team):
+    rank, loads, weights = team.ranks[0], [], np.random.default_rng(0).random((64, 64), "f4")
+    for collection in "aab":
+        kept = Kept(collection, 7, lambda: loads.append(1) or weights)
+        found = call(team, rank, lambda _, rows: Rough((rows.__imul__(2), np.arange(9))), kept)
+        np.testing.assert_allclose(found.value[0], 2 * weights, rtol=2**-8 * team.remote)
+        np.testing.assert_array_equal(found.value[1], np.arange(9), strict=True)
+    assert np.array_equal(found.value[0], 2 * weights) != team.remote
+    assert len(loads) == (2 if team.remote else 3)
+
+
 def test_mail_goes_between_any_two_workers(team):
-    late = team.add()
-    assert call(team, 0, lambda worker, _: worker.peers()) == [1, late]
-    for sender, receiver in ((0, 1), (1, late), (late, 0)):
+    first, second, late = *team.ranks, one_more(team)
+    assert call(team, first, lambda worker, _: worker.peers()) == [second, late]
+    for sender, receiver in ((first, second), (second, late), (late, first)):
         assert call(team, sender, lambda worker, to: worker.send(to, f"for {to}"), receiver)
         assert call(team, receiver, lambda w, _: w.receive(30)) == (sender, f"for {receiver}")
-    assert call(team, 0, lambda worker, _: worker.receive()) is None
+    assert call(team, first, lambda worker, _: worker.receive()) is None
 
 
 def test_sending_never_waits_for_a_frozen_or_dead_peer(team):
-    def flood(worker, _):
-        return [worker.send(1, number) for number in range(2000)]
+    first, second = team.ranks
 
-    victim = call(team, 1, lambda *_: os.getpid())
-    os.kill(victim, signal.SIGSTOP)
-    delivered = call(team, 0, flood)
+    def flood(worker, _):
+        return [worker.send(second, number) for number in range(2000)]
+
+    os.kill(pid_of(team, second), signal.SIGSTOP)
+    delivered = call(team, first, flood)
     assert delivered[0]
     assert not delivered[-1]
-    os.kill(victim, signal.SIGKILL)
-    (event,) = team.events(60)
-    assert isinstance(event, Departure)
-    assert not any(call(team, 0, flood))
+    team.end(second, "it froze")
+    assert next_event(team) == Departure(second, "it froze")
+    assert team.ranks == [first]
+    assert not any(call(team, first, flood))
 
 
-def test_a_frozen_worker_can_be_ended(team):
-    os.kill(call(team, 1, lambda *_: os.getpid()), signal.SIGSTOP)
-    team.end(1, "it froze")
-    assert team.events(60) == [Departure(1, "it froze")]
-    assert team.ranks == [0]
+def test_a_frozen_worker_is_ended_and_a_long_task_is_not(team):
+    busy, frozen = team.ranks
+    pid_of(team, busy)
+    os.kill(pid_of(team, frozen), signal.SIGSTOP)
+    team.faults = Faults(timeout=1)
+    for rank in team.ranks:
+        team.submit(rank, rank, lambda *_: time.sleep(3), None)
+    departure = next_event(team)
+    assert departure.rank == frozen and "silent for 1 s" in departure.cause
+    assert next_event(team).ticket == busy
 
 
 def test_wake_interrupts_waiting(team):
@@ -110,36 +175,55 @@ def test_wake_interrupts_waiting(team):
 
 
 def test_items_of_a_dead_worker_are_done_by_others_exactly_once(team):
-    def fatal_to_worker_0(worker, item):
-        if worker.rank == 0:
+    doomed = team.ranks[0]
+
+    def fatal_to_one(worker, item):
+        if worker.rank == doomed:
             os._exit(3)
         time.sleep(0.02)
         return item
 
     pool = WorkPool(team)
     pool.add(range(20))
-    assert sorted(value for _, value in drain(pool, fatal_to_worker_0)) == list(range(20))
-    assert team.ranks == [1, 2]
+    assert sorted(value for _, value in drain(pool, fatal_to_one)) == list(range(20))
+    assert team.size == 2 and doomed not in team.ranks
 
 
-def test_item_that_kills_every_worker_ends_the_map(team):
-    with pytest.raises(HubbubError, match=r"workers in a row died.*status 3"):
-        list(parallel_map(team, lambda *_: os._exit(3), None, [0]))
+def test_an_item_that_kills_every_worker_is_set_aside(team):
+    def fatal_if_3(_, item):
+        return os._exit(3) if item == 3 else item
+
+    found = list(parallel_map(team, fatal_if_3, None, range(6), lambda _, cause: cause))
+    assert "3 workers when they died" in found.pop(3)
+    assert found == [0, 1, 2, 4, 5]
 
 
-def test_answer_to_a_recalled_lease_is_ignored(team):
-    pool = WorkPool(team)
-    pool.add(["item"])
-    pool.recall(pool.lend(0, lambda *_: "late", str))
-    assert [value for _, value in drain(pool, lambda *_: "in time")] == ["in time"]
+def test_restarts_have_a_limit(team):
+    team.faults = Faults(restarts=0)
+    with pytest.raises(HubbubError, match="workers keep dying"):
+        list(parallel_map(team, lambda *_: os._exit(3), None, range(9)))
+
+
+def test_a_slow_workers_item_goes_to_another_and_counts_once(team):
+    slow, pool = team.ranks[0], WorkPool(team, backups=True)
+    victim, team.faults = pid_of(team, slow), Faults(timeout=5)
+    os.kill(victim, signal.SIGSTOP)
+    pool.add(range(6))
+    answers = drain(pool, lambda worker, item: (worker.rank, item))
+    assert sorted(value for _, value in answers) == [(team.ranks[1], n) for n in range(6)]
+    os.kill(victim, signal.SIGCONT)
+    while team.owed[slow]:
+        assert pool.answers() == []
 
 
 def test_pool_prefers_the_worker_that_holds_the_data(team):
-    pool = WorkPool(team, data_of=lambda item: item)
+    holders = {}
+    pool = WorkPool(team, str, holders)
     pool.add("ab")
-    assert [pool.lend(rank, lambda *_: None, str).item for rank in (0, 1)] == ["a", "b"]
+    assert [pool.lend(rank, lambda *_: None, str).item for rank in team.ranks] == ["a", "b"]
+    pool = WorkPool(team, str, holders)
     pool.add("acb")
-    assert [pool.lend(1, lambda *_: None, str).item for _ in range(3)] == ["b", "c", "a"]
+    assert [pool.lend(team.ranks[1], lambda *_: None, str).item for _ in "bca"] == ["b", "c", "a"]
 
 
 def test_batches_stay_within_their_size_unless_one_item_exceeds_it():

@@ -93,6 +93,12 @@ def test_a_dead_workers_item_is_made_by_another(tmp_path):
         assert sorted(feed(team, Counter(), 8, die_once).run(range(12))) == list(range(12))
 
 
+def test_an_item_that_kills_its_workers_is_named_and_the_rest_is_learnt(team, caplog):
+    running = feed(team, Counter(), 8, lambda item: item == 5 and os._exit(1))
+    assert sorted(running.run(range(8))) == [0, 1, 2, 3, 4, 6, 7]
+    assert "setting aside 5: it was in the hands of 3 workers" in caplog.text
+
+
 def test_an_error_on_either_side_ends_the_exchange_thread_and_spares_the_team(team):
     with pytest.raises(ZeroDivisionError):
         list(feed(team, Counter(), 8, lambda item: 1 / (item - 3)).run(range(20)))

@@ -26,7 +26,7 @@ def bowl(rate):
 @pytest.mark.parametrize(("rate", "cause"), [(1.1, "loss rose from 1 to"), (12, "not finite")])
 def test_a_bad_round_is_taken_back_and_repeated_more_slowly(tmp_path, caplog, rate, cause):
     stepper, train = bowl(rate)
-    guard = Guard(stepper, tmp_path / "checkpoint", tolerance=0.1)
+    guard = Guard(stepper, tmp_path, 60, tolerance=0.1)
     (round_, loss), *_ = list(guard.rounds(2, train, 1.0))
     assert cause in caplog.text and "going back" in caplog.text
     assert (round_, loss) == (0, pytest.approx((1 - 2 * rate / 4**guard.setbacks) ** 80, rel=1e-3))
@@ -35,7 +35,7 @@ def test_a_bad_round_is_taken_back_and_repeated_more_slowly(tmp_path, caplog, ra
 def test_endless_trouble_stops_with_the_last_good_weights(tmp_path):
     stepper, train = bowl(1e9)
     with pytest.raises(Collapse, match="even at 1/4096"):
-        list(Guard(stepper, tmp_path / "checkpoint").rounds(1, train))
+        list(Guard(stepper, tmp_path, 60).rounds(1, train))
     assert stepper.module.weight.item() == 1
 
 
@@ -48,11 +48,12 @@ def test_a_non_finite_gradient_is_not_applied():
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path):
     def run(path, stop):
+        path.mkdir(exist_ok=True)
         torch.manual_seed(0)
         module, inputs = torch.nn.Linear(3, 3), torch.randn(8, 3)
         muon = Muon([module.weight], 0.1, 0.1, Arithmetic())
         stepper = Stepper(module, torch.optim.Adam([module.bias], 0.1, fused=True), muon)
-        guard = Guard(stepper, path)
+        guard = Guard(stepper, path, 60)
         for index, _ in guard.rounds(5, lambda _: stepper.step(module(inputs).square().sum()) or 1):
             guard.notes.setdefault("seen", []).append(index)
             if index == stop:

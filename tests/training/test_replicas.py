@@ -13,9 +13,11 @@ import pytest
 import torch
 
 from hubbub import HubbubError
+from hubbub.runtime.faults import Faults
 from hubbub.runtime.local import LocalTeam
 from hubbub.training import train_module
 from hubbub.training.adam import CompiledAdam
+from hubbub.training.job import Keeper, Standing
 from hubbub.training.replicas import Replicas
 from hubbub.training.step import Stepper
 from hubbub.training.sync import Sync
@@ -23,7 +25,7 @@ from hubbub.training.sync import Sync
 
 @pytest.fixture(scope="module")
 def team():
-    with LocalTeam(3) as team:
+    with LocalTeam(3, Faults(timeout=3)) as team:
         yield team
 
 
@@ -49,15 +51,23 @@ def job_of(diary=None, trouble=lambda seat, item: None):
     class Descent:
         def __init__(self, weight):
             self.weight, self.param_groups = weight, [{"lr": 0.1}]
+            self.state = {0: {"steps": 0}}
 
         def step(self):
             self.weight.data -= self.param_groups[0]["lr"] * self.weight.grad
+            self.state[0]["steps"] += 1
+
+        def state_dict(self):
+            return {"state": self.state}
+
+        def load_state_dict(self, given):
+            self.state = given["state"]
 
     return Pull()
 
 
 def train(team, job, plan, devices=("cpu",) * 3, **sync):
-    replicas = Replicas(team, job, np.zeros(2, "f4"), Sync(**sync), list(devices), 0)
+    replicas = Replicas(team, job, Standing(np.zeros(2, "f4")), Sync(**sync), list(devices), 0)
     return list(replicas.epochs(plan))
 
 
@@ -138,12 +148,53 @@ def once(path, fate):
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_gossip_goes_on_past_a_dead_or_frozen_worker_and_redoes_what_it_held(team, tmp_path, fate):
     job = job_of(tmp_path / "diary", once(tmp_path / "struck", fate))
-    epochs = train(team, job, numbered(10, 20), timeout=2)
+    epochs = train(team, job, numbered(10, 20))
     items = [item for _, item in diary_of(tmp_path / "diary")]
     assert sorted(items) == list(range(200))
     assert sum(epoch.work.steps for epoch in epochs) == 200
     if fate == signal.SIGSTOP:  # all that it did not hold was done before it was given up
         assert 30 in items[-2:]
+
+
+def test_a_newcomer_begins_from_anothers_state(team, tmp_path):
+    strike, job = once(tmp_path / "struck", signal.SIGKILL), job_of()
+
+    class Watched(type(job)):
+        def batches(self, item):
+            strike(None, item)
+            time.sleep(0.02)
+            if self.module.weight[0, 1] == 0:
+                with (tmp_path / "beginners").open("a") as file:
+                    file.write(".")
+            (tmp_path / "pids" / str(os.getpid())).touch()
+            return item
+
+    def plan():
+        while len(list((tmp_path / "pids").iterdir())) < 4:
+            yield numbered(1, 100)[0]
+
+    (tmp_path / "pids").mkdir()
+    train(team, Watched(), plan())
+    assert (tmp_path / "beginners").read_text() == "..."
+
+
+@pytest.mark.parametrize("method", ["gossip", "allreduce"])
+def test_replicas_go_on_from_where_they_stood(team, tmp_path, method):
+    def run(start, name):
+        job, kept = job_of(tmp_path / name), []
+        replicas = Replicas(team, job, start, Sync(method=method), ["cpu"] * 3, 0)
+        keeper = Keeper(lambda: True, kept.append, each_epoch=True)
+        *_, last = replicas.epochs(numbered(2, 30)[start.epochs :], keeper=keeper)
+        return last, kept, sorted(item for _, item in diary_of(tmp_path / name))
+
+    whole, kept, _ = run(Standing(np.zeros(2, "f4")), "whole")
+    midway = next(each for each in kept if each.epochs == 1 and each.items)
+    resumed, _, items = run(Standing.of(*midway.saved()), "resumed")
+    assert items == list(range(30 + midway.items, 60))
+    assert (resumed.number, resumed.work.steps) == (2, 30)
+    if method == "allreduce":
+        np.testing.assert_array_equal(resumed.weights, whole.weights)
+        assert resumed.optimiser == whole.optimiser == {"0.0.steps": 20}
 
 
 def test_all_reduce_fails_with_the_cure_when_a_worker_dies(tmp_path):

@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from hubbub import HubbubError
+from hubbub.training.checkpoints import Checkpoints
 from hubbub.training.run import open_run
 
 
@@ -33,6 +36,23 @@ def test_changed_inputs_restart_an_unfinished_run(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         go(tmp_path, fail=True)
     assert go(tmp_path, first=2) == {"a": [], "b": []}
+
+
+def test_a_stage_with_a_checkpoint_is_not_restarted_unasked(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        go(tmp_path, fail=True)
+    Checkpoints(tmp_path / "stages/b").save({}, {})
+    with pytest.raises(HubbubError, match="first changed"):
+        go(tmp_path, first=2)
+
+
+def test_what_a_cut_attempt_recorded_is_not_repeated(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        go(tmp_path, fail=True)
+    with (metrics := tmp_path / "metrics.jsonl").open("a") as file:
+        file.write('{"stage": "b", "ti')
+    go(tmp_path)
+    assert [json.loads(line)["stage"] for line in metrics.read_text().splitlines()] == ["a", "b"]
 
 
 def test_a_trained_model_is_replaced_only_on_request(tmp_path):

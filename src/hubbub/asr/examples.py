@@ -15,7 +15,7 @@ from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.progress import log, progress
 from hubbub.base.skips import Skip
 from hubbub.features.fbank import FRAMES_PER_SECOND
-from hubbub.features.recordings import Recording, recording_batches
+from hubbub.features.recordings import Recording, map_recordings, recording_batches
 from hubbub.features.transform import InputTransform, Moments, splice, without_running_mean
 from hubbub.formats.audio import sample_rate_of
 from hubbub.formats.corpus import Utterance
@@ -61,6 +61,10 @@ class Banks:
 
 def total_frames(examples: Sequence[Example]) -> int:
     return sum(example.frames for example in examples)
+
+
+def named(examples: Sequence[Example]) -> str:
+    return f"the batch of {' '.join(example.key for example in examples)}"
 
 
 def under(prefix: str, utterances: list[Utterance]) -> list[Utterance]:
@@ -110,7 +114,7 @@ def extract(
         elif not u.words:
             skips.append((u.key, "empty transcript", "its line in 'text' has no words: add them"))
     wanted = [u for u in utterances if u.words]
-    results = parallel_map(team, _banks, (front_end, longest), recording_batches(wanted))
+    results = map_recordings(team, _banks, (front_end, longest), recording_batches(wanted))
     with store_writer(path) as add, progress("filter banks", len(wanted)) as advance:
         for batch in results:
             for key, found in batch:

@@ -21,9 +21,14 @@ from hubbub.training.job import Seat
 from hubbub.training.muon import Muon
 from hubbub.training.step import Stepper
 
-_CLIP = 5.0
+_CLIP, _WARM_UP = 5.0, 0.03
 _ITEM_FRAMES = 32_768  # enough utterances to mix
 _FEWEST_ITEMS = 4  # a replica and an epoch, so that a quick replica can take more than a slow one
+
+
+def schedule(done: float) -> float:
+    """The factor on the rate, by the share of training that is done."""
+    return min(done / _WARM_UP, 1 - done)
 
 
 def stepper_of(module: Perceptron, rate: float, decay: float) -> Stepper:

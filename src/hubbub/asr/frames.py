@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -21,14 +22,19 @@ def shuffled_frames(
     augmentation: Augmentation,
     minibatch: int,
     rng: np.random.Generator,
+    seen: int = 0,
 ) -> Iterator[tuple[Array, Array]]:
-    """An epoch of inputs and targets. Frames mix within random chunks of utterances."""
+    """An epoch of inputs and targets, after ``seen`` frames. They mix within random chunks."""
     chunks = math.ceil(total_frames(examples) / _CHUNK_FRAMES)
-    for indices in np.array_split(rng.permutation(len(examples)), chunks):
+    parts = np.array_split(rng.permutation(len(examples)), chunks)
+    for indices, own in zip(parts, rng.spawn(chunks), strict=True):
         chunk = [examples[index] for index in indices]
-        utterances = ((banks(example), targets_of(example)) for example in chunk)
-        lengths = [example.frames for example in chunk]
-        yield from minibatches(utterances, lengths, transform, augmentation, minibatch, rng)
+        if seen < total_frames(chunk):
+            utterances = ((banks(example), targets_of(example)) for example in chunk)
+            lengths = [example.frames for example in chunk]
+            made = minibatches(utterances, lengths, transform, augmentation, minibatch, own)
+            yield from islice(made, seen // minibatch, None)
+        seen = max(seen - total_frames(chunk), 0)
 
 
 def minibatches(

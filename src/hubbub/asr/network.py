@@ -18,7 +18,7 @@ from hubbub.training.arithmetic import Arithmetic
 ROW_MULTIPLE = 32
 """oneDNN compiles a kernel for each shape that it meets, so rows are padded to few shapes."""
 
-_BLOCK = 512
+_BLOCK, _MASKS = 512, 1 << 21
 
 
 def initial_layers(sizes: list[int], rng: np.random.Generator) -> Layers:
@@ -65,10 +65,10 @@ class Perceptron(torch.nn.Module):
     def _mask(self, like: Tensor) -> Tensor:
         # Drawing a mask costs more than a layer's product, so masks are cut from one long draw.
         size = like.numel()
-        if len(self._noise) < 2 * size:
-            kept = np.random.default_rng(0).random(4 * size + (1 << 20), "f4") >= self._dropout
+        if len(self._noise) < size + _MASKS:
+            kept = np.random.default_rng(0).random(2 * size + _MASKS, "f4") >= self._dropout
             self._noise = (torch.from_numpy(kept) / (1 - self._dropout)).to(like)
-        start = int(self.rng.integers(len(self._noise) - size))
+        start = int(self.rng.integers(_MASKS))
         return self._noise[start : start + size].view_as(like)
 
 

@@ -26,8 +26,8 @@ from hubbub.base.progress import log
 from hubbub.base.skips import Skips
 from hubbub.hmm.decoding_graph import build_decoding_graph
 from hubbub.hmm.habits import Habits
-from hubbub.runtime.local import LocalTeam, default_workers
-from hubbub.training.arithmetic import Arithmetic, devices_of, prepare_process
+from hubbub.runtime.machines import Machines
+from hubbub.training.arithmetic import Arithmetic, devices_of, prepare_process, replica_devices
 from hubbub.training.run import open_run
 
 
@@ -43,26 +43,34 @@ def train(
     workers: int | None = None,
     sync: str | None = None,
     device: str = "auto",
+    cluster: str | None = None,
     seed: int | None = None,
     redo: bool = False,
 ) -> dict[str, Any]:
     """Train a recognizer in the run folder ``out``, or go on with it, and return the summary.
 
     ``config`` is a YAML file or a mapping, and ``overrides`` are ``section.key=value`` strings.
+    ``cluster`` is a Ray cluster's address.
     """
     started = time.perf_counter()
     settings = load_settings(TrainSettings, config, overrides, {"seed": seed, "sync.method": sync})
     if "," in device and settings.sync.method == "none":
         settings = load_settings(TrainSettings, settings, ["sync.method=gossip"])
-    devices = devices_of(device)
-    workers = workers or max(default_workers(), len(devices))
-    replicas = _replicas(settings.sync.method, devices, workers)
+    machines, devices = Machines(cluster, settings.faults), devices_of(device)
+    replicas = []
+    if settings.sync.method != "none":
+        # Beside this machine's GPUs, more workers make lattices than hold replicas.
+        count = workers if cluster or devices == ["cpu"] else None
+        replicas = replica_devices(machines, device, count)
+        workers = workers or max(len(replicas), 1 if cluster else machines.capacity())
+        if workers < len(replicas):
+            raise HubbubError(f"{len(replicas)} devices need as many workers: raise --workers")
     arithmetic = Arithmetic.choose(devices[0], settings.precision)
     prepare_process()
     sources = read_sources(corpus, dev, lexicon, lm)
     with (
         open_run(Path(out), "asr", redo=redo) as run,
-        LocalTeam(workers) as team,
+        machines.team(workers, gpus=bool(replicas) and devices[0] != "cpu") as team,
     ):
         totals = {"train": len(sources.train)} | ({"dev": len(sources.dev)} if dev else {})
         skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
@@ -84,13 +92,6 @@ def train(
         return summary
 
 
-def _replicas(method: str, devices: list[str], workers: int) -> list[str]:
-    """One on each device that is named, or on a CPU one in each worker."""
-    if workers < len(devices):
-        raise HubbubError(f"{len(devices)} devices need as many workers: raise --workers")
-    return [] if method == "none" else devices * workers if devices == ["cpu"] else devices
-
-
 def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[str, Any]:
     run, values = shop.run, shop.settings.model_dump()
 
@@ -105,7 +106,7 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
     first = Alignments(run.folder("flat-start") / "alignments.store")
     training = run.stage(
         "cross-entropy",
-        {name: values[name] for name in ("network", "ce")} | {"sync": shop.settings.sync.identity},
+        {name: values[name] for name in ("network", "ce", "sync")},
         lambda folder: cross_entropy.train_cross_entropy(shop, untrained, first, begin(folder)),
         precious=True,
     )

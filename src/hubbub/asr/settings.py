@@ -6,6 +6,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from hubbub.base.config import Settings
 from hubbub.features.augment import Augmentation
+from hubbub.runtime.faults import Faults
 from hubbub.training.sync import Sync
 
 _FURTHEST = 50
@@ -171,3 +172,4 @@ class TrainSettings(Settings):
     lattices: Lattices = Lattices()
     sequence: Sequence = Sequence()
     decoding: Decoding = Decoding()
+    faults: Faults = Faults()

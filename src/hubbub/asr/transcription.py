@@ -1,7 +1,6 @@
 """Transcribing files, folders and corpora, in parallel when there is enough to do."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
 from os import PathLike
@@ -10,10 +9,10 @@ from pathlib import Path
 from hubbub.asr.recognizer import Decoder
 from hubbub.base.errors import UtteranceError
 from hubbub.base.progress import progress
-from hubbub.features.recordings import Recording, recording_batches
+from hubbub.features.recordings import Recording, map_recordings, recording_batches
 from hubbub.formats.corpus import Utterance, read_inputs
-from hubbub.runtime.local import LocalTeam, default_workers
-from hubbub.runtime.mapping import parallel_map
+from hubbub.runtime.local import default_workers
+from hubbub.runtime.machines import Machines
 
 _BATCHES_WORTH_A_TEAM = 4
 
@@ -33,24 +32,27 @@ def transcribe(
     inputs: str | PathLike[str] | Iterable[str | PathLike[str]],
     *,
     workers: int | None = None,
+    cluster: str | None = None,
 ) -> Iterator[Transcript]:
     """A transcript for each audio file, or each utterance of a corpus, in order."""
     paths = [inputs] if isinstance(inputs, str | PathLike) else inputs
     decoder = Decoder.load(Path(model))
-    return _transcripts(decoder, read_inputs(map(Path, paths)), workers or default_workers())
+    return _transcripts(decoder, read_inputs(map(Path, paths)), Machines(cluster), workers)
 
 
-def _transcripts(decoder: Decoder, utterances: list[Utterance], most: int) -> Iterator[Transcript]:
-    batches = recording_batches(utterances)
+def _transcripts(
+    decoder: Decoder, utterances: list[Utterance], machines: Machines, workers: int | None
+) -> Iterator[Transcript]:
+    batches, most = recording_batches(utterances), workers or default_workers()
     first = list(islice(batches, max(most, _BATCHES_WORTH_A_TEAM)))
-    parallel = most > 1 and len(first) >= _BATCHES_WORTH_A_TEAM
+    workers = workers if machines.cluster else min(most, len(first))
     early: dict[str, Transcript] = {}
     due = 0
     with (
-        LocalTeam(min(most, len(first))) if parallel else nullcontext() as team,
+        machines.helpers(workers, needed=len(first) >= _BATCHES_WORTH_A_TEAM) as team,
         progress("transcribing", len(utterances)) as advance,
     ):
-        for found in parallel_map(team, _transcribe, decoder, chain(first, batches)):
+        for found in map_recordings(team, _transcribe, decoder, chain(first, batches)):
             early |= {transcript.id: transcript for transcript in found}
             advance(len(found))
             while due < len(utterances) and utterances[due].key in early:

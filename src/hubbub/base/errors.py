@@ -5,6 +5,10 @@ class HubbubError(Exception):
     """A failure whose message says where it is, what caused it and how to cure it."""
 
 
+class Damaged(HubbubError):
+    """A file that Hubbub wrote cannot be read back."""
+
+
 class UtteranceError(HubbubError):
     """One utterance cannot be used; the others may go on.
 

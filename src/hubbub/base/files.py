@@ -4,11 +4,11 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-from hubbub.base.errors import HubbubError
+from hubbub.base.errors import Damaged, HubbubError
 
 Place: TypeAlias = str | os.PathLike[str]
 
@@ -84,9 +84,15 @@ def read_json(path: Path) -> Any:
         raise damaged(path, error) from error
 
 
-def damaged(path: Path, cause: object) -> HubbubError:
-    """The error for a file that Hubbub wrote and cannot read back."""
-    return HubbubError(f"{path} is missing or damaged ({cause}): restore it, or train again")
+def read_json_lines(path: Path) -> Iterator[Any]:
+    """Of a log that we append to. A kill or a full disk may have left half a line."""
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(ValueError):
+            yield json.loads(line)
+
+
+def damaged(path: Path, cause: object) -> Damaged:
+    return Damaged(f"{path} is missing or damaged ({cause}): restore it, or train again")
 
 
 def stamp(kind: str, version: int) -> dict[str, Any]:
@@ -96,7 +102,7 @@ def stamp(kind: str, version: int) -> dict[str, Any]:
 def check_stamp(path: Path, header: object, kind: str, version: int) -> None:
     """Refuse a file of another kind, or one written in a newer version of its format."""
     if not isinstance(header, Mapping) or header.get("format") != kind:
-        raise HubbubError(f"{path} is not a {kind} file: check the path")
+        raise Damaged(f"{path} is not a {kind} file: check the path")
     found = header.get("version")
     if not isinstance(found, int) or found > version:
         raise HubbubError(

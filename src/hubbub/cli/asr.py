@@ -58,6 +58,7 @@ def train(
     workers: options.Workers = None,
     sync: options.Sync = None,
     device: options.Devices = "auto",
+    cluster: options.Cluster = None,
     seed: options.Seed = None,
     redo: options.Redo = False,
     allow_pipes: options.AllowPipes = False,
@@ -67,7 +68,8 @@ def train(
     with options.pipes(allow_pipes):
         summary = asr.train(
             corpus, out, dev=dev, lexicon=lexicon, lm=lm, config=config, overrides=overrides or (),
-            workers=workers, sync=sync and sync.value, device=device, seed=seed, redo=redo,
+            workers=workers, sync=sync and sync.value, device=device, cluster=cluster, seed=seed,
+            redo=redo,
         )  # fmt: skip
     options.show(summary, as_json, _describe(summary, out))
 
@@ -81,11 +83,12 @@ def transcribe(
         Format, typer.Option("--format", help="'id words' lines, or a JSON list.")
     ] = Format.text,
     workers: options.Workers = None,
+    cluster: options.Cluster = None,
     allow_pipes: options.AllowPipes = False,
 ) -> None:
     """Write down what is said. Audio may have any sample rate."""
     with options.pipes(allow_pipes):
-        transcripts = asr.transcribe(model, inputs, workers=workers)
+        transcripts = asr.transcribe(model, inputs, workers=workers, cluster=cluster)
         first = list(islice(transcripts, 2))
     if len(first) == 1 and first[0].error:
         raise HubbubError(first[0].error)
@@ -129,6 +132,7 @@ def sequence_train(
     overrides: options.Overrides = None,
     workers: options.Workers = None,
     device: options.Device = "auto",
+    cluster: options.Cluster = None,
     seed: options.Seed = None,
     redo: options.Redo = False,
     allow_pipes: options.AllowPipes = False,
@@ -141,7 +145,7 @@ def sequence_train(
             feature_transform=feature_transform, class_frame_counts=class_frame_counts, cmvn=cmvn,
             utt2spk=utt2spk, norm_vars=norm_vars, silence_phones=options.phones(silence_phones),
             dev=dev, as_kaldi=as_kaldi, config=config, overrides=overrides or (), workers=workers,
-            device=device, seed=seed, redo=redo,
+            device=device, cluster=cluster, seed=seed, redo=redo,
         )  # fmt: skip
     whose = "held-out" if summary["held_out"] else "training"
     gain = "{dev_accuracy_before:.2%} before, {dev_accuracy:.2%} after".format(**summary)

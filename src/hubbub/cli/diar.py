@@ -126,6 +126,7 @@ def train(
     workers: options.Workers = None,
     sync: options.Sync = None,
     device: options.Devices = "auto",
+    cluster: options.Cluster = None,
     seed: options.Seed = None,
     redo: options.Redo = False,
     allow_pipes: options.AllowPipes = False,
@@ -136,7 +137,8 @@ def train(
         summary = diarization.train(
             data or (), out, dev=dev or (), init=init, preset=preset and preset.value,
             config=config, overrides=overrides or (), turns=turns, rooms=rooms, noises=noises,
-            workers=workers, sync=sync and sync.value, device=device, seed=seed, redo=redo,
+            workers=workers, sync=sync and sync.value, device=device, cluster=cluster, seed=seed,
+            redo=redo,
         )  # fmt: skip
     lines = [_stage_line(name, stage) for name, stage in summary["stages"].items()]
     options.show(summary, as_json, "\n".join([*lines, f"The model is {summary['model']}"]))

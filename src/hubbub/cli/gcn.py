@@ -55,6 +55,7 @@ def train(
     ] = None,
     sync: options.Sync = None,
     device: options.Devices = "auto",
+    cluster: options.Cluster = None,
     seed: options.Seed = None,
     redo: options.Redo = False,
     as_json: options.Json = False,
@@ -67,7 +68,7 @@ def train(
     summary = gcn.train(
         graph, out, features=features, labels=labels, split=split, config=config,
         overrides=[*(overrides or ()), *named], workers=workers, sync=sync and sync.value,
-        device=device, seed=seed, redo=redo,
+        device=device, cluster=cluster, seed=seed, redo=redo,
     )  # fmt: skip
     use = ["hubbub gcn predict", shlex.join(map(str, (out, graph)))]
     use += ["--features", shlex.quote(str(features))] if features else []

@@ -43,6 +43,7 @@ def compute_features(
     ] = None,
     compress: Annotated[bool, typer.Option("--compress", help="A byte a value.")] = False,
     workers: options.Workers = None,
+    cluster: options.Cluster = None,
     allow_pipes: options.AllowPipes = False,
     as_json: options.Json = False,
 ) -> None:
@@ -51,7 +52,7 @@ def compute_features(
     with options.pipes(allow_pipes):
         summary = features.extract(
             inputs, out, kind=kind.value, config=config, options=given, compress=compress,
-            workers=workers,
+            workers=workers, cluster=cluster,
         )  # fmt: skip
     _show(summary, as_json, "{utterances} utterances, {frames} frames of {width}", out)
     if skipped := len(summary["skipped"]):

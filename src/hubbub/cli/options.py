@@ -34,6 +34,9 @@ Devices = Annotated[
         metavar="NAMES", help="auto, cpu or cuda:N. With cuda:0,cuda:2, a worker on each."
     ),
 ]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run the workers on this Ray cluster.")
+]
 Sync = Annotated[Method | None, typer.Option(help="How the workers' replicas are kept together.")]
 Seed = Annotated[int | None, typer.Option(min=0, metavar="N", help="Of all random choices.")]
 Redo = Annotated[

@@ -15,13 +15,16 @@ from tensorboardX import SummaryWriter
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log, progress
+from hubbub.base.stopping import signals_delayed
 from hubbub.diarization.data.example import Source
 from hubbub.diarization.jobs import StageJob
 from hubbub.diarization.rendering import Batch, Renderer, Work
 from hubbub.diarization.settings import Stage, TrainSettings
-from hubbub.runtime.local import LocalTeam, default_workers
+from hubbub.runtime.local import default_workers
+from hubbub.runtime.machines import Machines
 from hubbub.runtime.mapping import parallel_map
-from hubbub.training.job import Epoch, Seat
+from hubbub.training.checkpoints import Checkpoints
+from hubbub.training.job import Epoch, Keeper, Seat, Standing
 from hubbub.training.replica import Replica
 from hubbub.training.replicas import Replicas
 from hubbub.training.run import Run
@@ -39,6 +42,12 @@ class Site:
     folder: Path
     settings: TrainSettings
     devices: list[str]
+    machines: Machines
+
+    @property
+    def shared(self) -> bool:
+        """Whether replicas on workers train, and not this process."""
+        return len(self.devices) > 1 or self.machines.cluster is not None
 
     @property
     def stage(self) -> Stage:
@@ -77,9 +86,10 @@ class Learning:
         self._batches = stage.batches or self._pass_length
         self._steps = -(-self._batches // site.settings.optimiser.accumulate)
         self._seed = [site.settings.seed, *site.folder.name.encode()]
-        self._for_workers = copy.deepcopy(job) if len(site.devices) > 1 else None
+        self._for_workers = copy.deepcopy(job) if site.shared else None
         self._own = Replica(job, Seat(0, site.devices[0], site.settings.seed))
-        self._checkpoint = site.folder / "checkpoint.safetensors"
+        self._checkpoints = Checkpoints(site.folder, site.settings.faults.checkpoint_seconds)
+        self._start = Standing(self._own.flat.read())
         self.history: History = []
         devices, method = site.devices, site.settings.sync.method
         log.info(
@@ -87,8 +97,9 @@ class Learning:
             stage.epochs, self._steps, job.network.arithmetic,
             f", on {len(devices)} workers by {method}" if self._for_workers else "",
         )  # fmt: skip
-        if self._checkpoint.exists() and site.settings.resume:
-            self.history = self._own.stepper.load(self._checkpoint)["history"]
+        if site.settings.resume and (found := self._checkpoints.load()):
+            self._start, self.history = Standing.of(*found), found[1]["history"]
+            self._own.take_up(self._start)
             log.info("  resuming after epoch %d", len(self.history))
         if stage.warmup > (steps := self._steps * stage.epochs):
             log.warning(
@@ -106,31 +117,38 @@ class Learning:
         """``keep`` finds the newest epoch's weights in the job, before they are checkpointed."""
         if len(self.history) >= self._stage.epochs or enough(self.history):
             return
-        with ExitStack() as stack:
+        with signals_delayed(), ExitStack() as stack:
             board = self._board(stack)
             for epoch in stack.enter_context(closing(self._epochs(stack))):
                 self._own.flat.write(epoch.weights)
                 loss = {"train_loss": self._loss(epoch)}
                 self.history.append(loss | (evaluate(self._job, self._dev) if self._dev else {}))
                 keep(self.history)
-                self._own.stepper.save(self._checkpoint, {"history": self.history})
                 self._tell(epoch, board)
+                self._save(epoch.standing)
                 if enough(self.history):
-                    return
+                    break
+        self._checkpoints.clear(keep_newest=True)
+
+    def _save(self, standing: Standing) -> None:
+        arrays, notes = standing.saved()
+        self._checkpoints.save(arrays, notes | {"history": self.history})
 
     def _epochs(self, stack: ExitStack) -> Generator[Epoch, None, None]:
         settings, devices, first = self._site.settings, self._site.devices, len(self.history)
-        advance = stack.enter_context(progress("steps", self._steps * (self._stage.epochs - first)))
+        left = self._steps * (self._stage.epochs - first) - self._start.items
+        advance = stack.enter_context(progress("steps", left))
+        keeper = Keeper(self._checkpoints.due, self._save, each_epoch=True)
         seed = int(np.random.default_rng([*self._seed, first]).integers(2**31))
         loaders = settings.loaders
         if loaders == "auto":
             loaders = 0 if devices[0] == "cpu" else default_workers() - 1
         made = None
         if loaders > 0 and not self._for_workers:
-            work = map(self._work, itertools.chain.from_iterable(self._plan(first)))
-            made = parallel_map(
-                stack.enter_context(LocalTeam(loaders)), Renderer.step, self._job.renderer, work
-            )
+            items = itertools.chain.from_iterable(self._plan(first))
+            work = map(self._work, itertools.islice(items, self._start.items, None))
+            helpers = stack.enter_context(self._site.machines.team(loaders))
+            made = parallel_map(helpers, Renderer.step, self._job.renderer, work)
 
         def data_of(item: _Item) -> Work | list[Batch]:
             advance(1)
@@ -139,14 +157,14 @@ class Learning:
             return next(made) if made else self._work(item)
 
         if not self._for_workers:
-            return self._own.epochs(self._plan(first), self._schedule, data_of, first)
-        team = stack.enter_context(LocalTeam(len(devices)))
+            return self._own.epochs(self._plan(first), self._schedule, data_of, keeper)
+        team = stack.enter_context(self._site.machines.team(len(devices), gpus=devices[0] != "cpu"))
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # the workers have the cores
-        replicas = Replicas(
-            team, self._for_workers, self._own.flat.read(), settings.sync, devices, seed
+        replicas = Replicas(team, self._for_workers, self._start, settings.sync, devices, seed)
+        return replicas.epochs(
+            self._plan(first), self._schedule, data_of, keeper, lambda item: f"step {item[0] + 1}"
         )
-        return replicas.epochs(self._plan(first), self._schedule, data_of, first)
 
     def _plan(self, first: int) -> Iterator[list[_Item]]:
         """An epoch goes on in the data where the last one ended."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,9 @@ from hubbub.diarization.settings import TrainSettings
 from hubbub.diarization.sources import Sources
 from hubbub.diarization.start import estimate_statistics, file_of, first_model
 from hubbub.formats.rttm import read_rttm
-from hubbub.runtime.local import default_workers, team_of
-from hubbub.training.arithmetic import devices_of, prepare_process
-from hubbub.training.run import Run, open_run
+from hubbub.runtime.machines import Machines
+from hubbub.training.arithmetic import devices_of, prepare_process, replica_devices
+from hubbub.training.run import open_run
 
 _FEW_FILES = 100  # are decoded sooner than workers start
 
@@ -42,6 +43,7 @@ def train(
     workers: int | None = None,
     sync: str | None = None,
     device: str = "auto",
+    cluster: str | None = None,
     seed: int | None = None,
     redo: bool = False,
 ) -> dict[str, Any]:
@@ -49,7 +51,8 @@ def train(
 
     Each folder of ``data`` and ``dev`` is a corpus of single speakers, or recordings with RTTM.
     ``config`` is Hubbub's or FunASR's, as a YAML file or a mapping, and ``overrides`` are
-    ``key=value`` strings of either. ``preset`` is ``small`` or ``full``.
+    ``key=value`` strings of either. ``preset`` is ``small`` or ``full``. ``cluster`` is a Ray
+    cluster's address.
     """
     started = time.perf_counter()
     given, held = map(Folders.read, with_splits(paths(data), paths(dev)))
@@ -64,11 +67,12 @@ def train(
         f for f in _named_files(settings) if f.resolve().is_relative_to(Path(out).resolve())
     ]:
         raise HubbubError(f"the run would replace {inside[0]}, which it reads: name another --out")
-    devices = devices_of(device, workers)
-    if not workers:
-        usual = default_workers() if devices == ["cpu"] else 1
-        count = max(settings.workers or usual, len(devices), 2 if sync else 1)
-        devices = devices_of(device, count)
+    machines = Machines(cluster, settings.faults)
+    if not workers and settings.workers and not cluster:
+        workers = max(settings.workers, len(devices_of(device)), 2 if sync else 1)
+    devices = replica_devices(machines, device, workers)
+    if sync and not workers and len(devices) == 1:
+        devices *= 2
     material = Material(given, held, settings.acoustics, settings.features.sample_rate)
     patterns = list(read_rttm(Path(path)).values()) if (path := settings.simulation.turns) else []
     prepare_process()
@@ -77,11 +81,12 @@ def train(
     with open_run(Path(out), "diar", redo=redo) as run:
         skips = Skips(run.path / "skipped.tsv", material.totals, settings.data.most_skipped)
         inputs = material.fingerprints | {"features.sample_rate": settings.features.sample_rate}
-        skips.add(run.stage("audio", inputs, partial(_write_tapes, material)))
+        skips.add(run.stage("audio", inputs, partial(_write_tapes, material, machines)))
         sources = Sources(material, run.folder("audio"), patterns, settings)
         if unnormalised:
             estimate_statistics(model, sources.plain())
-        summary = _Recipe(run, found, devices, model, sources).train(fingerprint([], patterns))
+        site = Site(run, run.path, settings, devices, machines)
+        summary = _Recipe(site, found, model, sources).train(fingerprint([], patterns))
         skips.report()
         summary["skipped"] = skips.counts
         summary["seconds"] = round(time.perf_counter() - started, 2)
@@ -89,17 +94,15 @@ def train(
     return summary
 
 
-def _write_tapes(material: Material, folder: Path) -> list[Skip]:
-    with team_of(default_workers() if sum(material.totals.values()) > _FEW_FILES else 1) as team:
+def _write_tapes(material: Material, machines: Machines, folder: Path) -> list[Skip]:
+    with machines.helpers(needed=sum(material.totals.values()) > _FEW_FILES) as team:
         return material.write(team, folder)
 
 
 class _Recipe:
-    def __init__(
-        self, run: Run, found: Configuration, devices: list[str], model: Model, sources: Sources
-    ) -> None:
-        self._run, self._found, self._settings = run, found, found.settings
-        self._devices, self._model, self._sources = devices, model, sources
+    def __init__(self, site: Site, found: Configuration, model: Model, sources: Sources) -> None:
+        self._run, self._found, self._settings = site.run, found, found.settings
+        self._home, self._model, self._sources = site, model, sources
         self._results: dict[str, Any] = {}
 
     def train(self, turns: str) -> dict[str, Any]:
@@ -126,8 +129,8 @@ class _Recipe:
         } | {
             "model": str(self._run.path / FILE),
             "stages": self._results,
-            "workers": len(self._devices),
-            "sync": settings.sync.method if len(self._devices) > 1 else None,
+            "workers": len(self._home.devices),
+            "sync": settings.sync.method if self._home.shared else None,
         }
 
     def _profiles(self, inputs: dict[str, Any], simulating: bool) -> Embeddings:
@@ -156,7 +159,7 @@ class _Recipe:
         self._model = Model.load(run.folder(name))
 
     def _site(self, folder: Path) -> Site:
-        return Site(self._run, folder, self._settings, self._devices)
+        return replace(self._home, folder=folder)
 
 
 def _holds(file: Path, model: Model) -> bool:

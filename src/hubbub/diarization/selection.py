@@ -32,10 +32,10 @@ class Selector:
         return self._folder / f"epoch-{epoch}.safetensors"
 
     def keep(self, history: History) -> None:
-        """What the last checkpoint counts on stays until the next epoch."""
+        """What the last two checkpoints count on stays."""
         if (epoch := len(history)) in self.best(history):
             self._model.save(self.file(epoch))
-        self._remove_all_but(self.best(history) + self.best(history[:-1]))
+        self._remove_all_but(self.best(history) + self.best(history[:-1]) + self.best(history[:-2]))
         if (every := self._settings.average_every) and epoch % every == 0:
             self.average(history).save(self._folder / f"average-{epoch}.safetensors")
 

@@ -14,6 +14,7 @@ from hubbub.diarization.front_end import FrontEnd
 from hubbub.diarization.network.shape import Shape
 from hubbub.diarization.objective import Objective
 from hubbub.features.spec_augment import SpecAugment
+from hubbub.runtime.faults import Faults
 from hubbub.training.arithmetic import Precision
 from hubbub.training.sync import Sync
 
@@ -142,3 +143,4 @@ class TrainSettings(Settings):
     tuning: Stage = Stage(epochs=5, batches=0, batch_size=8, rate=3e-4, warmup=10)
     selection: Selection = Selection()
     sync: Sync = Sync()
+    faults: Faults = Faults()

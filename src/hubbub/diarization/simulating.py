@@ -26,7 +26,7 @@ from hubbub.features.mixing import Mix, Track
 from hubbub.formats.audio import FULL_SCALE
 from hubbub.formats.rttm import Turn, read_rttm, rttm_text
 from hubbub.formats.tape import as_16_bit
-from hubbub.runtime.local import default_workers, team_of
+from hubbub.runtime.machines import Machines
 from hubbub.runtime.mapping import parallel_map
 
 _LONGEST_SECONDS = 3600
@@ -90,7 +90,7 @@ def simulate(
     with (
         atomic_folder(out) as folder,
         tempfile.TemporaryDirectory(dir=folder) as scratch,
-        team_of(workers or default_workers()) as team,
+        Machines().helpers(workers) as team,
     ):
         skips = Skips(None, material.totals, settings.data.most_skipped)
         skips.add(material.write(team, Path(scratch)))

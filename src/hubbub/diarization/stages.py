@@ -1,6 +1,7 @@
 """The stages of a run, each of which takes a model and leaves a better one."""
 
 import copy
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,6 @@ from hubbub.diarization.model import Model
 from hubbub.diarization.selection import Selector
 from hubbub.diarization.sources import Sources
 from hubbub.formats.store import load_arrays, save_arrays
-from hubbub.runtime.local import team_of
 from hubbub.training.arithmetic import Arithmetic
 
 _PROFILES, _KIND, _VERSION = "profiles.safetensors", "hubbub-profiles", 1
@@ -48,7 +48,7 @@ def write_profiles(wanted: list[tuple[Voice, float]], site: Site, model: Model) 
     device = site.devices[0]
     assert model.embedder is not None
     embedder = copy.deepcopy(model.embedder).use(Arithmetic.choose(device, "float32"))
-    with team_of(len(site.devices) if device == "cpu" else 1) as team:
+    with site.machines.helpers(len(site.devices)) if device == "cpu" else nullcontext() as team:
         found = embed_voices(team, embedder, model.front_end, wanted)
     arrays = {str(number): vectors for number, vectors in enumerate(found.values())}
     save_arrays(site.folder / _PROFILES, arrays, stamp(_KIND, _VERSION) | {"keys": list(found)})

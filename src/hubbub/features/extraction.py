@@ -14,12 +14,11 @@ from hubbub.base.files import Place, paths
 from hubbub.base.progress import log, progress
 from hubbub.features.fbank import features
 from hubbub.features.options import Options, conf_entries, options_of
-from hubbub.features.recordings import Recording, recording_batches
+from hubbub.features.recordings import Recording, map_recordings, recording_batches
 from hubbub.formats.corpus import Utterance, read_inputs, read_recordings
 from hubbub.formats.kaldi.table import table_writer
 from hubbub.formats.kaldi.values import write_matrix
-from hubbub.runtime.local import default_workers, team_of
-from hubbub.runtime.mapping import parallel_map
+from hubbub.runtime.machines import Machines
 
 _FEW_FILES = 200  # are done sooner than workers start
 
@@ -33,6 +32,7 @@ def extract(
     options: Mapping[str, Any] | None = None,
     compress: bool = False,
     workers: int | None = None,
+    cluster: str | None = None,
 ) -> dict[str, Any]:
     """Write the ``fbank`` or ``mfcc`` features of corpora, folders or files to the table ``out``.
 
@@ -43,15 +43,16 @@ def extract(
     chosen = options_of(kind, given + [("options", *entry) for entry in (options or {}).items()])
     width = features(np.zeros(0), chosen).shape[1]
     utterances = _utterances(paths(inputs))
-    workers = workers or (default_workers() if len(utterances) > _FEW_FILES else 1)
     skipped: dict[str, str] = {}
     totals = Counter[str]()
     with (
-        team_of(workers) as team,
+        Machines(cluster).helpers(
+            workers, needed=bool(workers) or len(utterances) > _FEW_FILES
+        ) as team,
         table_writer(out, partial(write_matrix, compressed="CM" * compress)) as add,
         progress("features", len(utterances)) as advance,
     ):
-        done = parallel_map(team, _features, chosen, recording_batches(utterances))
+        done = map_recordings(team, _features, chosen, recording_batches(utterances))
         for key, rows in _in_order(utterances, done):
             if isinstance(rows, UtteranceError):
                 log.warning("skipping %s: %s", key, rows)

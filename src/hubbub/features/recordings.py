@@ -1,13 +1,17 @@
 """Utterances to samples. Files are read here and decoded wherever they are sent."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
 from hubbub.formats.audio import Audio, AudioFile, decode_audio, read_audio_file
 from hubbub.formats.corpus import Utterance
-from hubbub.runtime.mapping import batches
+from hubbub.runtime.mapping import batches, parallel_map
+from hubbub.runtime.team import Team
+
+Result = TypeVar("Result")
 
 _BATCH_BYTES, _LEAST_BYTES = 1 << 19, 1 << 14
 _OVERSHOOT_SECONDS = 0.5  # Kaldi forgives a segment that ends this far past its recording
@@ -52,6 +56,21 @@ def recording_batches(utterances: Iterable[Utterance]) -> Iterator[list[Recordin
         return max(_LEAST_BYTES, len(content.content) if isinstance(content, AudioFile) else 0)
 
     return batches(_recordings(utterances), size, _BATCH_BYTES)
+
+
+def map_recordings(
+    team: Team | None,
+    function: Callable[[Any, list[Recording]], Result],
+    context: Any,
+    items: Iterable[list[Recording]],
+) -> Iterator[Result]:
+    """As ``parallel_map``. The files of a batch that kills its workers count as unreadable."""
+
+    def harmless(batch: list[Recording], cause: str) -> list[Recording]:
+        detail = f"its batch of {len(batch)} files {cause}: try them one by one, or fewer --workers"
+        return [replace(each, content=UtteranceError("set aside", detail)) for each in batch]
+
+    return parallel_map(team, function, context, items, harmless)
 
 
 def _recordings(utterances: Iterable[Utterance]) -> Iterator[Recording]:

@@ -69,7 +69,7 @@ class ClusterJob:
     def start(self, seat: Seat) -> Stepper:
         self._network = network = self.network(seat.device)
         self._cutter = Cutter(self._edges, self._settings.adjacency)
-        self._rng = np.random.default_rng(seat.seed)
+        self.rng = np.random.default_rng(seat.seed)
         self._whole: list[Batch] = []
         groups: list[dict[str, Any]] = [
             {"params": list(network.weights), "weight_decay": self._sizes.weight_decay},
@@ -98,7 +98,7 @@ class ClusterJob:
         return batches
 
     def loss(self, batch: Batch) -> Tensor:
-        sizes, seeds = self._sizes, self._rng.integers(2**32, size=2).tolist()
+        sizes, seeds = self._sizes, self.rng.integers(2**32, size=2).tolist()
         inputs = rows_of(self._inputs, batch.subgraph.nodes, sizes.input_dropout, seeds[0])
         logits = self._network(inputs, batch.subgraph, sizes.dropout, seeds[1])
         criterion = cross_entropy if batch.truth.ndim == 1 else binary_cross_entropy_with_logits

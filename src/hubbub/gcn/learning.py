@@ -11,21 +11,21 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import stamp
 from hubbub.base.progress import log, progress
+from hubbub.base.stopping import signals_delayed
+from hubbub.base.text import some
 from hubbub.formats.graphs.graph import VALIDATION
-from hubbub.formats.store import load_arrays, save_arrays
 from hubbub.gcn.evaluation import Judge
 from hubbub.gcn.preparation import Prepared
 from hubbub.runtime.team import Team
-from hubbub.training.job import Epoch, Seat
+from hubbub.training.checkpoints import Checkpoints
+from hubbub.training.job import Epoch, Keeper, Seat, Standing
 from hubbub.training.replica import Replica
 from hubbub.training.replicas import Replicas
 from hubbub.training.run import Run
 
-_KIND, _VERSION = "hubbub-gcn-checkpoint", 1
 _RECENCY = 8
-_SECONDS_BETWEEN_CHECKPOINTS = _SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_BETWEEN_LINES = 5.0
 
 
 def rate_factor(method: str, replicas: int) -> float:
@@ -46,39 +46,43 @@ def averaged(average: Array, epoch: Epoch) -> Array:
 
 
 class Learning:
-    def __init__(self, prepared: Prepared, judge: Judge, run: Run, checkpoint: Path) -> None:
-        self._prepared, self._judge, self._run, self._checkpoint = prepared, judge, run, checkpoint
-        self._latest = self._average = self.best = judge.flat.read()
+    def __init__(self, prepared: Prepared, judge: Judge, run: Run, folder: Path) -> None:
+        self._prepared, self._judge, self._run = prepared, judge, run
+        self._checkpoints = Checkpoints(folder, prepared.problem.settings.faults.checkpoint_seconds)
+        self._average = self.best = judge.flat.read()
+        self._start, self._alone = Standing(self.best), False
         self.notes: dict[str, Any] = {"epochs": 0, "best_epoch": 0, "val": {}, "waited": 0}
-        if checkpoint.exists():
-            arrays, header = load_arrays(checkpoint, _KIND, _VERSION)
-            self._latest, self._average = arrays["latest"], arrays["average"]
-            self.best, self.notes = arrays["best"], header["notes"]
+        if found := self._checkpoints.load():
+            self._start, self.notes = Standing.of(*found), found[1]["own"]
+            self._average, self.best = found[0]["average"], found[0]["best"]
             log.info("  resuming after epoch %d", self.notes["epochs"])
 
     def learn(self, team: Team | None, devices: list[str]) -> Array:
         """In this process if there is no team. Returns the best weights."""
-        job, problem, first = self._prepared.job, self._prepared.problem, self.notes["epochs"]
-        seed = int(np.random.default_rng([problem.settings.seed, first]).integers(2**31))
-        replicas = None
+        job, settings, first = (
+            self._prepared.job,
+            self._prepared.problem.settings,
+            self._start.epochs,
+        )
+        seed = int(np.random.default_rng([settings.seed, first]).integers(2**31))
+        replicas, keeper = None, Keeper(self._checkpoints.due, self._save)
         if team:
-            replicas = Replicas(team, job, self._latest, problem.settings.sync, devices, seed)
-            boost = rate_factor(problem.settings.sync.method, len(devices))
-            epochs = replicas.epochs(job.plan(first), lambda _: boost, first=first)
+            replicas = Replicas(team, job, self._start, settings.sync, devices, seed)
+            boost = rate_factor(settings.sync.method, len(devices))
+            epochs = replicas.epochs(job.plan(first), lambda _: boost, keeper=keeper, name_of=_name)
         else:
-            alone = Replica(job, Seat(0, devices[0], seed))
-            alone.flat.write(self._latest)
-            epochs = alone.epochs(job.plan(first), first=first)
-        try:
-            with closing(epochs):
-                self._follow(epochs, replicas)
-        finally:
-            self._save()
+            alone, self._alone = Replica(job, Seat(0, devices[0], seed)), True
+            alone.take_up(self._start)
+            job.rng.bit_generator.state = self.notes.get("rng", job.rng.bit_generator.state)
+            epochs = alone.epochs(job.plan(first), keeper=keeper)
+        with signals_delayed(), closing(epochs):
+            self._follow(epochs, replicas)
+        self._checkpoints.clear(keep_newest=True)
         return self.best
 
     def _follow(self, epochs: Iterable[Epoch], replicas: Replicas | None) -> None:
         sizes, notes = self._prepared.problem.sizes, self.notes
-        saved = told = time.monotonic()
+        told = time.monotonic()
         with progress("epochs", sizes.epochs - notes["epochs"]) as advance:
             for epoch in epochs:
                 if not math.isfinite(epoch.loss):
@@ -91,16 +95,13 @@ class Learning:
                 outdated = replicas is not None and replicas.finished > epoch.number
                 scores = {} if outdated else self._consider(epoch)
                 self._run.record(**epoch.metrics(), **{f"val_{k}": v for k, v in scores.items()})
-                self._latest, notes["epochs"] = epoch.weights, epoch.number
+                notes["epochs"] = epoch.number
                 if epoch.distance is not None:
                     notes["replica_distance"] = epoch.distance
                 advance(1)
                 if notes["waited"] >= sizes.patience:
                     log.info("  no gain in %d evaluations: stopping", sizes.patience)
                     return
-                if time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                    self._save()
-                    saved = time.monotonic()
                 if scores and time.monotonic() - told > _SECONDS_BETWEEN_LINES:
                     self._tell(epoch, scores)
                     told = time.monotonic()
@@ -122,7 +123,13 @@ class Learning:
         line = f"loss {epoch.loss:.3f}, val {metric} {scores[metric]:.2f}{apart}"
         log.info("  epoch %d: %s", epoch.number, line)
 
-    def _save(self) -> None:
-        header = stamp(_KIND, _VERSION) | {"notes": self.notes}
-        arrays = {"latest": self._latest, "average": self._average, "best": self.best}
-        save_arrays(self._checkpoint, arrays, header)
+    def _save(self, standing: Standing) -> None:
+        if self._alone:
+            self.notes["rng"] = self._prepared.job.rng.bit_generator.state
+        arrays, notes = standing.saved()
+        arrays |= {"average": self._average, "best": self.best}
+        self._checkpoints.save(arrays, notes | {"own": self.notes})
+
+
+def _name(parts: Array) -> str:
+    return f"the batch of the graph's parts {some(list(map(str, parts)))}"

@@ -21,8 +21,8 @@ from hubbub.gcn.learning import Learning
 from hubbub.gcn.partition import digest
 from hubbub.gcn.preparation import Prepared, Problem
 from hubbub.gcn.settings import TrainSettings
-from hubbub.runtime.local import LocalTeam, default_workers
-from hubbub.training.arithmetic import devices_of, prepare_process
+from hubbub.runtime.machines import Machines
+from hubbub.training.arithmetic import prepare_process, replica_devices
 from hubbub.training.run import Run, open_run
 
 _WORTH_WORKERS = 20_000  # training nodes: with fewer, starting workers takes longer than training
@@ -42,6 +42,7 @@ def train(
     workers: int | None = None,
     sync: str | None = None,
     device: str = "auto",
+    cluster: str | None = None,
     seed: int | None = None,
     redo: bool = False,
 ) -> dict[str, Any]:
@@ -49,25 +50,24 @@ def train(
 
     ``graph`` is an ``.npz`` file, an edge list, an OGB folder, a mapping of arrays, or PyG's
     ``Data``. ``features``, ``labels`` and ``split`` are tables. ``config`` is a YAML file or a
-    mapping, and ``overrides`` are ``section.key=value`` strings.
+    mapping, and ``overrides`` are ``section.key=value`` strings. ``cluster`` is a Ray cluster's
+    address.
     """
     started = time.perf_counter()
     flags = {"seed": seed, "sync.method": sync}
     settings = load_settings(TrainSettings, config, overrides, flags)
-    devices = devices_of(device, workers)
+    machines = Machines(cluster, settings.faults)
+    devices = replica_devices(machines, device, workers)
     tables = (None if table is None else Path(table) for table in (features, labels, split))
     found = read_graph(graph, settings.columns, *tables)
     problem = Problem.of(found, settings)
-    if (
-        workers is None
-        and devices == ["cpu"]
-        and (sync or problem.counts["train"] >= _WORTH_WORKERS)
-    ):
-        useful = min(default_workers(), problem.sizes.batches // _BATCHES_A_WORKER)
-        devices *= max(useful, 2 if sync else 1)
+    if workers is None and devices[0] == "cpu":
+        useful = min(len(devices), problem.sizes.batches // _BATCHES_A_WORKER)
+        wanted = sync or cluster or problem.counts["train"] >= _WORTH_WORKERS
+        devices = ["cpu"] * (max(useful, 2 if sync or cluster else 1) if wanted else 1)
     summary = {"nodes": len(found.nodes), "edges": found.edges.nnz // 2, "split": problem.counts}
-    inputs = problem.settings.model_dump(exclude={"columns"})
-    inputs |= {"sync": problem.settings.sync.identity, "the graph": _fingerprint(found, problem)}
+    inputs = problem.settings.model_dump(exclude={"columns", "faults"})
+    inputs["the graph"] = _fingerprint(found, problem)
     unused = [found]  # so that the raw features are freed once the inputs are made
     del found
 
@@ -78,7 +78,7 @@ def train(
             for outdated in (model.FILE, "summary.json"):
                 (run.path / outdated).unlink(missing_ok=True)
             blank = bool(unused[0].features and unused[0].features.blank)
-            return _train(run, folder, Prepared.of(unused.pop(), problem), devices, blank)
+            return _train(run, folder, Prepared.of(unused.pop(), problem), machines, devices, blank)
 
         summary = run.stage("training", inputs, make, precious=True) | summary
         summary["seconds"] = round(time.perf_counter() - started, 2)
@@ -87,10 +87,10 @@ def train(
 
 
 def _train(
-    run: Run, folder: Path, prepared: Prepared, devices: list[str], blank: bool
+    run: Run, folder: Path, prepared: Prepared, machines: Machines, devices: list[str], blank: bool
 ) -> dict[str, Any]:
     problem, settings = prepared.problem, prepared.problem.settings
-    method = settings.sync.method if len(devices) > 1 else None
+    method = settings.sync.method if len(devices) > 1 or machines.cluster else None
     log.info(
         "  %s units, %d batches an epoch, %s",
         "-".join(map(str, prepared.job.layer_sizes)),
@@ -98,11 +98,11 @@ def _train(
         f"{len(devices)} workers by {method}" if method else f"one worker on {devices[0]}",
     )
     judge = Judge(prepared, devices[0])
-    learning = Learning(prepared, judge, run, folder / "checkpoint.safetensors")
+    learning = Learning(prepared, judge, run, folder)
     wide = problem.sizes.width >= _WIDE
     with (
         _threads(blas=wide and not method),
-        LocalTeam(len(devices)) if method else nullcontext() as team,
+        machines.team(len(devices), gpus=devices[0] != "cpu") if method else nullcontext() as team,
     ):
         best = learning.learn(team, devices)
     notes = learning.notes

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from hubbub.base.config import Settings
 from hubbub.formats.graphs.columns import Columns
+from hubbub.runtime.faults import Faults
 from hubbub.training.sync import Sync
 
 
@@ -65,3 +66,4 @@ class TrainSettings(Settings):
     clusters: Clusters = Clusters()
     training: Training = Training()
     sync: GraphSync = GraphSync()
+    faults: Faults = Faults()

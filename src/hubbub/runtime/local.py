@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from typing import Any
 import psutil
 
 from hubbub.runtime import parcel
-from hubbub.runtime.team import Answer, Departure, Task, Team
+from hubbub.runtime.faults import Faults
+from hubbub.runtime.team import Departure, News, Task, Team
 
 _BYTES_PER_WORKER = 600 << 20
 _ONE_THREAD = dict.fromkeys(
@@ -56,7 +57,8 @@ class _Member:
 
 
 class LocalTeam(Team):
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, faults: Faults | None = None) -> None:
+        super().__init__(faults)
         self._members: dict[int, _Member] = {}
         self._published: dict[str, int] = {}
         self._next_rank = 0
@@ -115,7 +117,7 @@ class LocalTeam(Team):
         for member in self._members.values():
             member.behind.add(name)
 
-    def submit(self, rank: int, ticket: int, task: Task, argument: Any) -> None:
+    def _submit(self, rank: int, ticket: int, task: Task, argument: Any) -> None:
         member = self._members[rank]
         while member.behind:
             name = member.behind.pop()
@@ -126,20 +128,23 @@ class LocalTeam(Team):
         finally:
             os.close(work)
 
-    def events(self, timeout: float | None = None) -> list[Answer | Departure]:
-        events: list[Answer | Departure] = []
+    def _ping(self, rank: int) -> None:
+        _tell(self._members[rank], ("ping", None))
+
+    def _listen(self, timeout: float) -> list[News]:
+        news: list[News] = []
         for ready, _ in self._selector.select(timeout):
-            if ready.data is None:
+            if (rank := ready.data) is None:
                 self._alarm.recv(4096)
-            elif descriptors := parcel.collect(self._members[ready.data].control):
-                events.append(parcel.unpack(descriptors[0]))
+                news.append((None, None))
+            elif descriptors := parcel.collect(self._members[rank].control):
+                news.append((rank, parcel.unpack(descriptors[0])))
             else:
-                given = self._members[ready.data].ended_because
-                status = self._dismiss(ready.data)
-                events.append(Departure(ready.data, given or _cause(status)))
+                given, status = self._members[rank].ended_because, self._dismiss(rank)
+                news.append((rank, Departure(rank, given or _cause(status))))
                 for member in self._members.values():
-                    _tell(member, ("gone", ready.data))
-        return events
+                    _tell(member, ("gone", rank))
+        return news
 
     def wake(self) -> None:
         with suppress(BlockingIOError):
@@ -174,8 +179,3 @@ def _cause(status: int) -> str:
     if status == -signal.SIGKILL:
         return "it was killed, perhaps for want of memory"
     return f"it ended with status {status}" if status >= 0 else f"it got signal {-status}"
-
-
-def team_of(workers: int) -> AbstractContextManager[Team | None]:
-    """No team for one worker, since ``parallel_map`` then works in this process."""
-    return LocalTeam(workers) if workers > 1 else nullcontext()

@@ -1,15 +1,12 @@
 """The program that each process of a local team runs."""
 
 import os
-import pickle
 import queue
 import select
 import socket
 import threading
 import traceback
 from typing import Any
-
-import cloudpickle
 
 from hubbub.runtime import parcel
 from hubbub.runtime.team import Answer, Worker
@@ -53,6 +50,8 @@ class _LocalWorker(Worker):
             while descriptors := parcel.collect(self._control):
                 order, subject = parcel.unpack(descriptors[0])
                 self._obey(order, subject, descriptors[-1])
+        except ConnectionError:
+            pass
         except Exception:
             traceback.print_exc()
             os._exit(1)
@@ -66,6 +65,8 @@ class _LocalWorker(Worker):
                 if subject in self._unopened:
                     os.close(self._unopened[subject])
                 self._unopened[subject] = attached
+        elif order == "ping":
+            parcel.post(self._control, None)
         elif order == "peer":
             peer = socket.socket(fileno=attached)
             peer.setblocking(False)
@@ -82,18 +83,7 @@ class _LocalWorker(Worker):
                 task, argument = parcel.unpack(descriptor)
                 parcel.post(self._control, Answer(ticket, task(self, argument)))
             except Exception as error:
-                parcel.post(self._control, Answer(ticket, error=_portable(error, self.rank)))
-
-
-def _portable(error: Exception, rank: int) -> Exception:
-    """The error with its traceback, in a form that the parent can rebuild."""
-    trace = "".join(traceback.format_exception(error))
-    try:
-        error = pickle.loads(cloudpickle.dumps(error))
-    except Exception:
-        error = RuntimeError(repr(error))
-    error.add_note(f"In worker {rank}:\n{trace}")
-    return error
+                parcel.post(self._control, Answer.of_failure(ticket, error, self.rank))
 
 
 def serve(rank: int, control: int, mailbox: int) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, TypeVar
 
-from hubbub.runtime.pool import WorkPool
+from hubbub.runtime.faults import WorkersLost
+from hubbub.runtime.pool import SetAside, WorkPool
 from hubbub.runtime.team import Team, Worker
 
 Context = TypeVar("Context")
@@ -20,33 +21,44 @@ def parallel_map(
     function: Callable[[Context, Item], Result],
     context: Context,
     items: Iterable[Item],
+    harmless: Callable[[Item, str], Item] | None = None,
+    name_of: Callable[[Item], str] | None = None,
 ) -> Iterator[Result]:
     """``function(context, item)`` for each item; in this process if there is no team.
 
     The context travels once, and the workers of a machine share one copy of its arrays. Only a
     few items a worker are in memory at a time. A team runs one map at a time.
+
+    An item that kills its workers is replaced by ``harmless(item, cause)``, or else ends the map.
     """
     if team is None:
         yield from (function(context, item) for item in items)
         return
     team.publish("map", (function, context))
-    pool: WorkPool[tuple[int, Item]] = WorkPool(team)
+    pool: WorkPool[tuple[int, Item]] = WorkPool(team, backups=True)
     early: dict[int, Result] = {}
     numbered, due = enumerate(items), 0
     while True:
-        room = _WINDOW_PER_WORKER * len(team.ranks) - len(pool) - len(early)
-        while (rank := pool.free_worker(_DEPTH)) is not None:
-            if not pool.waiting and room > 0:
+        room = _WINDOW_PER_WORKER * max(team.size, 1) - len(early)
+        while True:
+            if not pool.waiting and len(pool) < room:
                 pool.add(islice(numbered, 1))
-                room -= 1
-            if not pool.waiting:
+            if not pool.waiting or (rank := pool.free_worker(_DEPTH)) is None:
                 break
             pool.lend(rank, _apply, lambda entry: entry[1])
         if due in early:
             yield early.pop(due)
             due += 1
         elif pool:
-            early |= {lease.item[0]: result for lease, result in pool.answers()}
+            for lease, result in pool.answers():
+                number, item = lease.item
+                if not isinstance(result, SetAside):
+                    early[number] = result
+                elif harmless:
+                    pool.retry((number, harmless(item, result.cause)))
+                else:
+                    name = name_of(item) if name_of else f"item {number + 1} of this stage"
+                    raise WorkersLost(f"{name} {result.cause}: take it out, or use fewer --workers")
         else:
             break
     team.publish("map", None)

@@ -1,19 +1,21 @@
 """The work pool: items are lent to whichever worker is free, and return if it fails."""
 
 import itertools
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
+from hubbub.runtime.faults import WorkersLost
 from hubbub.runtime.team import Departure, Task, Team
 
 Item = TypeVar("Item")
 
-_LOOKAHEAD = 32
-_MOST_DEATHS_IN_A_ROW = 3
+_LOOKAHEAD = 16  # items a worker
+_FATAL = 3  # deaths over one item
+_LATE = 4  # times the longest wait so far
 # Unique in the process, so that an answer to an abandoned pool cannot pass for another's.
 _lease_ids = itertools.count()
 
@@ -23,25 +25,49 @@ class Lease(Generic[Item]):
     id: int
     rank: int
     item: Item
+    task: Task
+    argument_of: Callable[[Item], Any]
+    since: float
+    deaths: int
+    """Of the workers that had the item in hand before."""
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """In place of the answer for an item that kills its workers."""
+
+    cause: str
 
 
 class WorkPool(Generic[Item]):
     """Lends items to a team's workers, and counts each item's answer exactly once.
 
-    Items may be added at any time, so the end of an epoch need be no barrier. With ``data_of``,
-    a worker is preferably lent items whose data it has had before.
+    Items may be added at any time, so the end of an epoch need be no barrier. None is an item that
+    holds no work. With ``data_of``, a worker is preferably lent items whose data it has had before;
+    ``holders`` carries that knowledge from pool to pool. With ``backups``, which is for tasks
+    without side effects, a late item also goes to an idle worker, and the first answer counts.
     """
 
-    def __init__(self, team: Team, data_of: Callable[[Item], Hashable] | None = None) -> None:
-        self._team, self._data_of = team, data_of
-        self._waiting: deque[Item] = deque()
+    def __init__(
+        self,
+        team: Team,
+        data_of: Callable[[Item], Hashable] | None = None,
+        holders: dict[Hashable, int] | None = None,
+        *,
+        backups: bool = False,
+    ) -> None:
+        self._team, self._data_of, self._backups = team, data_of, backups
+        self._holders = {} if holders is None else holders
+        self._waiting: deque[tuple[Item, int]] = deque()
         self._leases: dict[int, Lease[Item]] = {}
-        self._holder: dict[Hashable, int] = {}
-        self._deaths = 0
+        self._twins: dict[int, int] = {}
+        self._longest: float | None = None
+        self._deaths = self._answered = self._set_aside = 0
+        self._staffed_at, self._last_cause = time.monotonic(), "none has started"
 
     def __len__(self) -> int:
         """Items not yet answered."""
-        return len(self._waiting) + len(self._leases)
+        return len(self._waiting) + len(self._leases) - len(self._twins) // 2
 
     @property
     def waiting(self) -> int:
@@ -49,7 +75,8 @@ class WorkPool(Generic[Item]):
 
     @property
     def leases(self) -> list[Lease[Item]]:
-        return list(self._leases.values())
+        """One for each item that is out."""
+        return [lease for n, lease in self._leases.items() if self._twins.get(n, n) >= n]
 
     @property
     def load(self) -> Counter[int]:
@@ -57,62 +84,103 @@ class WorkPool(Generic[Item]):
         return Counter(lease.rank for lease in self._leases.values())
 
     def add(self, items: Iterable[Item]) -> None:
-        self._waiting.extend(items)
+        self._waiting.extend((item, 0) for item in items)
 
     def retry(self, item: Item) -> None:
         """Put an item at the head of the line."""
-        self._waiting.appendleft(item)
+        self._waiting.appendleft((item, 0))
 
     def free_worker(self, depth: int = 1) -> int | None:
-        """The least busy worker, if it holds fewer than ``depth`` leases."""
-        load = self.load
-        rank = min(self._team.ranks, key=load.__getitem__)
-        return rank if load[rank] < depth else None
+        """The least busy worker, if it owes fewer than ``depth`` answers, to any pool."""
+        owed = self._team.owed
+        rank = min(self._team.ranks, key=owed.__getitem__, default=None)
+        return rank if rank is not None and owed[rank] < depth else None
 
     def lend(self, rank: int, task: Task, argument_of: Callable[[Item], Any]) -> Lease[Item]:
         """Have a worker run ``task`` on a waiting item."""
-        lease = Lease(next(_lease_ids), rank, self._take(rank))
-        self._leases[lease.id] = lease
-        self._team.submit(rank, lease.id, task, argument_of(lease.item))
-        return lease
+        item, deaths = self._take(rank)
+        return self._submit(Lease(0, rank, item, task, argument_of, 0, deaths))
 
-    def recall(self, lease: Lease[Item]) -> None:
-        """Lend the item anew. The old lease's answer will be ignored."""
-        self.retry(self._leases.pop(lease.id).item)
-
-    def answers(self, timeout: float | None = None) -> list[tuple[Lease[Item], Any]]:
-        """Wait for the team. A task's error is raised here, and a dead worker is replaced."""
-        answers = []
-        for event in self._team.events(timeout):
+    def answers(self) -> list[tuple[Lease[Item], Any]]:
+        """Wait a little. A task's error is raised here, and a dead worker is replaced."""
+        answers, timeout = [], self._team.faults.timeout
+        if self._backups:
+            self._back_up()
+        if self._team.ranks:
+            self._staffed_at = time.monotonic()
+        elif time.monotonic() - self._staffed_at > timeout:
+            raise WorkersLost(
+                f"no worker is left ({self._last_cause}), and none has come in {timeout:g} s: add "
+                "nodes, or raise faults.timeout"
+            )
+        for event in self._team.events(min(timeout / 10, 0.5)):
             if isinstance(event, Departure):
-                self._replace(event)
-            elif lease := self._leases.pop(event.ticket, None):
+                answers += self._replace(event)
+            elif event.ticket in self._leases:
+                lease, twin = self._close(event.ticket)
+                self._leases.pop(twin, None)
                 if event.error:
                     raise event.error
-                self._deaths = 0
+                if lease.item is not None:
+                    self._deaths, self._answered = 0, self._answered + 1
+                self._longest = max(self._longest or 0, time.monotonic() - lease.since)
                 answers.append((lease, event.value))
         return answers
 
-    def _take(self, rank: int) -> Item:
+    def _submit(self, lease: Lease[Item]) -> Lease[Item]:
+        lease = replace(lease, id=next(_lease_ids), since=time.monotonic())
+        self._leases[lease.id] = lease
+        self._team.submit(lease.rank, lease.id, lease.task, lease.argument_of(lease.item))
+        return lease
+
+    def _close(self, number: int) -> tuple[Lease[Item], int]:
+        """The lease, and the number of the other one for its item, or -1."""
+        self._twins.pop(twin := self._twins.pop(number, -1), None)
+        return self._leases.pop(number), twin
+
+    def _take(self, rank: int) -> tuple[Item, int]:
         if self._data_of is None:
             return self._waiting.popleft()
-        nearest = itertools.islice(self._waiting, _LOOKAHEAD)
-        holders = [self._holder.get(self._data_of(item)) for item in nearest]
+        living = {other: other for other in self._team.ranks}
+        nearest = itertools.islice(self._waiting, _LOOKAHEAD * len(living))
+        holders = [living.get(self._holders.get(self._data_of(item), -1)) for item, _ in nearest]
         index = next((holders.index(wanted) for wanted in (rank, None) if wanted in holders), 0)
-        item = self._waiting[index]
+        entry = self._waiting[index]
         del self._waiting[index]
-        self._holder[self._data_of(item)] = rank
-        return item
+        self._holders[self._data_of(entry[0])] = rank
+        return entry
 
-    def _replace(self, departure: Departure) -> None:
-        for lease in reversed(self.leases):
-            if lease.rank == departure.rank:
-                self.recall(lease)
-        self._deaths += 1
-        if self._deaths > _MOST_DEATHS_IN_A_ROW + len(self._team.ranks):
-            raise HubbubError(
-                f"{self._deaths} workers in a row died, the last because {departure.cause}: "
-                "try fewer with --workers"
+    def _back_up(self) -> None:
+        timeout = self._team.faults.timeout
+        limit = timeout if self._longest is None else max(timeout / 10, _LATE * self._longest)
+        for lease in list(self._leases.values()):
+            if time.monotonic() - lease.since < limit or (rank := self.free_worker()) is None:
+                break
+            if lease.id not in self._twins:
+                twin = self._submit(replace(lease, rank=rank))
+                self._twins |= {lease.id: twin.id, twin.id: lease.id}
+
+    def _replace(self, departure: Departure) -> list[tuple[Lease[Item], SetAside]]:
+        team, fatal = self._team, []
+        own = [lease.id for lease in self._leases.values() if lease.rank == departure.rank]
+        for number in reversed(own):
+            lease, twin = self._close(number)
+            deaths = lease.deaths + (number == own[0] and lease.item is not None)
+            if twin in self._leases:
+                self._leases[twin] = replace(self._leases[twin], deaths=deaths)
+            elif deaths < _FATAL:
+                self._waiting.appendleft((lease.item, deaths))
+            else:
+                cause = f"was in the hands of {deaths} workers when they died ({departure.cause})"
+                fatal.append((lease, SetAside(cause)))
+        self._deaths, self._last_cause = self._deaths + 1, departure.cause
+        self._set_aside += len(fatal)
+        hopeless = self._set_aside > _FATAL + self._answered // 100
+        if hopeless or self._deaths > team.faults.restarts + team.size + 1:
+            raise WorkersLost(
+                f"workers keep dying, the last because {departure.cause}: try fewer with "
+                "--workers, or smaller batches"
             )
         log.warning("worker %d is gone (%s): starting another", departure.rank, departure.cause)
-        self._team.add()
+        team.add()
+        return fatal

@@ -1,9 +1,18 @@
 """The interface of a team of workers, which each back end implements."""
 
+import math
+import pickle
+import time
+import traceback
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
+
+import cloudpickle
+
+from hubbub.runtime.faults import Faults
 
 
 class Worker(ABC):
@@ -39,6 +48,17 @@ class Answer:
     value: Any = None
     error: Exception | None = None
 
+    @classmethod
+    def of_failure(cls, ticket: int, error: Exception, rank: int) -> Self:
+        """With the traceback, in a form that the caller can rebuild."""
+        trace = "".join(traceback.format_exception(error))
+        try:
+            error = pickle.loads(cloudpickle.dumps(error))
+        except Exception:
+            error = RuntimeError(repr(error))
+        error.add_note(f"In worker {rank}:\n{trace}")
+        return cls(ticket, error=error)
+
 
 @dataclass(frozen=True)
 class Departure:
@@ -48,17 +68,45 @@ class Departure:
     cause: str
 
 
+News = tuple[int | None, Answer | Departure | None]
+"""A rank and its event, which is None for a sign of life. Without a rank, a call of ``wake``."""
+
+
 class Team(ABC):
-    """Workers that run tasks in the order given. One thread drives it; any may ``wake`` it."""
+    """Workers that run tasks in the order given. One thread drives it; any may ``wake`` it.
+
+    A worker that owes an answer is pinged, and is ended if it stays silent. So a task may take any
+    time, and a frozen worker is still noticed.
+    """
+
+    remote = False
+    """Whether messages may cross a network."""
+
+    def __init__(self, faults: Faults | None) -> None:
+        self.faults = faults or Faults()
+        self.owed: Counter[int] = Counter()
+        """How many answers each worker owes."""
+        self._heard_at: dict[int, float] = {}
+        self._pinged_at: dict[int, float] = {}
+        self._proven: set[int] = set()
 
     @property
     @abstractmethod
     def ranks(self) -> list[int]:
-        """The living workers. A rank is never used twice."""
+        """The workers that can be given tasks. A rank is never used twice."""
+
+    @property
+    def size(self) -> int:
+        """Those, and any that wait for a place."""
+        return len(self.ranks)
+
+    def is_near(self, rank: int) -> bool:
+        """Whether a worker shares this process's cores."""
+        return True
 
     @abstractmethod
     def add(self) -> int:
-        """Start one more worker, which can be given tasks at once."""
+        """Ask for one more worker. It is among the ranks once it has a place."""
 
     @abstractmethod
     def end(self, rank: int, cause: str) -> None:
@@ -72,13 +120,25 @@ class Team(ABC):
     def publish(self, name: str, value: Any) -> None:
         """Let every task submitted from now on see this value, or a newer one."""
 
-    @abstractmethod
     def submit(self, rank: int, ticket: int, task: Task, argument: Any) -> None:
         """Have a worker run ``task(worker, argument)``. Its answer carries ``ticket``."""
+        self._submit(rank, ticket, task, argument)
+        if not self.owed[rank]:
+            self._heard_at[rank] = time.monotonic()
+        self.owed[rank] += 1
 
-    @abstractmethod
-    def events(self, timeout: float | None = None) -> list[Answer | Departure]:
+    def events(self, timeout: float = math.inf) -> list[Answer | Departure]:
         """Wait until something happens, the time is up, or ``wake`` is called."""
+        deadline, beat = time.monotonic() + timeout, min(self.faults.timeout / 4, 1)
+        while True:
+            news = self._listen(min(max(deadline - time.monotonic(), 0), beat))
+            for rank, event in news:
+                if rank is not None:
+                    self._hear(rank, event)
+            self._watch(beat)
+            events = [event for _, event in news if event]
+            if events or (None, None) in news or time.monotonic() >= deadline:
+                return events
 
     @abstractmethod
     def wake(self) -> None: ...
@@ -86,6 +146,35 @@ class Team(ABC):
     @abstractmethod
     def close(self) -> None:
         """End every worker, whatever it is doing."""
+
+    @abstractmethod
+    def _submit(self, rank: int, ticket: int, task: Task, argument: Any) -> None: ...
+
+    @abstractmethod
+    def _ping(self, rank: int) -> None:
+        """Ask for a sign of life, which a worker gives even in the middle of a task."""
+
+    @abstractmethod
+    def _listen(self, timeout: float) -> list[News]: ...
+
+    def _hear(self, rank: int, event: Answer | Departure | None) -> None:
+        self._heard_at[rank] = time.monotonic()
+        self._pinged_at.pop(rank, None)
+        if isinstance(event, Answer):
+            self.owed[rank] -= 1
+            self._proven.add(rank)
+        elif event:
+            del self.owed[rank]
+
+    def _watch(self, beat: float) -> None:
+        now = time.monotonic()
+        for rank in +self.owed:
+            limit = self.faults.timeout if rank in self._proven else self.faults.starting_timeout
+            if now - self._pinged_at.get(rank, now) > limit:
+                self.end(rank, f"it was silent for {limit:g} s, which faults.timeout sets")
+            elif rank not in self._pinged_at and now - self._heard_at[rank] > beat:
+                self._pinged_at[rank] = now
+                self._ping(rank)
 
     def __enter__(self) -> Self:
         return self

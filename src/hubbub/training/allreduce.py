@@ -1,13 +1,13 @@
 """The synchronous control: every step takes the mean of all workers' gradients."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import torch.distributed as distributed
 from torch import Tensor
 
-from hubbub.base.errors import HubbubError
+from hubbub.runtime.faults import WorkersLost
 from hubbub.training.job import Job, Outcome, Seat
 from hubbub.training.replica import NO_ITEM, Replica
 
@@ -21,14 +21,13 @@ class ReducingReplica(Replica):
     and whether it has another. A rank that has run out sends zeros until all have.
     """
 
-    def __init__(self, job: Job, seat: Seat, devices: Sequence[str], rendezvous: str) -> None:
+    def __init__(self, job: Job, seat: Seat, own_gpus: bool, rendezvous: str) -> None:
         super().__init__(job, seat)
         if distributed.is_initialized():
             distributed.destroy_process_group()
-        own_gpus = "cpu" not in devices and len(set(devices)) == len(devices)
         backend = "nccl" if own_gpus and distributed.is_nccl_available() else "gloo"
         distributed.init_process_group(
-            backend, rendezvous, world_size=len(devices), rank=seat.index
+            backend, rendezvous, world_size=seat.replicas, rank=seat.index
         )
         gradient = self.flat.gradient()
         self._buffer = gradient.new_zeros(len(gradient) + 2)
@@ -50,7 +49,7 @@ class ReducingReplica(Replica):
             try:
                 distributed.all_reduce(self._buffer)
             except RuntimeError as error:
-                raise HubbubError(LOST) from error
+                raise WorkersLost(LOST) from error
             contributors, more = flags.tolist()
             if contributors:
                 self.flat.set_gradient(gradient.div_(contributors))

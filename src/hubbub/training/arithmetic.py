@@ -14,6 +14,7 @@ from torch import Tensor
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.runtime.local import usable_cores
+from hubbub.runtime.machines import Machines
 
 Precision = Literal["auto", "bf16", "float32"]
 
@@ -120,6 +121,17 @@ def devices_of(names: str, workers: int | None = None) -> list[str]:
             f"{workers}: leave --workers out"
         )
     return [listed[index % len(listed)] for index in range(workers or len(listed))]
+
+
+def replica_devices(machines: Machines, names: str, workers: int | None) -> list[str]:
+    """Without ``workers``: one for each core, each GPU that is named, or each of a cluster's."""
+    devices = devices_of(names, workers)
+    if machines.cluster is None:
+        return devices * machines.capacity() if devices == ["cpu"] and not workers else devices
+    if "," in names:
+        raise HubbubError(f"--device {names}: a cluster gives each worker a GPU: use --device cuda")
+    gpus = devices[0] != "cpu"
+    return ["cuda" if gpus else "cpu"] * (workers or machines.capacity(gpus=gpus))
 
 
 @cache

@@ -1,21 +1,20 @@
-"""Which of a team's workers hold the replicas: seating them, and noticing when one falls silent."""
+"""Which of a team's workers hold the replicas: seating them, and noticing when one lags badly."""
 
 import time
 from typing import Any
 
 import numpy as np
 
-from hubbub.base.errors import HubbubError
-from hubbub.runtime.pool import WorkPool
+from hubbub.runtime.faults import WorkersLost
+from hubbub.runtime.pool import SetAside, WorkPool
 from hubbub.runtime.team import Team
 from hubbub.training.allreduce import LOST
-from hubbub.training.job import Outcome, Seat
-from hubbub.training.seats import obey, take_seat
+from hubbub.training.job import Seat
+from hubbub.training.seats import Report, obey, take_seat
 from hubbub.training.sync import Sync
 
 _DEPTH = 2  # a worker has its next item while the answer to the last one travels
 _PATIENCE = 10
-_MOST_LOSSES_IN_A_ROW = 3
 
 
 class Crew:
@@ -23,6 +22,11 @@ class Crew:
 
     def __init__(self, team: Team, sync: Sync, devices: list[str], seed: int) -> None:
         self._team, self._sync, self._devices = team, sync, devices
+        if sync.method == "allreduce" and len(team.ranks) < len(devices):
+            raise WorkersLost(
+                f"all-reduce needs all {len(devices)} workers, and {len(team.ranks)} have a place: "
+                "lower --workers, or use --sync gossip"
+            )
         self._rng = np.random.default_rng(seed)
         self.pool: WorkPool[Any] = WorkPool(team)
         self.capacity = _DEPTH * len(devices)
@@ -32,7 +36,7 @@ class Crew:
         self._heard_at: dict[int, float] = {}
         self._item_seconds: dict[int, float] = {}
         self._first_ready: float | None = None
-        self._begun, self._losses = False, 0
+        self._begun = False
 
     def fill(self) -> None:
         """Give each empty seat to a worker."""
@@ -51,9 +55,11 @@ class Crew:
         """Those who can take an item now, the least busy first."""
         if not self._begun and self._first_ready is not None:
             # Else the first to start could finish a small job alone.
-            waited = time.monotonic() - self._first_ready > self._sync.timeout
-            everyone = len(self.ready) == len(self._devices)
-            self._begun = everyone or (waited and self._sync.method == "gossip")
+            waited = time.monotonic() - self._first_ready > self._team.faults.timeout
+            if self._sync.method == "gossip":
+                self._begun = waited or len(self.ready) == len(self.seats)
+            else:
+                self._begun = len(self.ready) == len(self._devices)
         load = self.pool.load
         free = [rank for rank in self.ready if load[rank] < _DEPTH and self._begun]
         return sorted(free, key=load.__getitem__)
@@ -64,39 +70,33 @@ class Crew:
             self._heard_at[rank] = time.monotonic()
         return self.pool.lend(rank, obey, order_of).item
 
-    def answers(self) -> list[tuple[int, Any, Outcome, Any]]:
-        """Wait a little. Each answer is a rank, an item, its outcome and maybe weights."""
+    def answers(self) -> list[tuple[int, Any, Report | SetAside]]:
+        """Wait a little. Each answer has a rank and an item."""
         answers = []
-        for lease, value in self.pool.answers(min(self._sync.timeout / 4, 1)):
+        for lease, value in self.pool.answers():
             self._heard_at[lease.rank] = time.monotonic()
             if value is None:
                 self.ready = sorted([*self.ready, lease.rank], key=self.seats.__getitem__)
                 self._first_ready = self._first_ready or time.monotonic()
             else:
-                outcome, weights = value
-                answers.append((lease.rank, lease.item, outcome, weights))
-                if lease.item is not None:
-                    self._item_seconds[lease.rank], self._losses = outcome.seconds, 0
-        self._end_the_silent()
+                answers.append((lease.rank, lease.item, value))
+                if lease.item is not None and isinstance(value, Report):
+                    self._item_seconds[lease.rank] = value.outcome.seconds
+        self._end_the_slow()
         return answers
 
-    def _end_the_silent(self) -> None:
-        usual = max(self._sync.timeout, _PATIENCE * max(self._item_seconds.values(), default=0))
+    def _end_the_slow(self) -> None:
+        """A step cannot be taken back, so an item is lent again only once its worker is gone."""
+        faults, longest = self._team.faults, max(self._item_seconds.values(), default=0)
         for rank in self.pool.load:
             # Starting, and the first item, take imports and maybe compilation.
-            begun = self._item_seconds and rank in self.ready
-            limit = usual if begun else _PATIENCE * max(self._sync.timeout, Sync().timeout)
-            if time.monotonic() - self._heard_at[rank] > limit:
-                self._team.end(rank, f"it was silent for {limit:.0f} s; sync.timeout sets that")
+            least = faults.timeout if rank in self._item_seconds else faults.starting_timeout
+            limit = max(least, _PATIENCE * longest)
+            if self._item_seconds and time.monotonic() - self._heard_at[rank] > limit:
+                self._team.end(rank, f"it gave no answer in {limit:.0f} s; see faults.timeout")
 
     def _lose(self, rank: int) -> None:
         if self._sync.method == "allreduce":
-            raise HubbubError(LOST)
+            raise WorkersLost(LOST)
         del self.seats[rank]
         self.ready = [other for other in self.ready if other != rank]
-        self._losses += 1
-        if self._losses > _MOST_LOSSES_IN_A_ROW + len(self._devices):
-            raise HubbubError(
-                f"{self._losses} workers in a row were lost: try fewer with --workers, or smaller "
-                "batches"
-            )

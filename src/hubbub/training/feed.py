@@ -10,15 +10,18 @@ Weights have a *version*: the size of all the work applied so far, in the task's
 import queue
 import threading
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 
+from hubbub.base.progress import log
 from hubbub.runtime.local import usable_cores
-from hubbub.runtime.pool import WorkPool
+from hubbub.runtime.pool import SetAside, WorkPool
 from hubbub.runtime.team import Team, Worker
+from hubbub.runtime.wire import Rough
 
 Item = TypeVar("Item")
 Producer = Callable[[Any, Any], tuple[list[Any], Any]]
@@ -28,6 +31,7 @@ Mixer = Callable[[list[Any]], list[Any]]
 """Makes new minibatches of those of several items. It runs on the exchange thread."""
 
 _QUEUED = 2  # items that may wait for the SGD thread beyond those that workers hold
+_SECONDS_BETWEEN_PAUSES = 0.25
 
 
 class Learner(Protocol):
@@ -42,7 +46,7 @@ class Learner(Protocol):
 @dataclass(frozen=True)
 class _Delivery:
     version: int
-    minibatches: list[Any]
+    minibatches: Rough[list[Any]]
     report: Any
     seconds: float
 
@@ -51,7 +55,7 @@ class _Delivery:
 class _Arrival:
     """One item for the SGD thread, or several mixed."""
 
-    sizes: list[int]
+    items: list[Any]
     version: int
     """Of the oldest weights behind it."""
     minibatches: list[Any]
@@ -64,6 +68,7 @@ class FeedStatistics:
     items: int = 0
     redone: int = 0
     """Items that came back too stale, and were made again."""
+    set_aside: int = 0
     total_staleness: int = 0
     most_staleness: int = 0
     seconds: float = 0.0
@@ -76,14 +81,19 @@ class FeedStatistics:
             "rate": self.size / seconds,
             "mean_staleness": self.total_staleness / max(self.items, 1),
             "most_staleness": self.most_staleness,
+            "items": self.items,
             "redone": self.redone,
+            "set_aside": self.set_aside,
             "trainer_waiting": self.trainer_waited / seconds,
-            "workers_waiting": max(0.0, 1 - self.workers_worked / (workers * seconds)),
+            "workers_waiting": max(0.0, 1 - self.workers_worked / (max(workers, 1) * seconds)),
         }
 
 
 class Feed(Generic[Item]):
-    """No item is applied with a staleness above ``staleness``. At 0 this is plain SGD."""
+    """No item is applied with a staleness above ``staleness``. At 0 this is plain SGD.
+
+    With ``data_of``, an item goes by preference to the worker that ``holders`` names for its data.
+    """
 
     def __init__(
         self,
@@ -95,13 +105,23 @@ class Feed(Generic[Item]):
         load: Callable[[Item], Any],
         staleness: int,
         mix: Mixer | None = None,
+        name_of: Callable[[Item], str] = str,
+        data_of: Callable[[Item], Hashable] | None = None,
+        holders: dict[Hashable, int] | None = None,
     ) -> None:
         self.team, self._produce, self._learner = team, produce, learner
         self.size_of, self.load, self.bound, self.mix = size_of, load, staleness, mix
+        self.name_of, self.affinity = name_of, (data_of, holders)
         self.statistics = FeedStatistics()
+        self.applied: list[Item] = []
 
-    def run(self, items: Iterable[Item]) -> Generator[Any, None, None]:
-        """Learn from each item once, on this thread, and yield its report. Close it if left."""
+    def run(
+        self, items: Iterable[Item], pause: Callable[[], None] = lambda: None
+    ) -> Generator[Any, None, None]:
+        """Learn from each item once, on this thread, and yield its report. Close it if left.
+
+        ``pause`` is called whenever the reports so far are those of all that is ``applied``.
+        """
         started, statistics = time.perf_counter(), self.statistics
         self.team.publish("producer", self._produce)
         exchange = _Exchange(self, items)
@@ -109,10 +129,11 @@ class Feed(Generic[Item]):
         cores, threads, applied = usable_cores(), torch.get_num_threads(), 0
         exchange.start()
         try:
-            while arrival := exchange.next_arrival():
+            while arrival := exchange.next_arrival(pause):
+                sizes = list(map(self.size_of, arrival.items))
                 # Of mixed items, the oldest is still being applied when the last would begin.
-                staleness = applied + sum(arrival.sizes[:-1]) - arrival.version
-                statistics.total_staleness += staleness * len(arrival.sizes)
+                staleness = applied + sum(sizes[:-1]) - arrival.version
+                statistics.total_staleness += staleness * len(sizes)
                 statistics.most_staleness = max(statistics.most_staleness, staleness)
                 for minibatch in arrival.minibatches:
                     # The SGD thread takes the cores that no worker is using just now.
@@ -120,11 +141,13 @@ class Feed(Generic[Item]):
                     if free != torch.get_num_threads():
                         torch.set_num_threads(free)
                     self._learner.learn(minibatch)
-                applied += sum(arrival.sizes)
+                applied += sum(sizes)
                 exchange.offer(applied, self._learner.snapshot())
-                statistics.size += sum(arrival.sizes)
-                statistics.items += len(arrival.sizes)
+                statistics.size += sum(sizes)
+                statistics.items += len(sizes)
+                self.applied += arrival.items
                 yield from arrival.reports
+                pause()
         finally:
             exchange.finish()
             torch.set_num_threads(threads)
@@ -136,13 +159,11 @@ class _Exchange(threading.Thread, Generic[Item]):
 
     def __init__(self, feed: Feed[Item], items: Iterable[Item]) -> None:
         super().__init__(name="hubbub-exchange", daemon=True)
-        self._feed, workers = feed, len(feed.team.ranks)
-        self._pool: WorkPool[Item] = WorkPool(feed.team)
+        self._feed = feed
+        self._pool: WorkPool[Item] = WorkPool(feed.team, *feed.affinity, backups=True)
         self._pool.add(items)
-        self._capacity, self._group = workers + _QUEUED, max(workers, 2) if feed.mix else 1
-        # The last place is for the end, or an error.
-        self._queue: queue.Queue[_Arrival | BaseException | None] = queue.Queue(self._capacity + 1)
-        self._held: list[tuple[int, _Delivery]] = []
+        self._queue: queue.SimpleQueue[_Arrival | BaseException | None] = queue.SimpleQueue()
+        self._held: list[tuple[Item, _Delivery]] = []
         self._offered: tuple[int, Callable[[], Any]] = 0, lambda: None
         self._published, self._accepted, self._finished = -1, 0, False
         self.busy_workers = 0
@@ -151,9 +172,13 @@ class _Exchange(threading.Thread, Generic[Item]):
         self._offered = version, weights
         self._feed.team.wake()
 
-    def next_arrival(self) -> _Arrival | None:
+    def next_arrival(self, pause: Callable[[], None]) -> _Arrival | None:
         started = time.perf_counter()
-        arrival = self._queue.get()
+        while True:
+            with suppress(queue.Empty):
+                arrival = self._queue.get(timeout=_SECONDS_BETWEEN_PAUSES)
+                break
+            pause()
         self._feed.statistics.trainer_waited += time.perf_counter() - started
         if isinstance(arrival, BaseException):
             raise arrival
@@ -168,10 +193,11 @@ class _Exchange(threading.Thread, Generic[Item]):
         try:
             while self._pool and not self._finished:
                 self._lend()
-                self.busy_workers = len(self._pool.leases)
-                if not self.busy_workers:  # nothing more can come before these are applied
+                self._count_busy_workers()
+                if not self._pool.leases:  # nothing more can come before these are applied
                     self._pass_on()
                 for lease, delivery in self._pool.answers():
+                    self._count_busy_workers()
                     self._receive(lease.item, delivery)
             self.busy_workers = 0
             self._pass_on()
@@ -179,22 +205,32 @@ class _Exchange(threading.Thread, Generic[Item]):
         except BaseException as error:
             self._queue.put_nowait(error)
 
+    def _count_busy_workers(self) -> None:
+        self.busy_workers = sum(map(self._feed.team.is_near, self._pool.load))
+
     def _lend(self) -> None:
         feed, pool = self._feed, self._pool
+        capacity = len(feed.team.ranks) + _QUEUED
         while pool.waiting and (rank := pool.free_worker()) is not None:
-            version, weights = self._offered
-            ahead = self._accepted + sum(feed.size_of(lease.item) for lease in pool.leases)
-            full = self._queue.qsize() + bool(self._held) + len(pool.leases) >= self._capacity
+            (version, weights), leases = self._offered, pool.leases
+            ahead = self._accepted + sum(feed.size_of(lease.item) for lease in leases)
+            full = self._queue.qsize() + bool(self._held) + len(leases) >= capacity
             # Half the bound is kept for being overtaken by quicker workers.
             if full or ahead - version > feed.bound // 2:
                 return
-            if version != self._published:
-                feed.team.publish("weights", (version, weights()))
+            # A node's workers share one transfer only if the same weights serve for a while.
+            lasting = feed.bound // 4 if feed.team.remote else 0
+            if self._published < 0 or version - self._published > lasting:
+                feed.team.publish("weights", (version, Rough(weights())))
                 self._published = version
             pool.lend(rank, _make, feed.load)
 
-    def _receive(self, item: Item, delivery: _Delivery) -> None:
+    def _receive(self, item: Item, delivery: _Delivery | SetAside) -> None:
         feed = self._feed
+        if isinstance(delivery, SetAside):
+            log.warning("setting aside %s: it %s", feed.name_of(item), delivery.cause)
+            feed.statistics.set_aside += 1
+            return
         feed.statistics.workers_worked += delivery.seconds
         if self._accepted - delivery.version > feed.bound:
             feed.statistics.redone += 1
@@ -202,18 +238,18 @@ class _Exchange(threading.Thread, Generic[Item]):
             return
         if any(self._accepted - held.version > feed.bound for _, held in self._held):
             self._pass_on()
-        self._held.append((size := feed.size_of(item), delivery))
-        self._accepted += size
-        if len(self._held) == self._group:
+        self._held.append((item, delivery))
+        self._accepted += feed.size_of(item)
+        if len(self._held) >= (max(len(feed.team.ranks), 2) if feed.mix else 1):
             self._pass_on()
 
     def _pass_on(self) -> None:
         if held := self._held:
             self._held, mix = [], self._feed.mix or list
             arrival = _Arrival(
-                [size for size, _ in held],
+                [item for item, _ in held],
                 min(delivery.version for _, delivery in held),
-                mix([minibatch for _, delivery in held for minibatch in delivery.minibatches]),
+                mix([each for _, delivery in held for each in delivery.minibatches.value]),
                 [delivery.report for _, delivery in held],
             )
             self._queue.put_nowait(arrival)
@@ -222,5 +258,5 @@ class _Exchange(threading.Thread, Generic[Item]):
 def _make(worker: Worker, data: Any) -> _Delivery:
     started = time.perf_counter()
     version, weights = worker.newest("weights")
-    minibatches, report = worker.newest("producer")(weights, data)
-    return _Delivery(version, minibatches, report, time.perf_counter() - started)
+    minibatches, report = worker.newest("producer")(weights.value, data)
+    return _Delivery(version, Rough(minibatches), report, time.perf_counter() - started)

@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from torch import Tensor
 
 from hubbub.base.arrays import Array
+from hubbub.formats.store import Record
+from hubbub.training.checkpoints import Saved, part, prefixed
 from hubbub.training.step import Stepper
 
 Schedule = Callable[[float], float]
@@ -69,6 +71,40 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Standing:
+    """How far training has come: all that it needs to go on."""
+
+    weights: Array
+    """Flat."""
+    optimiser: Record = field(default_factory=dict)
+    """One replica's state, which then serves all."""
+    epochs: int = 0
+    items: int = 0
+    """Of the next epoch."""
+    work: Outcome = field(default_factory=Outcome)
+    """On those."""
+
+    def saved(self) -> Saved:
+        arrays = {"weights": self.weights} | prefixed("optimiser.", self.optimiser)
+        return arrays, {"epochs": self.epochs, "items": self.items, "work": asdict(self.work)}
+
+    @classmethod
+    def of(cls, arrays: Record, notes: dict[str, Any]) -> "Standing":
+        place = notes["epochs"], notes["items"], Outcome(**notes["work"])
+        return cls(arrays["weights"], part(arrays, "optimiser."), *place)
+
+
+@dataclass(frozen=True)
+class Keeper:
+    """Gets the standing between items, on the caller's thread, once it is ``due``."""
+
+    due: Callable[[], bool] = lambda: False
+    keep: Callable[[Standing], None] = lambda _: None
+    each_epoch: bool = False
+    """Whether every epoch must bring the optimiser's state."""
+
+
+@dataclass(frozen=True)
 class Epoch:
     number: int
     """Counted from 1."""
@@ -79,6 +115,12 @@ class Epoch:
     work: Outcome
     seconds: float
     """Since the first item was lent."""
+    optimiser: Record = field(default_factory=dict)
+    """The newest state that is known. It may be the live one, so use it before the next epoch."""
+
+    @property
+    def standing(self) -> Standing:
+        return Standing(self.weights, self.optimiser, self.number)
 
     @classmethod
     def of(cls, number: int, replicas: list[Array], work: Outcome, seconds: float) -> "Epoch":

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError
-from hubbub.runtime.local import LocalTeam, default_workers
-from hubbub.training.arithmetic import devices_of
+from hubbub.runtime.machines import Machines
+from hubbub.training.arithmetic import replica_devices
 from hubbub.training.flat import Flat
-from hubbub.training.job import Seat
+from hubbub.training.job import Seat, Standing
 from hubbub.training.replicas import Replicas
 from hubbub.training.step import Stepper
 from hubbub.training.sync import Sync
@@ -53,6 +53,7 @@ def train_module(
     workers: int | None = None,
     sync: str | Mapping[str, Any] = "gossip",
     device: str = "cpu",
+    cluster: str | None = None,
     seed: int = 0,
 ) -> list[dict[str, Any]]:
     """Train ``module`` in place, on a replica in each worker, and return each epoch's metrics.
@@ -61,10 +62,11 @@ def train_module(
     ``loss(replica, batch)`` is descended by ``optimiser(replica.parameters())``. The rate is
     multiplied by ``schedule(epochs done)``. ``after_epoch(metrics)`` finds the replicas' mean in
     ``module`` while the workers go on, and stops training by returning True. ``sync`` is a method,
-    or a mapping of the ``sync`` settings.
+    or a mapping of the ``sync`` settings. ``cluster`` is the address of a Ray cluster.
     """
     settings = load_settings(Sync, {"method": sync} if isinstance(sync, str) else sync)
-    devices = devices_of(device, workers or (default_workers() if device == "cpu" else None))
+    machines = Machines(cluster)
+    devices = replica_devices(machines, device, workers)
     flat, rng, history = Flat(module), np.random.default_rng(seed), []
     if not flat.trained or not len(batches):
         raise HubbubError("there is nothing to train: give some batches, and a module with weights")
@@ -75,8 +77,8 @@ def train_module(
 
     plan = (rng.permutation(len(batches)).tolist() for _ in range(epochs))
     job = _ModuleJob(copy.deepcopy(module).cpu(), loss, optimiser)
-    with LocalTeam(len(devices)) as team:
-        replicas = Replicas(team, job, flat.read(), settings, devices, seed)
+    with machines.team(len(devices), gpus=devices[0] != "cpu") as team:
+        replicas = Replicas(team, job, Standing(flat.read()), settings, devices, seed)
         with closing(replicas.epochs(plan, schedule or (lambda _: 1.0), data_of)) as finished:
             for epoch in finished:
                 if not math.isfinite(epoch.loss):

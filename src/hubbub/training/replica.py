@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from hubbub.base.arrays import Array
 from hubbub.runtime.team import Worker
 from hubbub.training.flat import Flat
 from hubbub.training.gossip import Gossip
-from hubbub.training.job import Epoch, Job, Outcome, Schedule, Seat, factors
+from hubbub.training.job import Epoch, Job, Keeper, Outcome, Schedule, Seat, Standing, factors
 from hubbub.training.step import NonFiniteStep
 from hubbub.training.sync import Sync
 
@@ -24,6 +25,7 @@ class Replica:
     def __init__(self, job: Job, seat: Seat) -> None:
         self._job, self.stepper = job, job.start(seat)
         self.flat = Flat(self.stepper.module)
+        self._start: Standing | None = None
 
     def train(self, data: Any, schedule: float, partners: Collection[int] = ()) -> Outcome:
         """A step for each of the item's batches."""
@@ -31,19 +33,37 @@ class Replica:
         losses = [self._step(batch, schedule) for batch in self._batches(data)]
         return Outcome.of(losses, time.perf_counter() - started)
 
+    def take_up(self, standing: Standing) -> None:
+        self.flat.write(standing.weights)
+        if standing.optimiser:
+            self.stepper.restore_optimisers(standing.optimiser)
+        self._start = standing
+
+    def state(self) -> Standing:
+        return Standing(self.flat.read(), self.stepper.optimiser_arrays())
+
     def epochs(
         self,
         plan: Iterable[Sequence[Any]],
         schedule: Schedule = lambda _: 1.0,
         data_of: Callable[[Any], Any] = lambda item: item,
-        first: int = 0,
+        keeper: Keeper | None = None,
     ) -> Generator[Epoch, None, None]:
         """As ``Replicas.epochs``, but alone and in this process."""
-        started = time.perf_counter()
-        for number, items in enumerate(plan, first):
+        started, keeper = time.perf_counter(), keeper or Keeper()
+        start = self._start or Standing(self.flat.read())
+        skipped, total = start.items, start.work
+        for number, items in enumerate(plan, start.epochs):
             rates = factors(schedule, number, len(items))
-            total = sum(map(self.train, map(data_of, items), rates), Outcome())
-            yield Epoch.of(number + 1, [self.flat.read()], total, time.perf_counter() - started)
+            for index in range(skipped, len(items)):
+                if keeper.due():
+                    keeper.keep(replace(self.state(), epochs=number, items=index, work=total))
+                total += self.train(data_of(items[index]), rates[index])
+            epoch = Epoch.of(number + 1, [self.flat.read()], total, time.perf_counter() - started)
+            if keeper.each_epoch:
+                epoch = replace(epoch, optimiser=self.stepper.optimiser_arrays())
+            yield epoch
+            skipped, total = 0, Outcome()
 
     def _batches(self, data: Any) -> Iterable[Any]:
         return () if data is NO_ITEM else self._job.batches(data)

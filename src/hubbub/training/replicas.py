@@ -5,52 +5,63 @@ hold, whichever they are, so a slow worker delays no report.
 """
 
 import itertools
+import math
 import queue
 import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from hubbub.base.arrays import Array
+from hubbub.base.progress import log
+from hubbub.runtime.faults import WorkersLost
+from hubbub.runtime.pool import SetAside
 from hubbub.runtime.team import Team
 from hubbub.training.crew import Crew
-from hubbub.training.job import Epoch, Job, Outcome, Schedule, factors
+from hubbub.training.job import Epoch, Job, Keeper, Outcome, Schedule, Standing, factors
 from hubbub.training.replica import NO_ITEM
 from hubbub.training.seats import PUBLISHED, Order, Plan
 from hubbub.training.sync import Sync
 
 _MOST_UNREAD = 8  # epochs, each with a copy of the weights
+_SECONDS_BEFORE_ASKING_ANOTHER = 3.0
 _circles = itertools.count()
 
 
 @dataclass(frozen=True)
 class _Work:
+    item: Any
     data: Callable[[], Any]
     schedule: float
-    late: bool
-    """Among its epoch's last, whose answers bring the weights."""
+    left: int
+    """Of its epoch's items, with itself. The last ones' answers bring the weights."""
 
 
 class Replicas:
     """One replica for each of ``devices``, on as many of the team's workers.
 
-    They start from ``weights``, and keep their state from one call of ``epochs`` to the next.
+    They begin at ``start``, and keep their state from one call of ``epochs`` to the next.
     """
 
     def __init__(
-        self, team: Team, job: Job, weights: Array, sync: Sync, devices: list[str], seed: int
+        self, team: Team, job: Job, start: Standing, sync: Sync, devices: list[str], seed: int
     ) -> None:
-        self._team, self._weights, self._size = team, weights, len(devices)
+        self._team, self._standing, self._size = team, start, len(devices)
         self._lockstep = sync.method == "allreduce"
         rendezvous = team.rendezvous() if self._lockstep else ""
-        team.publish(PUBLISHED, Plan(job, sync, devices, next(_circles), rendezvous))
-        self._crew = Crew(team, sync, devices, seed)
+        team.publish(PUBLISHED, Plan(job, sync, devices, next(_circles), rendezvous, team.remote))
+        self._crew, self._keeper = Crew(team, sync, devices, seed), Keeper()
         self._have_weights: set[int] = set()
-        self.finished = 0
+        self._current = True  # whether the standing is recent enough for a newcomer
+        self._asked_at = -math.inf
+
+    @property
+    def finished(self) -> int:
         """The number of the newest epoch, which may not have been yielded yet."""
+        return self._standing.epochs
 
     def release(self) -> None:
         """Let the workers forget the job."""
@@ -61,40 +72,46 @@ class Replicas:
         plan: Iterable[Sequence[Any]],
         schedule: Schedule = lambda _: 1.0,
         data_of: Callable[[Any], Any] = lambda item: item,
-        first: int = 0,
+        keeper: Keeper | None = None,
+        name_of: Callable[[Any], str] = str,
     ) -> Generator[Epoch, None, None]:
-        """Train on each epoch's items (at least one), ``first`` epochs being done already.
+        """Train on each epoch's items (at least one). The plan begins with the epoch at hand.
 
         The team is busy until the end. If the caller leaves early, it must close the team.
         """
-        stop, ends, self.finished = threading.Event(), deque[int](), first
-        finished: queue.SimpleQueue[Epoch | BaseException | None] = queue.SimpleQueue()
+        self._keeper, start = keeper or Keeper(), self._standing
+        stop, ends = threading.Event(), deque([0])
+        finished: queue.SimpleQueue[Epoch | Standing | BaseException | None] = queue.SimpleQueue()
 
         def work() -> Iterator[_Work]:
-            total = 0
-            for number, items in enumerate(plan, first):
-                ends.append(total := total + len(items))
+            for number, items in enumerate(plan, start.epochs):
+                ends.append(ends[-1] + len(items))
                 rates = factors(schedule, number, len(items))
                 for index, item in enumerate(items):
-                    late = len(items) - index <= self._crew.capacity
-                    yield _Work(partial(data_of, item), rates[index], late)
+                    yield _Work(item, partial(data_of, item), rates[index], len(items) - index)
 
         def run() -> None:
             try:
-                for epoch in self._serve(work(), ends, stop, finished.qsize):
-                    finished.put(epoch)
+                rest = itertools.islice(work(), start.items, None)
+                for found in self._serve(rest, ends, stop, finished.qsize, name_of):
+                    finished.put(found)
                 finished.put(None)
             except BaseException as error:
+                if isinstance(error, WorkersLost):
+                    finished.put(self._standing)
                 finished.put(error)
 
         thread = threading.Thread(target=run, name="replicas", daemon=True)
         thread.start()
         try:
-            while epoch := finished.get():
-                if isinstance(epoch, BaseException):
-                    raise epoch
+            while found := finished.get():
+                if isinstance(found, BaseException):
+                    raise found
                 self._team.wake()
-                yield epoch
+                if isinstance(found, Standing):
+                    self._keeper.keep(found)
+                else:
+                    yield found
         finally:
             stop.set()
             self._team.wake()
@@ -106,35 +123,58 @@ class Replicas:
         ends: deque[int],
         stop: threading.Event,
         unread: Callable[[], int],
-    ) -> Iterator[Epoch]:
-        crew, started, answered, total = self._crew, None, 0, Outcome()
-        reports: dict[int, Array] = {}
+        name_of: Callable[[Any], str],
+    ) -> Iterator[Epoch | Standing]:
+        """``ends`` has the counts of items at which the last finished epoch and later ones end."""
+        crew, started = self._crew, None
+        answered, total = self._standing.items, self._standing.work
+        weights: dict[int, Array] = {}
         unmatched: defaultdict[int, deque[Any]] = defaultdict(deque)
         while not stop.is_set():
             crew.fill()
             crew.pool.add(itertools.islice(work, max(2 * crew.capacity - crew.pool.waiting, 0)))
-            if not ends:
+            if len(ends) == 1:
                 return
             if unread() < _MOST_UNREAD and self._lend():
                 started = started or time.perf_counter()
             answers = crew.answers()
             for group in self._rounds(answers, unmatched) if self._lockstep else [answers]:
-                for rank, item, outcome, weights in group:
-                    answered, total = answered + (item is not None), total + outcome
-                    if weights is not None:
-                        reports[rank] = weights
-                while ends and answered >= ends[0]:
+                state: Standing | None = None
+                for rank, done, report in group:
+                    answered, self._current = answered + (done is not None), False
+                    if isinstance(report, SetAside):
+                        log.warning("setting aside %s: it %s", name_of(done.item), report.cause)
+                        continue
+                    total += report.outcome
+                    if report.weights is not None:
+                        weights[rank] = report.weights
+                    if report.state:
+                        state = report.state
+                if state:
+                    self._standing = replace(state, epochs=self.finished)
+                    self._current, self._asked_at = True, -math.inf
+                while len(ends) > 1 and answered >= ends[1]:
                     ends.popleft()
-                    replicas = [reports.pop(rank) for rank in sorted(reports)] or [self._weights]
                     seconds = time.perf_counter() - (started or time.perf_counter())
-                    epoch = Epoch.of(self.finished + 1, replicas, total, seconds)
-                    self._weights, self.finished, total = epoch.weights, epoch.number, Outcome()
-                    yield epoch
+                    replicas = [weights.pop(rank) for rank in sorted(weights)]
+                    yield self._finish_epoch(replicas, total, seconds)
+                    total = Outcome()
+                if state:
+                    self._standing = replace(self._standing, items=answered - ends[0], work=total)
+                    if self._keeper.due():
+                        yield self._standing
+
+    def _finish_epoch(self, replicas: list[Array], work: Outcome, seconds: float) -> Epoch:
+        before = self._standing
+        epoch = Epoch.of(before.epochs + 1, replicas or [before.weights], work, seconds)
+        epoch = replace(epoch, optimiser=before.optimiser)
+        self._standing = epoch.standing
+        return epoch
 
     def _lend(self) -> bool:
         """To whoever is free; or in lockstep to all at once, on the terms of the first item."""
         crew, lent = self._crew, False
-        while crew.pool.waiting and (free := crew.free()):
+        while crew.pool.waiting and (free := [r for r in crew.free() if not self._waits(r)]):
             if not self._lockstep:
                 crew.lend(free[0], partial(self._order, free[0], None))
             elif len(free) == self._size:
@@ -148,16 +188,28 @@ class Replicas:
             lent = True
         return lent
 
+    def _waits(self, rank: int) -> bool:
+        """A newcomer waits for another's state, since old weights would drag the others back."""
+        if self._current or rank in self._have_weights:
+            return False
+        return not self._have_weights.isdisjoint(self._crew.ready)
+
     def _order(self, rank: int, leader: _Work | None, work: _Work | None) -> Order:
-        weights = None if rank in self._have_weights else self._weights
+        start = None if rank in self._have_weights else self._standing
         self._have_weights.add(rank)
-        terms = leader or work
+        terms, ready = leader or work, self._crew.ready
+        wants_state = bool(self._keeper.each_epoch and work and work.left == 1)
+        if time.monotonic() - self._asked_at > _SECONDS_BEFORE_ASKING_ANOTHER and (
+            self._keeper.due() or any(map(self._waits, ready))
+        ):
+            wants_state, self._asked_at = True, time.monotonic()
         return Order(
             work.data() if work else NO_ITEM,
             terms.schedule if terms else 0.0,
-            [other for other in self._crew.ready if other != rank and other in self._have_weights],
-            weights,
-            terms is not None and terms.late,
+            [other for other in ready if other != rank and other in self._have_weights],
+            start,
+            terms is not None and terms.left <= self._crew.capacity,
+            wants_state,
         )
 
     def _rounds(self, answers: list[Any], unmatched: dict[int, deque[Any]]) -> list[list[Any]]:

@@ -13,12 +13,13 @@ from typing import Any
 
 from hubbub.base.config import flatten
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import check_stamp, read_json, stamp, write_json
+from hubbub.base.files import check_stamp, read_json, read_json_lines, stamp, write_json, write_text
 from hubbub.base.progress import log
 from hubbub.base.text import some
+from hubbub.training.checkpoints import holds_checkpoint
 
 _KIND, _VERSION = "hubbub-run", 1
-_LEDGER = "run.json"
+_LEDGER, METRICS = "run.json", "metrics.jsonl"
 
 
 @contextmanager
@@ -45,6 +46,7 @@ class Run:
 
     def __init__(self, path: Path, task: str, redo: bool) -> None:
         self.path, self._redo, self._reached = path, redo, 0
+        self._recording: set[tuple[str, str]] = set()
         self._ledger: dict[str, Any] = stamp(_KIND, _VERSION) | {"task": task, "stages": []}
         if (path / _LEDGER).exists():
             self._ledger = read_json(path / _LEDGER)
@@ -75,36 +77,23 @@ class Run:
         """The JSON result of ``make(folder)``, which runs unless it has finished on these inputs.
 
         An unfinished stage finds its folder as it left it. Changed inputs discard the stage and
-        all later ones, which needs ``redo`` if a finished one of them is ``precious``. Those
+        all later ones, which needs ``redo`` if a ``precious`` one has trained at all. Those
         in ``growing``, such as the epochs, may rise: the stage then goes on from its folder.
         """
         stages, index = self._ledger["stages"], self._reached
         self._reached += 1
         inputs = json.loads(json.dumps(dict(flatten({**inputs, **(growing or {})}))))
-        folder = self.folder(name)
+        entry, folder = {"name": name, "inputs": inputs, "precious": precious}, self.folder(name)
         if index < len(stages):
-            old = stages[index]["inputs"]
-            changed = sorted(k for k in old | inputs if old.get(k) != inputs.get(k))
-            grown = [key for key in growing or () if old.get(key, math.inf) < inputs[key]]
-            if changed and changed == sorted(grown) and folder.is_dir():
-                if index + 1 < len(stages):
-                    self._discard_from(index + 1, f"{some(changed)} changed")
-                stages[index] = {"name": name, "inputs": inputs, "precious": precious}
-                self._write()
-            elif stages[index]["name"] != name:
-                self._discard_from(index, "the list of stages changed")
-            elif changed:
-                self._discard_from(index, f"{some(changed)} changed")
-            elif not folder.is_dir():
-                self._discard_from(index, f"{folder} is gone")
-            elif "result" in stages[index]:
-                log.info("%s: already done", name)
-                return stages[index]["result"]
+            self._reconcile(index, entry, list(growing or ()))
         if index == len(stages):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True)
-            stages.append({"name": name, "inputs": inputs, "precious": precious})
+            stages.append(entry)
             self._write()
+        elif "result" in stages[index]:
+            log.info("%s: already done", name)
+            return stages[index]["result"]
         log.info("%s", name)
         started = time.perf_counter()
         result = json.loads(json.dumps(make(folder)))
@@ -113,14 +102,45 @@ class Run:
         return result
 
     def record(self, **metrics: Any) -> None:
-        """Add a line to ``metrics.jsonl``, under the name of the stage that is running."""
-        line = {"stage": self._ledger["stages"][self._reached - 1]["name"], "time": time.time()}
-        with (self.path / "metrics.jsonl").open("a") as file:
-            file.write(json.dumps(line | metrics) + "\n")
+        """Add a line to ``metrics.jsonl``, under the name of the stage that is running.
+
+        The first metric counts the stage's progress. Lines from there on are of an attempt that was
+        cut short, and go.
+        """
+        stage, (counter, count) = (
+            self._ledger["stages"][self._reached - 1]["name"],
+            next(iter(metrics.items())),
+        )
+        if (stage, counter) not in self._recording:
+            self._recording.add((stage, counter))
+            self._forget(lambda line: line["stage"] == stage and line.get(counter, -1) >= count)
+        with (self.path / METRICS).open("a") as file:
+            file.write(json.dumps({"stage": stage, "time": time.time()} | metrics) + "\n")
+
+    def _reconcile(self, index: int, entry: dict[str, Any], growing: list[str]) -> None:
+        """Discard what the stage's new inputs outdate."""
+        stages, folder = self._ledger["stages"], self.folder(entry["name"])
+        old, new = stages[index]["inputs"], entry["inputs"]
+        changed = sorted(key for key in old | new if old.get(key) != new.get(key))
+        grown = sorted(key for key in growing if old.get(key, math.inf) < new[key])
+        if stages[index]["name"] != entry["name"]:
+            self._discard_from(index, "the list of stages changed")
+        elif not folder.is_dir():
+            self._discard_from(index, f"{folder} is gone")
+        elif changed != grown:
+            self._discard_from(index, f"{some(changed)} changed")
+        elif grown:
+            if index + 1 < len(stages):
+                self._discard_from(index + 1, f"{some(changed)} changed")
+            stages[index] = entry
+            self._write()
 
     def _discard_from(self, index: int, cause: str) -> None:
         stages = self._ledger["stages"]
-        if not self._redo and any(s["precious"] and "result" in s for s in stages[index:]):
+        begun = (
+            s for s in stages[index:] if "result" in s or holds_checkpoint(self.folder(s["name"]))
+        )
+        if not self._redo and any(stage["precious"] for stage in begun):
             raise HubbubError(
                 f"{cause} since {self.path} was trained: name another folder with --out, or add "
                 f"--redo to replace its stages from '{stages[index]['name']}' on"
@@ -129,10 +149,12 @@ class Run:
         discarded = {stage["name"] for stage in stages[index:]}
         del stages[index:]
         self._write()
-        if (metrics := self.path / "metrics.jsonl").exists():
-            marks = tuple(f'{{"stage": {json.dumps(name)},' for name in discarded)
-            lines = metrics.read_text().splitlines(keepends=True)
-            metrics.write_text("".join(line for line in lines if not line.startswith(marks)))
+        self._forget(lambda line: line["stage"] in discarded)
+
+    def _forget(self, unwanted: Callable[[dict[str, Any]], bool]) -> None:
+        if (path := self.path / METRICS).exists():
+            kept = (line for line in read_json_lines(path) if not unwanted(line))
+            write_text(path, "".join(json.dumps(line) + "\n" for line in kept))
 
     def _write(self) -> None:
         write_json(self.path / _LEDGER, self._ledger)

@@ -9,7 +9,7 @@ from hubbub.base.arrays import Array
 from hubbub.runtime.team import Worker
 from hubbub.training.allreduce import ReducingReplica
 from hubbub.training.arithmetic import prepare_process
-from hubbub.training.job import Job, Outcome, Seat
+from hubbub.training.job import Job, Outcome, Seat, Standing
 from hubbub.training.replica import GossipingReplica, Replica
 from hubbub.training.sync import Sync
 
@@ -25,6 +25,8 @@ class Plan:
     devices: list[str]
     circle: int
     rendezvous: str
+    remote: bool
+    """On a cluster, every worker has a GPU of its own and calls it the first."""
     replica: Replica | None = None
 
 
@@ -33,9 +35,16 @@ class Order:
     data: Any
     schedule: float
     partners: list[int]
-    weights: Array | None
-    """To begin from."""
+    start: Standing | None
     wants_weights: bool
+    wants_state: bool
+
+
+@dataclass(frozen=True)
+class Report:
+    outcome: Outcome
+    weights: Array | None
+    state: Standing | None
 
 
 def take_seat(worker: Worker, seat: Seat) -> None:
@@ -47,12 +56,16 @@ def take_seat(worker: Worker, seat: Seat) -> None:
     if plan.sync.method == "gossip":
         plan.replica = GossipingReplica(plan.job, seat, worker, plan.sync, plan.circle)
     else:
-        plan.replica = ReducingReplica(plan.job, seat, plan.devices, plan.rendezvous)
+        own_gpus = "cpu" not in plan.devices and (
+            plan.remote or len({*plan.devices}) == seat.replicas
+        )
+        plan.replica = ReducingReplica(plan.job, seat, own_gpus, plan.rendezvous)
 
 
-def obey(worker: Worker, order: Order) -> tuple[Outcome, Array | None]:
+def obey(worker: Worker, order: Order) -> Report:
     replica: Replica = worker.newest(PUBLISHED).replica
-    if order.weights is not None:
-        replica.flat.write(order.weights)
+    if order.start:
+        replica.take_up(order.start)
     outcome = replica.train(order.data, order.schedule, order.partners)
-    return outcome, replica.flat.read() if order.wants_weights else None
+    weights = replica.flat.read() if order.wants_weights else None
+    return Report(outcome, weights, replica.state() if order.wants_state else None)

@@ -1,17 +1,15 @@
-"""One optimiser step, and one checkpoint of all that steps change."""
+"""One optimiser step, and the state that steps change."""
 
 import math
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from hubbub.base.files import damaged, stamp
-from hubbub.formats.store import load_arrays, save_arrays
-
-_KIND, _VERSION = "hubbub-checkpoint", 1
+from hubbub.base.arrays import Array
+from hubbub.formats.store import Record
+from hubbub.training.checkpoints import part, prefixed
 
 
 class NonFiniteStep(ArithmeticError):
@@ -53,9 +51,9 @@ class Stepper:
         for parameter in self._parameters:
             parameter.grad = None
         parts = []
-        for part in [loss] if isinstance(loss, Tensor) else loss:
-            part.backward()
-            parts.append(part.detach())
+        for piece in [loss] if isinstance(loss, Tensor) else loss:
+            piece.backward()
+            parts.append(piece.detach())
         return sum(parts[1:], parts[0])
 
     def descend(self, schedule: float = 1.0) -> None:
@@ -77,34 +75,37 @@ class Stepper:
         for optimiser in self._optimisers:
             optimiser.step()
 
-    def save(self, path: Path, notes: dict[str, Any]) -> None:
-        """Weights, the optimiser's state, and ``notes``, which must suit JSON."""
-        tensors = {f"module.{name}": value for name, value in self.module.state_dict().items()}
-        for number, optimiser in enumerate(self._optimisers):
-            for index, state in optimiser.state_dict()["state"].items():
-                tensors |= {f"{number}.{index}.{name}": value for name, value in state.items()}
-        arrays = {name: value.cpu().numpy() for name, value in tensors.items() if value is not None}
-        save_arrays(path, arrays, stamp(_KIND, _VERSION) | {"notes": notes})
+    def arrays(self) -> Record:
+        """The module's and the optimisers' state. On a CPU it is not copied."""
+        own = {name: value.cpu().numpy() for name, value in self.module.state_dict().items()}
+        return prefixed("module.", own) | prefixed("optimiser.", self.optimiser_arrays())
 
-    def load(self, path: Path) -> dict[str, Any]:
-        """Go back to a checkpoint, and return its notes."""
-        arrays, header = load_arrays(path, _KIND, _VERSION)
-        weights: dict[str, Tensor] = {}
-        states: list[dict[int, dict[str, Tensor]]] = [{} for _ in self._optimisers]
-        for key, array in arrays.items():
-            part, _, name = key.partition(".")
-            if part == "module":
-                weights[name] = torch.tensor(array)
-            else:
-                index, _, name = name.partition(".")
-                states[int(part)].setdefault(int(index), {})[name] = torch.tensor(array)
-        try:
-            self.module.load_state_dict(weights)
-        except RuntimeError as error:
-            raise damaged(path, "it is of another network") from error
-        for optimiser, state in zip(self._optimisers, states, strict=True):
+    def restore(self, arrays: Record) -> None:
+        own = part(arrays, "module.")
+        self.module.load_state_dict({name: torch.tensor(value) for name, value in own.items()})
+        self.restore_optimisers(part(arrays, "optimiser."))
+
+    def optimiser_arrays(self) -> Record:
+        return {
+            f"{number}.{index}.{name}": _array(value)
+            for number, optimiser in enumerate(self._optimisers)
+            for index, state in optimiser.state_dict()["state"].items()
+            for name, value in state.items()
+            if value is not None
+        }
+
+    def restore_optimisers(self, arrays: Record) -> None:
+        for number, optimiser in enumerate(self._optimisers):
+            state: dict[int, dict[str, Tensor]] = {}
+            for key, array in part(arrays, f"{number}.").items():
+                index, _, name = key.partition(".")
+                state.setdefault(int(index), {})[name] = torch.tensor(array)
             optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
-        return header["notes"]
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimiser in self._optimisers for group in optimiser.param_groups]
+
+
+def _array(value: Any) -> Array:
+    tensor = torch.as_tensor(value)
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)

@@ -1,7 +1,8 @@
 """An nnet1 network's passes over its lattices, under the guard."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from hubbub.base.progress import log, progress
 from hubbub.formats.kaldi.nnet import nnet_bytes
 from hubbub.runtime.team import Team
 from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.checkpoints import Saved
 from hubbub.training.guard import Collapse, Guard
 from hubbub.training.run import Run
 from hubbub.training.step import Stepper
@@ -39,6 +41,7 @@ class Passes:
         load: Callable[[str], Utterance],
     ) -> None:
         self._settings, self._seed, self._frames = settings.sequence, settings.seed, frames
+        self._seconds = settings.faults.checkpoint_seconds
         terms, hmm = settings.sequence, system.transitions
         body = len(system.network) - (system.network[-1].kind == "Softmax")
         self._nnet, self._softmax = (
@@ -65,11 +68,11 @@ class Passes:
         """Leaves ``N.nnet`` in ``folder`` for each good pass."""
         watched = dev or train[:: -(-len(train) // _MOST_WATCHED)]
         before = self._feed.accuracy(self._feed.flat.read(), watched)
-        guard = Guard(self._stepper, folder / "checkpoint.safetensors", self._settings.tolerance)
+        guard = Guard(self._stepper, folder, self._seconds, self._settings.tolerance)
         history: list[dict[str, float]] = guard.notes.setdefault("passes", [])
 
         def one(index: int) -> float:
-            self._pass(index, train, watched, folder)
+            self._pass(guard, index, train, watched, folder)
             return 1 + _NOISE - self._latest["dev_accuracy"]
 
         try:
@@ -89,21 +92,36 @@ class Passes:
         result = {"dev_accuracy_before": before, "dev_accuracy": history[-1]["dev_accuracy"]}
         return result | {"held_out": len(dev), "setbacks": guard.setbacks, "passes": history}
 
-    def _pass(self, index: int, keys: list[str], watched: list[str], folder: Path) -> None:
+    def _pass(
+        self, guard: Guard, index: int, keys: list[str], watched: list[str], folder: Path
+    ) -> None:
         settings, feed = self._settings, self._feed
         rng, frames = np.random.default_rng([self._seed, index]), sum(self._frames[k] for k in keys)
         torch.manual_seed(rng.integers(2**31))
-        keys = [keys[n] for n in rng.permutation(len(keys))] if settings.shuffle else keys
-        total, mean = Tally(), feed.flat.read()
-        feed.schedule = 1 - settings.decay * index / settings.passes
-        with progress(f"pass {index + 1} of {settings.passes}", frames) as advance:
-            for tally in feed.train(keys, rng):
+        total, mean, done = Tally(), feed.flat.read(), set[str]()
+        if guard.place:
+            arrays, place = guard.place
+            total, mean, done = Tally(*place["tally"]), arrays["mean"], set(place["done"])
+            torch.set_rng_state(torch.from_numpy(arrays["rng"]))
+
+        def now() -> Saved:
+            place = {"tally": astuple(total), "done": [*done, *feed.applied]}
+            return {"mean": mean, "rng": torch.get_rng_state().numpy()}, place
+
+        def schedule() -> float:
+            return 1 - settings.decay * (index + total.frames / frames) / settings.passes
+
+        feed.schedule, left = schedule(), [key for key in keys if key not in done]
+        with (
+            progress(f"pass {index + 1} of {settings.passes}", frames - total.frames) as advance,
+            guard.stepping(now) as pause,
+            closing(feed.train(left, rng, settings.shuffle, pause)) as tallies,
+        ):
+            for tally in tallies:
                 total += tally
                 if settings.average:
                     mean += tally.frames / total.frames * (feed.flat.read() - mean)
-                feed.schedule = (
-                    1 - settings.decay * (index + total.frames / frames) / settings.passes
-                )
+                feed.schedule = schedule()
                 advance(tally.frames)
         last = feed.flat.read()
         feed.flat.write(result := mean if settings.average else last)

@@ -21,7 +21,7 @@ from hubbub.base.progress import log
 from hubbub.base.skips import Skips
 from hubbub.base.text import lines, some, tokens
 from hubbub.formats.kaldi.table import Tables
-from hubbub.runtime.local import LocalTeam, default_workers
+from hubbub.runtime.machines import Machines
 from hubbub.training.arithmetic import Arithmetic, prepare_process
 from hubbub.training.run import open_run
 
@@ -46,6 +46,7 @@ def sequence_train(
     overrides: Sequence[str] = (),
     workers: int | None = None,
     device: str = "auto",
+    cluster: str | None = None,
     seed: int | None = None,
     redo: bool = False,
 ) -> dict[str, Any]:
@@ -84,7 +85,7 @@ def sequence_train(
             write_text(run.path / "config.yaml", dump_settings(settings))
             for outdated in ("final.nnet", "final.feature_transform", "cmvn_opts", "summary.json"):
                 (run.path / outdated).unlink(missing_ok=True)
-            with LocalTeam(workers or default_workers()) as team:
+            with Machines(cluster, settings.faults).team(workers) as team:
                 passes = Passes(team, system, settings, device, frames, Cases(run.folder("cases")))
                 return passes.run(run, folder, train_keys, dev_keys)
 

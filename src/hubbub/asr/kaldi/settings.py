@@ -6,6 +6,7 @@ from pydantic import Field
 
 from hubbub.asr.settings import Sequence
 from hubbub.base.config import Settings
+from hubbub.runtime.faults import Faults
 
 AS_KALDI = {
     "optimiser": "sgd",
@@ -64,3 +65,4 @@ class SequenceTrainSettings(Settings):
     """Of all random choices."""
     data: Data = Data()
     sequence: OnLattices = OnLattices()
+    faults: Faults = Faults()

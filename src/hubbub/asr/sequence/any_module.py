@@ -1,10 +1,11 @@
 """The feed for any module that scores frames one by one, on lattices that are given."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from hubbub.base.arrays import Array
 from hubbub.formats.automata import Lattice
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.team import Team
+from hubbub.runtime.wire import Kept
 from hubbub.training.arithmetic import Arithmetic, prepare_process
 from hubbub.training.feed import Feed
 from hubbub.training.flat import Flat
@@ -27,6 +29,7 @@ from hubbub.training.step import Stepper
 
 Utterance = tuple[Array, Lattice, Array]
 """Features, an ordered lattice, and the reference alignment."""
+_Item = tuple[int, tuple[Any, ...]]
 
 
 class FrameNetwork(nn.Module):
@@ -109,31 +112,56 @@ class ModuleFeed:
         theirs.arithmetic = Arithmetic()
         worker = LatticeWorker(replace(criterion, settings=settings))
         self._worker = _Worker(theirs, transform or nn.Identity(), worker)
-        self._buffer = settings.buffer_for(len(team.ranks))
+        self._buffer = settings.buffer_for(team.size)
         self.flat, self.schedule = Flat(network), 1.0
         self.statistics: dict[str, float] = {}
+        self._holders: dict[Hashable, int] = {}
+        self._feed: Feed[_Item] | None = None
 
-    def train(self, keys: Sequence[Any], rng: np.random.Generator) -> Iterator[Tally]:
-        """One pass, in this order. Yields each item's tally once it has been learnt from."""
-        settings = self._settings
-        items = [
-            (int(rng.integers(2**32)), own) for own in batches(keys, self._frames, self._buffer)
-        ]
-        feed: Feed[tuple[int, list[Any]]] = Feed(
+    def train(
+        self,
+        keys: Sequence[Any],
+        rng: np.random.Generator,
+        shuffle: bool = True,
+        pause: Callable[[], None] = lambda: None,
+    ) -> Generator[Tally, None, None]:
+        """One pass. Yields each item's tally once it has been learnt from."""
+        settings, remote = self._settings, self._team.remote
+        if shuffle:  # workers elsewhere keep their buffers, so only the order of those changes
+            keys = [
+                keys[n]
+                for n in (np.random.default_rng(0) if remote else rng).permutation(len(keys))
+            ]
+        buffers = list(map(tuple, batches(keys, self._frames, self._buffer)))
+        order = rng.permutation(len(buffers)) if shuffle and remote else range(len(buffers))
+        items = [(int(rng.integers(2**32)), buffers[n]) for n in order]
+
+        def load(item: _Item) -> tuple[int, Kept]:
+            return item[0], Kept(id(self), item[1], lambda: list(map(self._load, item[1])))
+
+        self._feed = feed = Feed[_Item](
             self._team,
             self._worker,
             self,
             size_of=lambda item: sum(map(self._frames, item[1])),
-            load=lambda item: (item[0], list(map(self._load, item[1]))),
+            load=load,
             staleness=settings.staleness,
             mix=partial(remixed, size=settings.minibatch, rng=rng)
             if settings.randomization == "trainer"
             else None,
+            name_of=lambda item: f"the batch of {' '.join(map(str, item[1]))}",
+            data_of=itemgetter(1) if remote and shuffle else None,
+            holders=self._holders,
         )
         self._network.train()
-        with closing(feed.run(items)) as tallies:
+        with closing(feed.run(items, pause)) as tallies:
             yield from tallies
         self.statistics = feed.statistics.summary(len(self._team.ranks))
+
+    @property
+    def applied(self) -> list[Any]:
+        """The keys that the latest pass has learnt from so far."""
+        return [key for _, keys in self._feed.applied for key in keys] if self._feed else []
 
     def accuracy(self, weights: Array, keys: Sequence[Any]) -> float:
         """The expected share of correct frames."""

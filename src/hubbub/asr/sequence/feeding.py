@@ -80,7 +80,7 @@ def feed_module(
         feed = ModuleFeed(team, network, stepper, replace(criterion, settings=terms), data)
         for number in range(1, passes + 1):
             try:
-                total = sum(feed.train(rng.permutation(len(frames)).tolist(), rng), Tally())
+                total = sum(feed.train(range(len(frames)), rng), Tally())
             except NonFiniteStep:
                 raise HubbubError(
                     f"in pass {number} a step was not finite: lower the rate"

@@ -2,20 +2,21 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from hubbub.asr.acoustic import AcousticModel
 from hubbub.asr.alignment import Alignments
-from hubbub.asr.examples import HOUR, Example, total_frames
+from hubbub.asr.examples import HOUR, Example, named, total_frames
 from hubbub.asr.network import Scorer
 from hubbub.asr.recognizer import Balance, Decoder
 from hubbub.asr.sequence.criterion import Criterion
-from hubbub.asr.sequence.lattices import Case, LatticeMaker, store_lattices
+from hubbub.asr.sequence.lattices import Aligned, Case, LatticeMaker, store_lattices
 from hubbub.asr.sequence.learner import SequenceLearner
 from hubbub.asr.sequence.minibatch import remixed
 from hubbub.asr.sequence.worker import FreshLatticeWorker, LatticeWorker, Tally
@@ -25,8 +26,11 @@ from hubbub.base.progress import log, progress
 from hubbub.formats.automata import Fst
 from hubbub.formats.store import Store
 from hubbub.runtime.mapping import batches, parallel_map
+from hubbub.runtime.wire import Kept
 from hubbub.search.graph import SearchGraph
+from hubbub.training.checkpoints import Saved
 from hubbub.training.feed import Feed, Producer
+from hubbub.training.flat import Flat
 from hubbub.training.guard import Collapse, Guard
 
 DEV_LATTICES = "dev-lattices.store"
@@ -56,17 +60,17 @@ class SequenceTraining:
             shop.worker_arithmetic,
             shop.rng(3),
         )
-        self._buffer = settings.buffer_for(len(shop.team.ranks))
+        seconds = shop.settings.faults.checkpoint_seconds
+        self._guard = Guard(self._learner.stepper, folder, seconds, settings.tolerance)
+        self._holders: dict[Hashable, int] = {}
         self._rounds_a_pass = math.ceil(total_frames(shop.train) / _ROUND_FRAMES)
         self._passes = shop.sizes.passes
         self._latest: dict[str, float] = {}
 
     def run(self, start_result: dict[str, Any], out: Path) -> dict[str, Any]:
         """Save at ``out`` whichever model decodes dev best. The first is one of them."""
-        settings, before = self._settings, self._dev_accuracy()
+        guard, before = self._guard, self._dev_accuracy()
         log.info("  expected frame accuracy on dev: %.2f%%", 100 * before)
-        checkpoint = self._folder / "checkpoint.safetensors"
-        guard = Guard(self._learner.stepper, checkpoint, settings.tolerance)
         history: list[dict[str, Any]] = guard.notes.setdefault("passes", [])
         results = [start_result, *(entry["dev"] for entry in history)]
         rounds = self._passes * self._rounds_a_pass
@@ -96,28 +100,53 @@ class SequenceTraining:
         }
 
     def _train_round(self, index: int) -> float:
-        shop, settings, learner = self._shop, self._settings, self._learner
+        shop, settings, learner, guard = self._shop, self._settings, self._learner, self._guard
         number, part = divmod(index, self._rounds_a_pass)
-        produce, buffers, load = self._work(number)
+        if guard.place:
+            guard.notes["layout"] = guard.place[1]["layout"]
+        elif not part:  # a pass keeps its buffers, whatever workers it is resumed with
+            guard.notes["layout"] = settings.buffer_for(shop.team.size), shop.team.remote
+        produce, buffers, load = self._work(number, *guard.notes["layout"])
         chosen = shop.rng(4, number).permutation(len(buffers))[part :: self._rounds_a_pass].tolist()
         learner.module.rng = rng = shop.rng(5, index)
         items = [(int(rng.integers(2**32)), each) for each in chosen]
-        mix = partial(remixed, size=settings.minibatch, rng=shop.rng(7, index))
+        total, done, average = Tally(), [], Flat(learner.average)
+        if guard.place:
+            arrays, place = guard.place
+            total, done, rng.bit_generator.state = (
+                Tally(*place["tally"]),
+                place["done"],
+                place["rng"],
+            )
+            average.write(arrays["average"])
         feed: Feed[tuple[int, int]] = Feed(
             shop.team,
             produce,
             learner,
             size_of=lambda item: total_frames(buffers[item[1]]),
             load=lambda item: (item[0], load(item[1])),
-            staleness=settings.staleness,
-            mix=mix if settings.randomization == "trainer" else None,
+            # In step with a lone worker the run can be repeated exactly, and loses little.
+            staleness=settings.staleness if shop.team.size > 1 or shop.team.remote else 0,
+            mix=partial(remixed, size=settings.minibatch, rng=shop.rng(7, index))
+            if settings.randomization == "trainer"
+            else None,
+            name_of=lambda item: named(buffers[item[1]]),
+            data_of=itemgetter(1) if shop.team.remote else None,
+            holders=self._holders,
         )
-        total, frames = Tally(), sum(total_frames(buffers[each]) for each in chosen)
+
+        def now() -> Saved:
+            place = {"layout": guard.notes["layout"], "rng": rng.bit_generator.state}
+            place |= {"tally": astuple(total), "done": done + [each for _, each in feed.applied]}
+            return {"average": average.read()}, place
+
+        frames, skipped = sum(total_frames(buffers[each]) for each in chosen), set(done)
         rounds = self._passes * self._rounds_a_pass
-        learner.schedule = 1 - index / rounds
+        learner.schedule = 1 - (index + total.frames / frames) / rounds
         with (
-            progress(f"pass {number + 1} of {self._passes}", frames) as advance,
-            closing(feed.run(items)) as tallies,
+            progress(f"pass {number + 1} of {self._passes}", frames - total.frames) as advance,
+            guard.stepping(now) as pause,
+            closing(feed.run((i for i in items if i[1] not in skipped), pause)) as tallies,
         ):
             for tally in tallies:
                 total += tally
@@ -125,25 +154,33 @@ class SequenceTraining:
                 learner.schedule = 1 - (index + total.frames / frames) / rounds
                 advance(tally.frames)
         self._latest |= feed.statistics.summary(len(shop.team.ranks)) | {
+            "frames": total.frames,
             "train_accuracy": total.accuracy,
-            "kept": total.kept / total.frames,
-            "lattice_depth": total.arc_frames / total.frames,
+            "kept": total.kept / max(total.frames, 1),
+            "lattice_depth": total.arc_frames / max(total.frames, 1),
             "dev_accuracy": self._dev_accuracy(),
         }
         return 1 + _NOISE - self._latest["dev_accuracy"]
 
-    def _work(self, number: int) -> tuple[Producer, list[list[Example]], Callable[[int], object]]:
-        """What workers do in this pass, its buffers, and what is sent for a buffer's number."""
+    def _work(
+        self, number: int, size: int, lasting: bool
+    ) -> tuple[Producer, list[list[Example]], Callable[[int], Kept]]:
+        """What workers do in this pass, its buffers, and what is sent for a buffer's number.
+
+        Buffers that are ``lasting`` are the same in every pass, so that workers can keep them.
+        """
         shop, references, when = self._shop, self._references, self._settings.lattices
-        generation = 0 if when == "once" else number
-        rng = shop.rng(6, generation)
-        buffers = _buffers([shop.train[n] for n in rng.permutation(len(shop.train))], self._buffer)
+        generation = 0 if when == "once" or (when == "fresh" and lasting) else number
+        rng, collection = shop.rng(6, generation), (self._folder.name, generation, size)
+        buffers = _buffers([shop.train[n] for n in rng.permutation(len(shop.train))], size)
         if when == "fresh":
+
+            def aligned(n: int) -> Aligned:
+                return [(shop.banks(example), references(example)) for example in buffers[n]]
+
             worker = FreshLatticeWorker(self._maker, self._worker)
-            return worker, buffers, lambda n: [(shop.banks(e), references(e)) for e in buffers[n]]
-        # A run that resumes with other workers may have other buffers.
-        path = self._folder / f"lattices-{generation}-{self._buffer}.store"
-        started = time.perf_counter()
+            return worker, buffers, lambda n: Kept(collection, n, partial(aligned, n))
+        path, started = self._folder / f"lattices-{generation}-{size}.store", time.perf_counter()
         if not path.exists():
             for old in self._folder.glob("lattices-*.store"):
                 old.unlink()
@@ -151,7 +188,11 @@ class SequenceTraining:
             store_lattices(shop, buffers, references, self._maker, scorer, rng, path)
         self._latest["lattice_seconds"] = time.perf_counter() - started
         store = Store(path)
-        return self._worker, buffers, lambda n: Case.from_arrays(store[str(n)])
+
+        def stored(n: int) -> Kept:
+            return Kept(collection, n, lambda: Case.from_arrays(store[str(n)]))
+
+        return self._worker, buffers, stored
 
     def _dev_accuracy(self) -> float:
         shop = self._shop

@@ -11,11 +11,10 @@ from hubbub.base.errors import UtteranceError
 from hubbub.base.progress import progress
 from hubbub.base.skips import Skip
 from hubbub.features.loudness import without_pauses
-from hubbub.features.recordings import Recording, recording_batches
+from hubbub.features.recordings import Recording, map_recordings, recording_batches
 from hubbub.formats.audio import FULL_SCALE, Audio
 from hubbub.formats.corpus import Utterance
 from hubbub.formats.tape import as_16_bit, tape_writer
-from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
 
 Trim = Callable[[Array, int], Array]
@@ -54,7 +53,7 @@ def write_tape(
     """Each piece is labelled with its key and speaker. Returns those that could not be used."""
     skips: list[Skip] = []
     with tape_writer(path) as add, progress(f"reading {path.stem}", len(utterances)) as advance:
-        for found in parallel_map(team, _decode, (trim, rate), recording_batches(utterances)):
+        for found in map_recordings(team, _decode, (trim, rate), recording_batches(utterances)):
             for utterance, samples in found:
                 if isinstance(samples, UtteranceError):
                     skips.append((f"{path.stem}/{utterance.key}", samples.kind, samples.detail))

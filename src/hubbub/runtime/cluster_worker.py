@@ -1,0 +1,115 @@
+"""The Ray actor that is one worker. Tasks have one thread, and pings and mail another."""
+
+import os
+import queue
+import socket
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import psutil
+import ray
+
+import hubbub
+from hubbub.runtime.team import Answer, Worker
+from hubbub.runtime.wire import Message, decode, encode
+
+Method = TypeVar("Method")
+Change = tuple[int, Any]
+"""A rank and its actor, or None if it has left."""
+
+_MOST_UNDELIVERED = 8  # letters to one peer
+
+
+def _aside(**options: Any) -> Callable[[Method], Method]:
+    return ray.method(concurrency_group="post", **options)
+
+
+class _Worker(Worker):
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+        self.actors: dict[int, Any] = {}
+        self.unopened: dict[str, Message] = {}
+        self.values: dict[str, Any] = {}
+        self.mailbox: queue.SimpleQueue[tuple[int, Message]] = queue.SimpleQueue()
+        self._undelivered: defaultdict[int, list[Any]] = defaultdict(list)
+        self._letters = 0
+
+    def newest(self, name: str) -> Any:
+        if name in self.unopened:
+            self.values[name] = decode(self.unopened.pop(name))
+        return self.values[name]
+
+    def peers(self) -> list[int]:
+        return sorted(self.actors)
+
+    def send(self, rank: int, message: Any) -> bool:
+        if (actor := self.actors.get(rank)) is None:
+            return False
+        if len(letters := self._undelivered[rank]) >= _MOST_UNDELIVERED:
+            letters[:] = ray.wait(letters, num_returns=len(letters), timeout=0)[1]
+        if len(letters) >= _MOST_UNDELIVERED:
+            return False
+        self._letters += 1
+        letters.append(actor.deliver.remote(self.rank, self._letters, encode(message)))
+        return True
+
+    def receive(self, timeout: float = 0.0) -> tuple[int, Any] | None:
+        try:
+            sender, message = self.mailbox.get(timeout > 0, timeout)
+        except queue.Empty:
+            return None
+        return sender, decode(message)
+
+
+class Actor:
+    def __init__(self, rank: int) -> None:
+        self._worker, self._delivered = _Worker(rank), Counter[int]()
+        self._changes, self._changed = 0, threading.Condition()
+        # Else torch.distributed goes by the host's name, which often stands for loopback.
+        for name, addresses in psutil.net_if_addrs().items():
+            if any(each.address == ray.util.get_node_ip_address() for each in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+
+    def run(
+        self, ticket: int, changes: int, work: Message, names: list[str], *values: Message
+    ) -> Message:
+        """``changes`` is how many changes of the team the task must know of."""
+        worker = self._worker
+        for name, value in zip(names, values, strict=True):
+            worker.values.pop(name, None)
+            worker.unopened[name] = value
+        with self._changed:
+            self._changed.wait_for(lambda: self._changes >= changes)
+        try:
+            task, argument = decode(work)
+            return encode(Answer(ticket, task(worker, argument)))
+        except Exception as error:
+            return encode(Answer.of_failure(ticket, error, worker.rank))
+
+    @_aside()
+    def greet(self) -> tuple[str, str]:
+        return hubbub.__version__, socket.gethostname()
+
+    @_aside()
+    def free_address(self) -> str:
+        host = ray.util.get_node_ip_address()
+        with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            probe.bind((host, 0))
+            return f"{f'[{host}]' if ':' in host else host}:{probe.getsockname()[1]}"
+
+    @_aside()
+    def meet(self, changes: list[Change], count: int) -> None:
+        known = self._worker.actors | dict(changes) | {self._worker.rank: None}
+        self._worker.actors = {rank: actor for rank, actor in known.items() if actor is not None}
+        with self._changed:
+            self._changes = count
+            self._changed.notify()
+
+    @_aside(max_task_retries=-1)
+    def deliver(self, sender: int, number: int, message: Message) -> None:
+        """A letter is sent again after a break in the network, and counts once."""
+        if number > self._delivered[sender]:
+            self._delivered[sender] = number
+            self._worker.mailbox.put((sender, message))
