@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -58,14 +58,14 @@ class Hosts:
             self.remove(host)
         shutil.rmtree(self._home, ignore_errors=True)
 
-    def start(self, *cpus: int, gpus: int = 0) -> list[int]:
-        """A node for each number of CPUs. The first ever is the head. GPUs are only declared."""
+    def start(self, *cpus: int, gpus: Mapping[int, int] = {}) -> list[int]:
+        """A node for each number of CPUs. The first is the head. GPUs, by host, are made up."""
         hosts, starting = [], []
         for count in cpus:
             hosts.append(host := max(self._made, default=0) + 1)
             self._wire(host)
             ray = [Path(sys.executable).with_name("ray"), "start", f"--num-cpus={count}"]
-            ray += [f"--num-gpus={gpus}", f"--object-store-memory={self._store}"]
+            ray += [f"--num-gpus={gpus.get(host, 0)}", f"--object-store-memory={self._store}"]
             ray += [f"--node-ip-address={NETWORK}.{host}", "--disable-usage-stats"]
             if host == HEAD:
                 self._wait(self.popen(host, *ray, "--head", "--include-dashboard=false"))

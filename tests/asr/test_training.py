@@ -9,12 +9,15 @@ import numpy as np
 import psutil
 import pytest
 import soundfile
+from _faults import same_weights
 
+from hubbub import asr
 from hubbub.asr.examples import Example, hold_out
 from hubbub.asr.frame_job import FrameJob
 from hubbub.formats.arpa import write_arpa
 from hubbub.formats.corpus import read_transcripts
 from hubbub.hmm.ngram import unigram
+from hubbub.training.guard import Guard
 from support.commands import COMMAND, hubbub
 
 
@@ -180,6 +183,46 @@ def test_ctrl_c_leaves_nothing_behind_and_the_run_resumes(training, tmp_path):
         assert shared_memory() == before and not list(tmp_path.rglob("*.partial"))
     assert "resuming" in told and "epoch 1:" not in told
     assert json.loads(hubbub(*arguments).stdout)["wer"] < 40
+
+
+def test_a_run_stopped_within_epochs_and_passes_ends_the_same(
+    training, trained, tmp_path, monkeypatch
+):
+    class Stop(Exception):
+        pass
+
+    def train(run):
+        corpus, given = (
+            training[2].parent,
+            ["ce.epochs=2", "sequence.passes=1", "sequence.buffer=4000"],
+        )
+        terms = {"lexicon": corpus / "lexicon.txt", "config": corpus / "quick.yaml", "workers": 1}
+        given.append("faults.checkpoint_seconds=0")
+        asr.train(
+            corpus / "train",
+            run,
+            dev=corpus / "dev",
+            overrides=given,
+            device="cpu",
+            redo=True,
+            **terms,
+        )
+
+    def keep_and_stop(guard, place, keep=Guard.keep):
+        keep(guard, place)
+        if place[1].get("seen") == 5 * 1024 or (
+            len(place[1].get("done", "")) == 3 and not guard.place
+        ):
+            raise Stop
+
+    whole, broken = (shutil.copytree(trained, tmp_path / name) for name in ("whole", "broken"))
+    train(whole)
+    monkeypatch.setattr(Guard, "keep", keep_and_stop)
+    for _ in range(3):
+        with pytest.raises(Stop):
+            train(broken)
+    train(broken)
+    assert same_weights(*(run / "stages/sequence/pass-1.safetensors" for run in (whole, broken)))
 
 
 @pytest.mark.parametrize(("speakers", "whole"), [(20, True), (3, False), (1, False)])

@@ -1,0 +1,193 @@
+"""The sMBR feed on Ray beside local workers, and its scaling with emulated workers.
+
+The nodes are network namespaces of this machine, which takes root. ``--quality`` instead trains AN4
+and a graph on three nodes, with a node killed, a link cut, and delay.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import _systems
+import numpy as np
+from _common import CACHE, parser, report, set_up
+from _graphs import path_of
+from _hosts import ADDRESS, Hosts, obstacle
+from sequence import PLAIN, Ours
+
+from hubbub.asr.sequence.worker import LatticeWorker, Tally
+from hubbub.base.files import read_json_lines
+from hubbub.runtime.local import usable_cores
+from hubbub.runtime.machines import Machines
+from hubbub.runtime.wire import Kept
+from hubbub.training.arithmetic import Arithmetic, prepare_process
+from hubbub.training.feed import Feed
+
+EMULATED, SLEEP, ITEMS_A_WORKER = (1, 2, 4, 8, 16), 1.0, 8
+CUT_SECONDS, DELAY_MS = 30, 20
+
+
+def traffic() -> np.ndarray:
+    """The bytes that the head has sent and received; none outside its namespace."""
+    files = (Path(f"/sys/class/net/bridge/statistics/{way}_bytes") for way in ("tx", "rx"))
+    return np.array([int(file.read_text()) if file.exists() else 0 for file in files])
+
+
+def feed_rates(data: Path, cluster: str | None) -> dict:
+    """Two passes over the large system's lattices, after a little that loads the kernels."""
+    prepare_process()
+    with Machines(cluster).team(usable_cores()) as team:
+        ours, passes, holders = Ours(_systems.large(data), team), [], {}
+        worker = LatticeWorker(ours.criterion(PLAIN))
+        learner = ours.learner(PLAIN, Arithmetic.choose())
+        list(ours.feed(worker, learner).run(list(ours.cases)[: team.size]))
+        for _ in range(2):
+            feed, before = (
+                ours.feed(worker, learner, lambda k: Kept(0, k, lambda: ours.load(k))),
+                traffic(),
+            )
+            feed.affinity = (str, holders) if cluster else (None, None)
+            total = sum(feed.run(ours.cases), Tally())
+            sent, received = ((traffic() - before) / total.frames).tolist()
+            passes.append(feed.statistics.summary(team.size) | {
+                "accuracy": total.accuracy, "kept": total.kept / total.frames,
+                "bytes_sent_a_frame": sent, "bytes_received_a_frame": received,
+                "worker_frames_a_second": total.frames / feed.statistics.workers_worked,
+            })  # fmt: skip
+    weights = sum(parameter.numel() for parameter in learner.module.parameters())
+    return {"passes": passes, "weights": weights, "frames": ours.frames}
+
+
+def emulated_rates() -> dict[int, float]:
+    """Items a second. Workers sleep, and the trainer learns nothing; the messages are real."""
+    weights, rates = np.ones((1024, 1024), "f4"), {}
+
+    class Idler:
+        snapshot, learn = staticmethod(lambda: lambda: weights), staticmethod(lambda _: None)
+
+    def produce(_: object, seconds: float) -> tuple[list[np.ndarray], None]:
+        time.sleep(seconds)
+        return [np.ones((512, 440), "f4")], None
+
+    with Machines(ADDRESS).team(EMULATED[-1]) as team:
+        for count in reversed(EMULATED):
+            for rank in team.ranks[count:]:
+                team.end(rank, "it is not needed")
+            while len(team.ranks) != count:
+                team.events(0.1)
+            for rounds in (1, ITEMS_A_WORKER)[count < EMULATED[-1] :]:
+                terms = {"size_of": lambda _: 1, "load": float, "staleness": 2 * count + 2}
+                list((feed := Feed(team, produce, Idler, **terms)).run([SLEEP] * rounds * count))
+            rates[count] = feed.statistics.size / feed.statistics.seconds
+    return rates
+
+
+def inside(hosts: Hosts, part: str) -> dict:
+    command = hosts.command(sys.executable, __file__, "--inside", part)
+    return json.loads(subprocess.check_output(command, env=hosts.environment))
+
+
+def speed(data: Path) -> tuple[dict[str, float], dict]:
+    local = feed_rates(data, None)
+    with Hosts(store_mib=1024) as hosts:
+        hosts.start(0, usable_cores())
+        ray = inside(hosts, "feed")
+        hosts.start(*[EMULATED[-1] // 2] * 2)
+        emulated = inside(hosts, "emulated")
+    assert abs(ray["passes"][0]["accuracy"] - local["passes"][0]["accuracy"]) < 3e-3, (ray, local)
+    ours, theirs = (np.mean([each["rate"] for each in side["passes"]]) for side in (ray, local))
+    ratios = {"ray_vs_local": ours / theirs}
+    for count in EMULATED[1:]:
+        ratios[f"emulated_{count}_vs_linear"] = emulated[str(count)] / emulated["1"] / count
+    return ratios, {"ray": ray, "local": local, "emulated_items_a_second": emulated}
+
+
+def cut(hosts: Hosts, host: int) -> None:
+    hosts.connect(host, False)
+    time.sleep(CUT_SECONDS)
+    hosts.connect(host, True)
+
+
+def trained(
+    command: list[str],
+    run: Path,
+    hosts: Hosts | None = None,
+    fault: Callable[[], None] | None = None,
+) -> dict:
+    """The fault comes soon after the first line that the command adds to its metrics."""
+    command = [sys.executable, "-m", "hubbub", *map(str, command), "--out", str(run), "--json"]
+    if hosts:
+        command = hosts.command(*command, "--cluster", ADDRESS)
+    started, environment = time.time(), hosts and hosts.environment
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+        while fault and process.poll() is None:
+            time.sleep(1)
+            if any(line["time"] > started for line in read_json_lines(run / "metrics.jsonl")):
+                time.sleep(3)
+                assert process.poll() is None, "the run was over before the fault"
+                fault, _ = None, fault()
+        output, _ = process.communicate()
+    assert process.returncode == 0 and not fault
+    return json.loads(output)
+
+
+def quality(data: Path, home: Path) -> tuple[dict[str, float], dict]:
+    an4, start = data / "data/an4", CACHE / "an4-ce"
+    speech = ["asr", "train", an4 / "train", "--dev", an4 / "dev", "--redo", "--workers=3"]
+    speech += ["--lexicon", an4 / "lexicon.txt", "--lm", an4 / "lm.arpa"]
+    graph = ["gcn", "train", path_of(data, "amazon_computers"), "--workers=3", "--sync=gossip"]
+    graph += ["--set=training.epochs=100", "--set=training.patience=100"]
+    results = {"cross_entropy_wer": trained([*speech, "--set=sequence.passes=0"], start)["wer"]}
+
+    def both(name: str, hosts: Hosts | None = None, *faults: Callable[[], None]) -> None:
+        first, second = faults or (None, None)
+        found = trained(speech, shutil.copytree(start, home / f"asr-{name}"), hosts, first)
+        classes = trained(graph, home / f"gcn-{name}", hosts, second)
+        results[name] = {
+            "dev_wer": found["sequence"]["passes"][-1]["dev"]["wer"],
+            "dev_wer_interval": found["sequence"]["passes"][-1]["dev"]["interval"],
+            "dev_expected_accuracy": found["sequence"]["passes"][-1]["dev_accuracy"],
+            "graph_val_accuracy": classes["val"]["accuracy"],
+            "seconds": [found["seconds"], classes["seconds"]],
+        }
+        print(name, results[name], file=sys.stderr)
+
+    both("local")
+    with Hosts([home, data], store_mib=300) as hosts:
+        *_, last = hosts.start(1, 1, 1)
+        both("ray", hosts)
+        both("link_cut", hosts, *[lambda: cut(hosts, last)] * 2)
+
+        def replace_node() -> None:
+            nonlocal last
+            hosts.kill(last)
+            (last,) = hosts.start(1)
+
+        both("node_killed", hosts, replace_node, replace_node)
+        for host in (2, last):
+            hosts.delay(host, DELAY_MS)
+        both("delay", hosts)
+    return {}, results
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--quality", action="store_true", help="train under faults instead")
+    options.add_argument("--inside", choices=("feed", "emulated"), help="what the head runs")
+    given, data = options.parse_args(), set_up()
+    if given.inside:
+        print(json.dumps(feed_rates(data, ADDRESS) if given.inside == "feed" else emulated_rates()))
+    elif reason := obstacle():
+        sys.exit(f"error: {reason}")
+    else:
+        with tempfile.TemporaryDirectory() as home:
+            report(*quality(data, Path(home)) if given.quality else speed(data), given.json)
+
+
+if __name__ == "__main__":
+    main()

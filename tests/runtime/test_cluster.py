@@ -1,0 +1,129 @@
+"""Hubbub on Ray nodes, each in a network namespace of its own with no route out."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import soundfile
+from _hosts import ADDRESS, Hosts, obstacle
+
+from hubbub import HubbubError, features
+from hubbub.runtime.machines import Machines
+from support.commands import COMMAND
+
+ON_THE_HEAD = """
+import os, sys, time, torch
+from hubbub import HubbubError
+from hubbub.runtime.faults import Faults
+from hubbub.runtime.machines import Machines
+from hubbub.runtime.mapping import parallel_map
+from hubbub.training import train_module
+
+torch.nn.init.zeros_((module := torch.nn.Linear(1, 1, bias=False)).weight)
+loss = lambda replica, target: (replica.weight - target).square().sum()
+optimiser = lambda weights: torch.optim.SGD(weights, 0.25)
+train_module(module, loss, [1, 3], optimiser, epochs=2, workers=2, sync="allreduce", cluster="auto")
+assert module.weight.item() == 1.5
+
+machines = Machines("auto", Faults(timeout=3))
+with machines.team(gpus=True) as team:
+    seen = lambda *_: os.environ["CUDA_VISIBLE_DEVICES"]
+    assert team.size == 1 and list(parallel_map(team, seen, None, [0])) == ["0"]
+with machines.team() as team:
+    print("ready", team.size, flush=True)
+    try:
+        for _ in parallel_map(team, lambda *_: time.sleep(0.1), None, range(2000)):
+            print("working", len(team.ranks), flush=True)
+    except HubbubError as error:
+        print(error)
+"""
+
+
+@pytest.fixture(scope="module")
+def hidden(tmp_path_factory):
+    """Only the head sees this."""
+    return tmp_path_factory.mktemp("hidden")
+
+
+@pytest.fixture(scope="module")
+def hosts(hidden):
+    if reason := obstacle():
+        assert not os.environ.get("HUBBUB_NEED_CLUSTER"), reason
+        pytest.skip(reason)
+    with Hosts([hidden]) as hosts:
+        hosts.start(0, 2, 1, gpus={2: 1})
+        yield hosts
+
+
+def on_head(hosts, *command, **environment):
+    return subprocess.run(
+        hosts.command(*command), env=hosts.environment | environment, capture_output=True,
+        text=True, timeout=300,
+    )  # fmt: skip
+
+
+def test_the_contract(hosts):
+    assert on_head(hosts, "ip", "route", "show", "default").stdout == ""
+    contract = Path(__file__).with_name("test_contract.py")
+    done = on_head(
+        hosts, sys.executable, "-m", "pytest", "-qp", "no:cacheprovider", "--noconftest", contract
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_workers_need_no_files_and_clients_need_the_token(hosts, hidden):
+    for number, samples in enumerate(np.random.default_rng(0).normal(0, 0.1, (3, 8000))):
+        soundfile.write(hidden / f"{number}.wav", samples, 16000)
+    command = *COMMAND, "features", hidden, "--out", hidden / "far.ark", "--cluster", ADDRESS
+    refused = on_head(hosts, *command, RAY_AUTH_TOKEN="wrong")
+    assert refused.returncode == 1 and "token is missing or wrong" in refused.stderr
+    assert json.loads(on_head(hosts, *command, "--json").stdout)["utterances"] == 3
+    features.extract(hidden, hidden / "near.ark")
+    assert (hidden / "far.ark").read_bytes() == (hidden / "near.ark").read_bytes()
+
+
+def test_all_reduce_gpus_and_nodes_that_come_and_go(hosts):
+    def wait_for(words):
+        assert any(line.startswith(words) for line in process.stdout), words
+
+    command = hosts.command(sys.executable, "-c", ON_THE_HEAD)
+    with subprocess.Popen(
+        command, env=hosts.environment, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            wait_for("ready 3")
+            (late,) = hosts.start(1)
+            wait_for("working 4")
+            hosts.connect(2, False)
+            wait_for("working 2")
+            for host in (3, late):
+                hosts.kill(host)
+            wait_for("no worker is left")
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    ("address", "mode", "message"),
+    [
+        ("local", "token", "this is no address"),
+        ("ray://127.0.0.1:10001", "token", "this is no address"),
+        ("local", "disabled", "turns authentication off"),
+    ],
+)
+def test_no_cluster_is_ever_started(address, mode, message, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"RAY_AUTH_MODE": mode})
+    with pytest.raises(HubbubError, match=message):
+        Machines(address).team()
+    assert "ray" not in sys.modules
+
+
+def test_a_local_team_opens_no_port():
+    with Machines().team(1) as team:
+        team.submit(0, 0, lambda *_: psutil.Process().net_connections("inet"), None)
+        assert team.events()[0].value == []
