@@ -139,7 +139,7 @@ def trained(
 def quality(data: Path, home: Path) -> tuple[dict[str, float], dict]:
     an4, start = data / "data/an4", CACHE / "an4-ce"
     speech = ["asr", "train", an4 / "train", "--dev", an4 / "dev", "--redo", "--workers=3"]
-    speech += ["--lexicon", an4 / "lexicon.txt", "--lm", an4 / "lm.arpa"]
+    speech += ["--lexicon", an4 / "lexicon.txt"]
     graph = ["gcn", "train", path_of(data, "amazon_computers"), "--workers=3", "--sync=gossip"]
     graph += ["--set=training.epochs=100", "--set=training.patience=100"]
     results = {"cross_entropy_wer": trained([*speech, "--set=sequence.passes=0"], start)["wer"]}

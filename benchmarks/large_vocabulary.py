@@ -14,7 +14,7 @@ from _trials import DEFAULT, FOLDER, default_run, files, trials
 from hubbub import asr
 from hubbub.base.files import read_json, write_json
 from hubbub.features.augment import Augmentation
-from hubbub.formats.corpus import read_transcripts
+from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.scoring import wer_gain, word_errors
 
 # Recorded, not run here: the best of kaldi_baseline.py, which is its cross-entropy model.

@@ -17,7 +17,8 @@ from hubbub.base.files import atomic_folder
 from hubbub.features.fbank import fbank
 from hubbub.formats.audio import decode_audio, read_audio_file
 from hubbub.formats.automata import Lattice
-from hubbub.formats.corpus import read_corpus, read_transcripts
+from hubbub.formats.corpora.kaldi_folder import read_transcripts
+from hubbub.formats.corpus import read_corpus
 from hubbub.formats.kaldi.fst import read_fst
 from hubbub.formats.kaldi.table import read_table, table_writer
 from hubbub.formats.kaldi.transitions import read_transition_model

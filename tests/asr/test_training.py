@@ -15,7 +15,7 @@ from hubbub import asr
 from hubbub.asr.examples import Example, hold_out
 from hubbub.asr.frame_job import FrameJob
 from hubbub.formats.arpa import write_arpa
-from hubbub.formats.corpus import read_transcripts
+from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.hmm.ngram import unigram
 from hubbub.training.guard import Guard
 from support.commands import COMMAND, hubbub
@@ -157,9 +157,12 @@ def test_too_many_failures_stop_the_run(corpus, damaged, tmp_path):
 
 
 def test_the_wrong_lexicon_is_refused_before_any_work(corpus, tmp_path):
-    (tmp_path / "lexicon").write_text((corpus / "lexicon.txt").read_text().upper())
+    (tmp_path / "lexicon").write_text("zorp z o r p")
     more = "--lexicon", tmp_path / "lexicon", "--out", tmp_path / "run"
-    assert "same case" in hubbub("asr", "train", corpus / "train", *more, fails=True).stderr
+    assert (
+        "lexicon of this corpus"
+        in hubbub("asr", "train", corpus / "train", *more, fails=True).stderr
+    )
     assert not (tmp_path / "run").exists()
 
 

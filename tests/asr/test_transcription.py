@@ -9,7 +9,8 @@ import soundfile
 import soxr
 
 from hubbub import HubbubError, asr
-from hubbub.formats.corpus import read_corpus, read_transcripts
+from hubbub.formats.corpora.kaldi_folder import read_transcripts
+from hubbub.formats.corpus import read_corpus
 from hubbub.scoring import word_errors
 from support.commands import hubbub
 

@@ -18,7 +18,7 @@ from hubbub import HubbubError
 from hubbub.diarization.data.profiles import unit
 from hubbub.diarization.model import Model
 from hubbub.diarization.network.sond import Sond
-from hubbub.diarization.pipeline import pretrained, sound
+from hubbub.diarization.pipeline import pretrained
 from hubbub.diarization.pipeline.clustering import Clustering
 from hubbub.diarization.pipeline.first_pass import Speakers
 from hubbub.diarization.pipeline.frames import marked, smoothed, stretches, windows_in
@@ -66,7 +66,7 @@ def test_a_long_file_is_resampled_as_a_whole_one_is(tmp_path, monkeypatch):
     np.testing.assert_allclose(
         heard.samples(-3, len(expected) + 2), np.pad(expected, (3, 2)), atol=2e-4
     )
-    monkeypatch.setattr(sound, "LONGEST_HOURS", 0.001)
+    monkeypatch.setattr("hubbub.formats.audio.LONGEST_HOURS", 0.001)
     with pytest.raises(HubbubError, match=r"a\.wav lasts over"):
         Sound.read(tmp_path / "a.wav")
 

@@ -1,4 +1,6 @@
 import io
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -56,3 +58,31 @@ def test_an_mp3_has_no_seams_between_blocks(tmp_path):
     soundfile.write(path := tmp_path / "a.mp3", 0.5 * np.sin(instants / 9) ** 9, 16000)
     samples, _ = decode_audio(AudioFile("a.mp3", path.read_bytes()), 16000)
     np.testing.assert_allclose(samples / 32768, soundfile.read(path)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("claimed", [0, 1000, 10**6, 2**32 - 1, None])
+def test_a_wav_with_a_wrong_length_or_more_chunks_is_read_whole(claimed):
+    content = bytearray(encoded(tone(16000), 16000, "WAV"))
+    if claimed is None:
+        content[12:12] = b"bext\3\0\0\0abc\0"
+        content += b"LIST" + (900).to_bytes(4, "little") + 900 * b"x"
+        content[4:8] = (len(content) - 8).to_bytes(4, "little")
+    else:
+        content[40:44] = claimed.to_bytes(4, "little")
+    samples, _ = decode_audio(AudioFile("f", bytes(content)), 16000)
+    np.testing.assert_allclose(samples / FULL_SCALE, tone(16000), atol=1e-4)
+
+
+@pytest.mark.skipif(not shutil.which("ffmpeg"), reason="there is no ffmpeg")
+def test_ffmpeg_reads_other_formats_but_follows_no_playlist(tmp_path, monkeypatch):
+    soundfile.write(tmp_path / "a.wav", tone(16000), 16000)
+    subprocess.run(["ffmpeg", "-i", "a.wav", "-c:a", "alac", "a.m4a"], cwd=tmp_path, check=True)
+    whole = AudioFile("a.m4a", (tmp_path / "a.m4a").read_bytes())
+    np.testing.assert_allclose(decode_audio(whole, 16000)[0] / FULL_SCALE, tone(16000), atol=1e-4)
+    listing = f"#EXTM3U\n#EXT-X-TARGETDURATION:3\n#EXTINF:3,\n{tmp_path}/a.m4a\n#EXT-X-ENDLIST\n"
+    for content in (listing.encode(), whole.content[:9000]):
+        with pytest.raises(UtteranceError, match="nor can ffmpeg"):
+            decode_audio(AudioFile("b.m4a", content), 16000)
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(UtteranceError, match="install ffmpeg"):
+        decode_audio(whole, 16000)

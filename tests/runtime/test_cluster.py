@@ -53,7 +53,7 @@ def hidden(tmp_path_factory):
 @pytest.fixture(scope="module")
 def hosts(hidden):
     if reason := obstacle():
-        assert not os.environ.get("HUBBUB_NEED_CLUSTER"), reason
+        assert not os.environ.get("HUBBUB_NEED_ALL"), reason
         pytest.skip(reason)
     with Hosts([hidden]) as hosts:
         hosts.start(0, 2, 1, gpus={2: 1})

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 from hubbub.base.lazy import lazy_names
 
 if TYPE_CHECKING:
+    from hubbub.asr.checking import check
     from hubbub.asr.demonstration import demo
     from hubbub.asr.exports.export import export
+    from hubbub.asr.forced import align
     from hubbub.asr.kaldi.posteriors import lattice_posteriors
     from hubbub.asr.kaldi.sequence_training import sequence_train
     from hubbub.asr.recipe import train
@@ -14,11 +16,16 @@ if TYPE_CHECKING:
     from hubbub.asr.sequence.feeding import feed_module
     from hubbub.asr.sequence.loss import SequenceLoss
     from hubbub.asr.transcription import Transcript, transcribe
+    from hubbub.asr.writing import write, write_alignments
+    from hubbub.formats.timed import Word
 
 __all__ = [
     "Recognizer",
     "SequenceLoss",
     "Transcript",
+    "Word",
+    "align",
+    "check",
     "demo",
     "export",
     "feed_module",
@@ -26,12 +33,17 @@ __all__ = [
     "sequence_train",
     "train",
     "transcribe",
+    "write",
+    "write_alignments",
 ]
 
 _HOMES = {
     "Recognizer": "recognizer",
     "SequenceLoss": "sequence.loss",
     "Transcript": "transcription",
+    "Word": "recognizer",
+    "align": "forced",
+    "check": "checking",
     "demo": "demonstration",
     "export": "exports.export",
     "feed_module": "sequence.feeding",
@@ -39,5 +51,7 @@ _HOMES = {
     "sequence_train": "kaldi.sequence_training",
     "train": "recipe",
     "transcribe": "transcription",
+    "write": "writing",
+    "write_alignments": "writing",
 }
 __getattr__ = lazy_names(__name__, _HOMES)

@@ -8,7 +8,7 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.files import damaged, stamp
-from hubbub.features.fbank import fbank
+from hubbub.features.fbank import FRAMES_PER_SECOND, fbank
 from hubbub.features.transform import InputTransform
 from hubbub.formats.store import load_arrays, save_arrays
 from hubbub.hmm.system import HmmSystem
@@ -17,7 +17,7 @@ Layers = list[tuple[Array, Array]]
 """Weights (outputs by inputs) and biases. A ReLU follows each layer but the last."""
 
 _KIND, _VERSION = "hubbub-acoustic-model", 1
-_BLOCK = 1024
+_BLOCK, _PART = 1024, 1 << 14  # frames
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,10 @@ class FrontEnd:
 
     def __call__(self, samples: Array) -> Array:
         # Dither keeps digital silence from lying far outside all that the network has heard.
-        return fbank(samples, self.sample_rate, self.bins, dither=1.0)
+        rate, shift = self.sample_rate, self.sample_rate // FRAMES_PER_SECOND
+        starts = range(0, max(len(samples), 1), _PART * shift)  # in parts, to spare memory
+        parts = (samples[start : start + (_PART + 3) * shift] for start in starts)
+        return np.concatenate([fbank(part, rate, self.bins, dither=1.0)[:_PART] for part in parts])
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class AcousticModel:
     system: HmmSystem
     layers: Layers
     log_priors: Array
+    usual_frames: int = 1500
+    """Few training utterances were longer. Long audio is cut into such pieces."""
 
     def scores(self, banks: Array) -> Array:
         """Log-likelihoods, up to a constant for each frame, which no search can notice."""
@@ -57,6 +62,7 @@ class AcousticModel:
         for index, (weight, bias) in enumerate(self.layers):
             arrays |= {f"layer.{index}.weight": weight, f"layer.{index}.bias": bias}
         header = stamp(_KIND, _VERSION) | asdict(self.front_end) | {"layers": len(self.layers)}
+        header["usual_frames"] = self.usual_frames
         save_arrays(path, arrays | {"log_priors": self.log_priors}, header)
 
     @classmethod
@@ -70,6 +76,7 @@ class AcousticModel:
                 HmmSystem.from_arrays(arrays),
                 [(arrays[f"{name}.weight"], arrays[f"{name}.bias"]) for name in names],
                 arrays["log_priors"],
+                header["usual_frames"],
             )
         except KeyError as error:
             raise damaged(path, f"it has no {error}") from None

@@ -13,7 +13,7 @@ from hubbub.asr.transcription import transcribe
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import atomic_folder
 from hubbub.base.progress import log
-from hubbub.formats.corpus import read_transcripts
+from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.scoring import word_errors
 
 _NOTICE = "The speech is synthetic (eSpeak NG, with noise), and far easier than real speech."

@@ -17,8 +17,8 @@ from hubbub.base.skips import Skip
 from hubbub.features.fbank import FRAMES_PER_SECOND
 from hubbub.features.recordings import Recording, map_recordings, recording_batches
 from hubbub.features.transform import InputTransform, Moments, splice, without_running_mean
-from hubbub.formats.audio import sample_rate_of
-from hubbub.formats.corpus import Utterance
+from hubbub.formats.audio import FFMPEGS, sample_rate_of
+from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.pipes import Command
 from hubbub.formats.store import Store, store_writer
 from hubbub.runtime.mapping import batches, parallel_map
@@ -27,7 +27,7 @@ from hubbub.runtime.team import Team
 HOUR = 3600 * FRAMES_PER_SECOND
 
 _BATCH_FRAMES = 4000
-_FEWEST_SPEAKERS = 8
+_FEWEST_SPEAKERS, _SHORTEST_SECONDS = 8, 0.065
 _FINGERPRINTED_BYTES = 1 << 16
 
 
@@ -91,7 +91,8 @@ def fingerprint(utterances: list[Utterance]) -> str:
 def training_rate(utterances: list[Utterance]) -> int:
     """The commonest sample rate, brought within 8 to 16 kHz."""
     paths = list(dict.fromkeys(u.audio for u in utterances if u.audio))
-    most = 20 if paths and isinstance(paths[0], Command) else 2000
+    slow = any(isinstance(path, Command) or path.suffix.lower() in FFMPEGS for path in paths[:99])
+    most = 20 if slow else 2000
     rates = Counter(filter(None, map(sample_rate_of, paths[:: len(paths) // most + 1])))
     rate = min(max(rates.most_common(1)[0][0], 8000), 16000) if rates else 16000
     if lower := [other for other in rates if other < rate]:
@@ -103,16 +104,34 @@ def training_rate(utterances: list[Utterance]) -> int:
     return rate
 
 
+def fault_of_transcript(utterance: Utterance) -> UtteranceError | None:
+    if utterance.words is None:
+        return UtteranceError("no transcript", "nothing gives its words: add them")
+    return (
+        None if utterance.words else UtteranceError("empty transcript", "it has no words: add them")
+    )
+
+
+def fault_of_length(seconds: float, longest: float) -> UtteranceError | None:
+    if seconds > longest:
+        return UtteranceError(
+            "too long",
+            f"it lasts {seconds:.0f} s and the limit is {longest:g}: cut it with a TextGrid or a "
+            "segments file, or raise data.longest_seconds",
+        )
+    if seconds < _SHORTEST_SECONDS:
+        return UtteranceError("too short", f"it lasts {seconds:.3f} s: check the recording")
+    return None
+
+
 def extract(
     team: Team, utterances: list[Utterance], front_end: FrontEnd, longest: float, path: Path
 ) -> tuple[dict[str, int], list[Skip]]:
     """Store filter banks at ``path``. Returns the frames of each utterance, and the failures."""
     frames, skips = {}, []
     for u in utterances:
-        if u.words is None:
-            skips.append((u.key, "no transcript", "the file 'text' has no line for it: add one"))
-        elif not u.words:
-            skips.append((u.key, "empty transcript", "its line in 'text' has no words: add them"))
+        if fault := fault_of_transcript(u):
+            skips.append((u.key, fault.kind, f"{u.where}: {fault.detail}"))
     wanted = [u for u in utterances if u.words]
     results = map_recordings(team, _banks, (front_end, longest), recording_batches(wanted))
     with store_writer(path) as add, progress("filter banks", len(wanted)) as advance:
@@ -135,15 +154,7 @@ def _banks(
     def checked(samples: Array | UtteranceError) -> Array | UtteranceError:
         if isinstance(samples, UtteranceError):
             return samples
-        if (seconds := len(samples) / front_end.sample_rate) > longest:
-            return UtteranceError(
-                "too long",
-                f"it lasts {seconds:.0f} s and the limit is {longest:g}: cut it with a segments "
-                "file, or raise data.longest_seconds",
-            )
-        if len(banks := front_end(samples)) < 5:
-            return UtteranceError("too short", f"it lasts {seconds:.3f} s: check the recording")
-        return banks
+        return fault_of_length(len(samples) / front_end.sample_rate, longest) or front_end(samples)
 
     cuts = (cut for recording in batch for cut in recording.cut(front_end.sample_rate))
     return [(utterance.key, checked(samples)) for utterance, samples in cuts]

@@ -1,7 +1,7 @@
 """The words of a run: their pronunciations, those that have none, and the graphs over them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -19,32 +19,11 @@ from hubbub.hmm.phones import SPOKEN_NOISE, PhoneSet
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.vocabulary import UNKNOWN, Vocabulary, with_ties_broken
 
-_MOST_UNKNOWN = 0.5
 _MOST_UNSPOKEN = 50_000
-
-
-def spelling_lexicon(words: Iterable[str]) -> Lexicon:
-    """Letters as phones, for when there is no lexicon."""
-    return {word: {tuple(word.lower()): 1.0} for word in sorted(set(words) - RESERVED_WORDS)}
 
 
 def is_unknown_word(word: str) -> bool:
     return word.upper() == UNKNOWN
-
-
-def unknown_words(
-    sentences: Iterable[Sequence[str]], lexicon: Lexicon, source: object
-) -> Counter[str]:
-    """The words that the lexicon lacks. So many that it must be the wrong one is an error."""
-    counts = Counter(word for sentence in sentences for word in sentence)
-    unknown = Counter({word: count for word, count in counts.items() if word not in lexicon})
-    if unknown.total() > _MOST_UNKNOWN * counts.total():
-        commonest = some([word for word, _ in unknown.most_common()])
-        raise HubbubError(
-            f"{source} lacks {unknown.total() / counts.total():.0%} of the words spoken "
-            f"({commonest}): use the lexicon of this corpus, in the same case as its transcripts"
-        )
-    return unknown
 
 
 @dataclass(frozen=True)
@@ -100,13 +79,20 @@ class Language:
             unspoken = []
         return kneser_ney((example.words for example in train), order, unspoken)
 
-    def decoding_vocabulary(self, model: NgramModel) -> Vocabulary:
+    def decoding_graph(
+        self, system: HmmSystem, model: NgramModel, habits: Habits
+    ) -> tuple[Fst, list[str]]:
+        """And its words."""
+        vocabulary = habits.applied_to(self._decoding_vocabulary(model, system.phones))
+        return build_decoding_graph(system, vocabulary, model), vocabulary.words
+
+    def _decoding_vocabulary(self, model: NgramModel, phones: PhoneSet) -> Vocabulary:
         words = sorted(w for w in model.words if w not in RESERVED_WORDS and not is_unknown_word(w))
         usable = [word for word in words if word in self.lexicon]
         if not usable:
             raise HubbubError(
                 f"no word of the language model ({some(words)}) is in the lexicon: "
-                "use a model of this language, in the same case"
+                "use a model of this language"
             )
         if mute := [word for word in words if word not in self.lexicon]:
             log.warning(
@@ -114,9 +100,9 @@ class Language:
                 len(mute),
                 some(mute),
             )
-        if unheard := sorted(self._sounds(usable) - self._sounds(self.counts)):
+        if self.counts and (unheard := sorted(self._sounds(usable) - self._sounds(self.counts))):
             log.warning("no training word has the phones %s: they are untrained", some(unheard))
-        return Vocabulary.of(with_ties_broken(self.lexicon, self.counts), self.phones, usable)
+        return Vocabulary.of(with_ties_broken(self.lexicon, self.counts), phones, usable)
 
     def _sounds(self, words: Iterable[str]) -> set[str]:
         return {phone for word in words for sounds in self.lexicon[word] for phone in sounds}

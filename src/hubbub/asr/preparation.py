@@ -27,7 +27,6 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.files import write_text
 from hubbub.base.progress import log
 from hubbub.base.skips import Skips
-from hubbub.base.text import some
 from hubbub.runtime.team import Team
 from hubbub.training.arithmetic import Arithmetic
 from hubbub.training.run import Run
@@ -74,14 +73,21 @@ def prepare(
         online = settings.inputs.normalisation == "online"
         transform = estimate_transform(team, train, banks, np.array(sizes.offsets), online)
         no_priors = np.zeros(system.pdfs, np.float32)
-        AcousticModel(front_end, transform, system, [], no_priors).save(folder / "hmm.safetensors")
+        usual = int(np.percentile([example.frames for example in train], 95))
+        AcousticModel(front_end, transform, system, [], no_priors, usual).save(
+            folder / "hmm.safetensors"
+        )
         log.info("  %d tied states", system.pdfs)
         return failures
 
     inputs = {name: values[name] for name in ("seed", "hmm", "inputs")}
-    inputs |= {"the lexicon": digest(sources.lexicon), "data.held_out": settings.data.held_out}
+    inputs |= {
+        "the lexicon": _digest(language, train + held_out),
+        "data.held_out": settings.data.held_out,
+    }
     failures = run.stage("flat-start", inputs, flat_start)
-    _list_unknown_words(run.path / "unknown_words.txt", sources.unknown)
+    counted = (f"{word} {count}\n" for word, count in sources.unknown.items())
+    write_text(run.path / "unknown_words.txt", "".join(counted))
     skips.add(failures)
     parts = train, held_out, dev
     train, held_out, dev = ([e for e in part if e.key not in skips] for part in parts)
@@ -99,10 +105,7 @@ def prepare(
     return shop, AcousticModel.load(run.folder("flat-start") / "hmm.safetensors")
 
 
-def _list_unknown_words(path: Path, counts: dict[str, int]) -> None:
-    write_text(path, "".join(f"{word} {count}\n" for word, count in counts.items()))
-    if counts:
-        log.warning(
-            "%d words are not in the lexicon and train as the unknown word (%s): see %s",
-            len(counts), some(list(counts)), path,
-        )  # fmt: skip
+def _digest(language: Language, examples: list[Example]) -> str:
+    """Of what training uses, so that words can be added for decoding without training anew."""
+    spoken = sorted({word for example in examples for word in example.words})
+    return digest((language.phones.bases, [(word, language.lexicon[word]) for word in spoken]))

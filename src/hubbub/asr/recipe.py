@@ -11,12 +11,14 @@ from typing import Any
 from hubbub.asr import cross_entropy
 from hubbub.asr.acoustic import AcousticModel
 from hubbub.asr.alignment import Alignments
+from hubbub.asr.checking import checked_sources
+from hubbub.asr.dictionary import Dictionary
 from hubbub.asr.examples import HOUR, total_frames
 from hubbub.asr.preparation import prepare
 from hubbub.asr.recognizer import Balance, Decoder, WordGraph
 from hubbub.asr.sequence.passes import SequenceTraining
 from hubbub.asr.settings import TrainSettings
-from hubbub.asr.sources import Sources, digest, read_sources
+from hubbub.asr.sources import Sources, digest
 from hubbub.asr.tuning import tune
 from hubbub.asr.workshop import Workshop
 from hubbub.base.config import dump_settings, load_settings
@@ -24,7 +26,6 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.files import Place, write_json, write_text
 from hubbub.base.progress import log
 from hubbub.base.skips import Skips
-from hubbub.hmm.decoding_graph import build_decoding_graph
 from hubbub.hmm.habits import Habits
 from hubbub.runtime.machines import Machines
 from hubbub.training.arithmetic import Arithmetic, devices_of, prepare_process, replica_devices
@@ -37,6 +38,9 @@ def train(
     *,
     dev: Place | None = None,
     lexicon: Place | None = None,
+    language: str | None = None,
+    digraphs: str | Sequence[str] = (),
+    tier: str | Sequence[str] = (),
     lm: Place | None = None,
     config: Place | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
@@ -49,6 +53,8 @@ def train(
 ) -> dict[str, Any]:
     """Train a recognizer in the run folder ``out``, or go on with it, and return the summary.
 
+    Pronunciations come from ``lexicon``, from eSpeak NG for a ``language``, or else from letters
+    and ``digraphs``. ``tier`` names the ELAN or TextGrid tiers that hold the transcripts.
     ``config`` is a YAML file or a mapping, and ``overrides`` are ``section.key=value`` strings.
     ``cluster`` is a Ray cluster's address.
     """
@@ -67,7 +73,7 @@ def train(
             raise HubbubError(f"{len(replicas)} devices need as many workers: raise --workers")
     arithmetic = Arithmetic.choose(devices[0], settings.precision)
     prepare_process()
-    sources = read_sources(corpus, dev, lexicon, lm)
+    sources = checked_sources(settings, corpus, dev, lexicon, lm, language, digraphs, tier)
     with (
         open_run(Path(out), "asr", redo=redo) as run,
         machines.team(workers, gpus=bool(replicas) and devices[0] != "cpu") as team,
@@ -117,6 +123,9 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
     def habits() -> Habits:
         return references.habits(shop.train if shop.sizes.learns_habits else [], model.system)
 
+    def dictionary() -> Dictionary:
+        return Dictionary(shop.language.lexicon, sources.spelling, habits())
+
     def tune_cross_entropy(folder: Path) -> dict[str, Any]:
         begin(folder)
         wanted = shop.settings.decoding
@@ -125,22 +134,26 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
         decoder, result = tune(shop.team, decoder, shop.dev, shop.banks)
         log.info("  dev WER %.2f%%", result["wer"])
         decoder.save(run.path / "ce")
+        dictionary().save(run.path / "ce")
         return result
 
     lm = None if sources.lm is None else digest(sources.lm.orders)
-    inputs = {"the language model": lm, "decoding": values["decoding"]}
+    inputs = {"the language model": lm, "the lexicon": digest(sources.lexicon)}
+    inputs["decoding"] = values["decoding"]
     before = run.stage("tuning", inputs, tune_cross_entropy)
     summary = {"wer": before["wer"], "chosen": "ce", "dev": before, "ce": training | before}
 
     def train_sequence(folder: Path) -> dict[str, Any] | None:
         begin(folder, ["model"])
-        start = Decoder.load(run.path / "ce")
+        start, result = Decoder.load(run.path / "ce"), None
         if shop.sizes.passes:
             competitors = shop.language.competitor_graph(model.system, shop.train, habits())
             training = SequenceTraining(shop, start, references, competitors, folder)
-            return training.run(before, run.path / "model")
-        start.save(run.path / "model")
-        return None
+            result = training.run(before, run.path / "model")
+        else:
+            start.save(run.path / "model")
+        dictionary().save(run.path / "model")
+        return result
 
     inputs = {name: values[name] for name in ("lattices", "sequence")}
     if not (after := run.stage("sequence", inputs, train_sequence, precious=True)):
@@ -154,5 +167,4 @@ def _decoding_graph(
     shop: Workshop, model: AcousticModel, sources: Sources, habits: Habits
 ) -> WordGraph:
     lm = sources.lm or shop.language.ngram(shop.train, shop.settings.decoding.order)
-    vocabulary = habits.applied_to(shop.language.decoding_vocabulary(lm))
-    return WordGraph(build_decoding_graph(model.system, vocabulary, lm), vocabulary.words)
+    return WordGraph(*shop.language.decoding_graph(model.system, lm, habits))

@@ -1,8 +1,7 @@
 """A trained recognizer: an acoustic model, a decoding graph, and their balance."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
-from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,18 +10,30 @@ import numpy as np
 from hubbub.asr.acoustic import AcousticModel
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import atomic_folder, check_stamp, damaged, read_json, stamp, write_json
+from hubbub.base.files import (
+    Place,
+    atomic_folder,
+    check_stamp,
+    damaged,
+    read_json,
+    stamp,
+    write_json,
+)
 from hubbub.features.fbank import FRAMES_PER_SECOND
-from hubbub.formats.audio import mono_samples, resample
+from hubbub.features.pauses import pieces
+from hubbub.formats.audio import check_length, mono_samples, resample
 from hubbub.formats.automata import Fst, Lattice
 from hubbub.formats.store import load_arrays, save_arrays
+from hubbub.formats.timed import Word
+from hubbub.search.confidence import confidences
 from hubbub.search.decoder import Beams, search
+from hubbub.search.determinize import determinize
 from hubbub.search.graph import SearchGraph
-from hubbub.search.lattice import best_words
+from hubbub.search.lattice import arc_costs, best_path, best_words
 
 _KIND, _GRAPH_KIND, _VERSION = "hubbub-recognizer", "hubbub-graph", 1
 _USUAL_WEIGHT = 10.0
-_LONGEST, _PAUSE = 40 * FRAMES_PER_SECOND, 30  # frames
+_LATTICE_BEAM, _ACOUSTIC_BEAM = 7.0, 70.0
 
 
 @dataclass(frozen=True)
@@ -67,6 +78,11 @@ class Decoder:
         """A low weight magnifies acoustic differences, and the beam must grow with them."""
         return self.balance.beam * max(1.0, _USUAL_WEIGHT / self.balance.lm_weight)
 
+    @property
+    def lattice_beam(self) -> float:
+        """A high weight flattens the scores, and a fixed beam would let in nearly every path."""
+        return min(_LATTICE_BEAM, _ACOUSTIC_BEAM / self.balance.lm_weight)
+
     def lattice(self, banks: Array, lattice_beam: float = 0.0) -> Lattice | None:
         """At the level of states."""
         if not len(banks):
@@ -77,8 +93,34 @@ class Decoder:
 
     def words(self, banks: Array) -> list[str]:
         scale, penalty = 1 / self.balance.lm_weight, self.balance.word_penalty
-        lattices = filter(None, map(self.lattice, _pieces(banks)))
-        return [self.graph.words[w] for each in lattices for w in best_words(each, scale, penalty)]
+        lattices = (self.lattice(banks[piece]) for piece in pieces(banks, self.model.usual_frames))
+        return [
+            self.graph.words[w]
+            for each in lattices
+            if each
+            for w in best_words(each, scale, penalty)
+        ]
+
+    def timed_words(self, banks: Array) -> list[Word]:
+        """The same words, with their times and confidences."""
+        scale, penalty, found = 1 / self.balance.lm_weight, self.balance.word_penalty, []
+        for piece in pieces(banks, self.model.usual_frames):
+            if (states := self.lattice(banks[piece], self.lattice_beam)) is None:
+                continue
+            best = best_path(states, scale, penalty)
+            lattice = determinize(states, scale, self.lattice_beam, penalty)
+            sure = confidences(lattice, arc_costs(lattice, scale, penalty), best.words.tolist())
+            # Audio that breaks off may leave a word that has hardly begun.
+            spans = [
+                *self.model.system.word_spans(best.tids),
+                *[[len(best.tids) - 1, len(best.tids)]] * len(sure),
+            ]
+            times = ((piece.start + np.array(spans)) / FRAMES_PER_SECOND).tolist()
+            for word, (start, end), confidence in zip(
+                best.words, times, sure.tolist(), strict=False
+            ):
+                found.append(Word(self.graph.words[word], start, end, round(confidence, 2)))
+        return found
 
     def save(self, folder: Path) -> None:
         with atomic_folder(folder) as partial:
@@ -87,22 +129,36 @@ class Decoder:
             write_json(partial / "model.json", stamp(_KIND, _VERSION) | asdict(self.balance))
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        folder = _model_folder(path)
+    def load(cls, path: Path, lm: Place | None = None, lexicon: Place | None = None) -> Self:
+        if lexicon and not lm:
+            raise HubbubError("new words need a language model too: add --lm, with some sentences")
+        folder = model_folder(path)
         header = read_json(folder / "model.json")
         check_stamp(folder / "model.json", header, _KIND, _VERSION)
         values = [header.get(field.name) for field in fields(Balance)]
         if not all(isinstance(value, int | float) for value in values) or header["lm_weight"] <= 0:
             raise damaged(folder / "model.json", "a number in it is missing or wrong")
         model = AcousticModel.load(folder / "acoustic.safetensors")
-        return cls(model, WordGraph.load(folder / "graph.safetensors"), Balance.of(header))
+        if lm:
+            from hubbub.asr.new_vocabulary import graph_of
+
+            graph = WordGraph(*graph_of(Path(lm), lexicon, folder, model.system))
+        else:
+            graph = WordGraph.load(folder / "graph.safetensors")
+        return cls(model, graph, Balance.of(header))
 
 
 class Recognizer:
-    """Transcribes samples in memory. ``path`` is a run folder, or a model folder inside one."""
+    """Transcribes samples in memory. ``path`` is a run folder, or a model folder inside one.
 
-    def __init__(self, path: str | PathLike[str]) -> None:
-        self._decoder = Decoder.load(Path(path))
+    ``lm`` replaces the vocabulary: it is an ARPA model, or a text file with a sentence on each
+    line. ``lexicon`` adds pronunciations, in the model's phones.
+    """
+
+    def __init__(
+        self, path: Place, *, lm: Place | None = None, lexicon: Place | None = None
+    ) -> None:
+        self._decoder = Decoder.load(Path(path), lm, lexicon)
 
     @property
     def sample_rate(self) -> int:
@@ -111,12 +167,19 @@ class Recognizer:
 
     def transcribe(self, samples: Array, sample_rate: int) -> str:
         """``samples`` are floats within ±1 or 16-bit integers, with a column for each channel."""
-        mono = mono_samples(samples, sample_rate)
-        banks = self._decoder.model.front_end(resample(mono, sample_rate, self.sample_rate))
-        return " ".join(self._decoder.words(banks))
+        return " ".join(self._decoder.words(self._banks(samples, sample_rate)))
+
+    def words(self, samples: Array, sample_rate: int) -> list[Word]:
+        """The same, with times and confidences."""
+        return self._decoder.timed_words(self._banks(samples, sample_rate))
+
+    def _banks(self, samples: Array, rate: int) -> Array:
+        mono = mono_samples(samples, rate)
+        check_length("the audio", len(mono) / rate)
+        return self._decoder.model.front_end(resample(mono, rate, self.sample_rate))
 
 
-def _model_folder(path: Path) -> Path:
+def model_folder(path: Path) -> Path:
     for folder in (path, path / "model"):
         if (folder / "model.json").exists():
             return folder
@@ -125,13 +188,3 @@ def _model_folder(path: Path) -> Path:
         raise HubbubError(f"{path} has not finished: give its training command again{meanwhile}")
     cause = "holds no model" if path.exists() else "does not exist"
     raise HubbubError(f"{path} {cause}: name the folder that 'hubbub asr train' wrote")
-
-
-def _pieces(banks: Array) -> Iterator[Array]:
-    """Long audio, cut at its quietest moments, so that the search's memory stays bounded."""
-    while len(banks) > _LONGEST:
-        level = np.convolve(banks[_LONGEST // 4 : _LONGEST].mean(axis=1), np.ones(_PAUSE), "valid")
-        cut = _LONGEST // 4 + int(level.argmin()) + _PAUSE // 2
-        yield banks[:cut]
-        banks = banks[cut:]
-    yield banks

@@ -1,48 +1,92 @@
-"""The files that a user gives to training."""
+"""The files that a user gives to training, with their words spelt alike."""
 
 import hashlib
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from hubbub.asr.espeak import espeak
 from hubbub.asr.examples import under
-from hubbub.asr.language import spelling_lexicon, unknown_words
+from hubbub.asr.spelling import Spelling
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import Place
-from hubbub.base.progress import log
+from hubbub.base.problems import complain, remark, tolerated
+from hubbub.base.text import names, some
+from hubbub.base.words import is_tag
 from hubbub.formats.arpa import NgramModel, read_arpa
-from hubbub.formats.corpus import Utterance, read_corpus
+from hubbub.formats.corpora.utterance import Utterance
+from hubbub.formats.corpus import read_corpus
 from hubbub.formats.lexicon import Lexicon, read_lexicon
+
+_MOST_UNKNOWN = 0.5
 
 
 @dataclass(frozen=True)
 class Sources:
-    """The user's files, all read and checked before any work begins."""
-
     train: list[Utterance]
     dev: list[Utterance]
     lexicon: Lexicon
+    spelling: Spelling
     lm: NgramModel | None
     unknown: dict[str, int]
+    """The training words without a pronunciation, the commonest first."""
 
 
 def read_sources(
-    corpus: Place, dev: Place | None, lexicon: Place | None, lm: Place | None
+    corpus: Place,
+    dev: Place | None = None,
+    lexicon: Place | None = None,
+    lm: Place | None = None,
+    language: str | None = None,
+    digraphs: str | Sequence[str] = (),
+    tier: str | Sequence[str] = (),
 ) -> Sources:
-    train = under("train", read_corpus(Path(corpus)))
-    held = [] if dev is None else under("dev", read_corpus(Path(dev)))
-    model = None if lm is None else read_arpa(Path(lm))
-    if lexicon is None:
-        log.warning("there is no --lexicon, so each word's letters serve as its phones")
+    parts: dict[str, list[Utterance]] = {"train": [], "dev": []}
+    for name, place in zip(parts, (corpus, dev), strict=True):
+        with tolerated():
+            parts[name] = under(name, read_corpus(Path(place), tiers=names(tier))) if place else []
+            if place and not parts[name]:
+                complain(f"{place} has no utterance that can be used: check the transcripts")
+    given, model = None, None
+    with tolerated():
+        given = read_lexicon(Path(lexicon)) if lexicon else None
+    with tolerated():
+        model = read_arpa(Path(lm)) if lm else None
+    spelling = _spelling(parts["train"], bool(lexicon), language, digraphs)
+    train, held = (
+        [replace(u, words=u.words and spelling.words(u.words)) for u in part]
+        for part in parts.values()
+    )
+    words, model = spelling.lexicon(given or {}), model and spelling.ngrams(model)
+    if spelling.guesses:
         spoken = [word for utterance in train + held for word in utterance.words or ()]
-        words = spelling_lexicon([*spoken, *(model.words if model else ())])
-    else:
-        words = read_lexicon(Path(lexicon))
-    unknown = unknown_words((u.words or () for u in train), words, lexicon)
-    if model and not any(word in words for word in model.words if word[0] != "<"):
-        raise HubbubError(
-            f"no word of {lm} is in {lexicon}: use a model of this language, in the same case"
+        words = spelling.completed(words, [*spoken, *(model.words if model else ())])
+    counts = Counter(word for utterance in train for word in utterance.words or ())
+    unknown = Counter({word: count for word, count in counts.items() if word not in words})
+    if unknown.total() > _MOST_UNKNOWN * counts.total() and (given or not lexicon):
+        complain(
+            f"{lexicon or corpus} has no pronunciation for {unknown.total() / counts.total():.0%} "
+            f"of the words spoken ({some([word[:30] for word, _ in unknown.most_common()])}): "
+            + ("use the lexicon of this corpus" if lexicon else "put spaces between the words")
         )
-    return Sources(train, held, words, model, dict(unknown.most_common()))
+    elif model and words and not any(word in words and not is_tag(word) for word in model.words):
+        complain(f"no word of {lm} is in {lexicon}: use a model of this language")
+    return Sources(train, held, words, spelling, model, dict(unknown.most_common()))
+
+
+def _spelling(
+    train: list[Utterance], own_phones: bool, language: str | None, digraphs: str | Sequence[str]
+) -> Spelling:
+    groups = " ".join(names(digraphs)).replace(",", " ").lower().split()
+    if groups and (own_phones or language):
+        raise HubbubError("--digraphs is for letters as phones: leave out --lexicon and --language")
+    if language:
+        espeak("g2p").phones("", language)
+    elif not own_phones:
+        remark("there is no --lexicon or --language, so each word's letters serve as its phones")
+    spoken = (word for utterance in train for word in utterance.words or () if not is_tag(word))
+    return Spelling(" ".join(spoken).isupper(), language, groups, own_phones)
 
 
 def digest(value: object) -> str:

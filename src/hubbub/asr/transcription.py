@@ -1,18 +1,27 @@
 """Transcribing files, folders and corpora, in parallel when there is enough to do."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
-from os import PathLike
 from pathlib import Path
 
+from hubbub.asr.acoustic import FrontEnd
 from hubbub.asr.recognizer import Decoder
+from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
+from hubbub.base.files import Place, paths
 from hubbub.base.progress import progress
+from hubbub.base.text import names
 from hubbub.features.recordings import Recording, map_recordings, recording_batches
-from hubbub.formats.corpus import Utterance, read_inputs
+from hubbub.formats.corpora.utterance import Utterance
+from hubbub.formats.corpus import read_inputs
+from hubbub.formats.timed import Word
 from hubbub.runtime.local import default_workers
 from hubbub.runtime.machines import Machines
+
+Hearing = Callable[[Utterance, Array], tuple[list[Word], list[Word]]]
+"""From filter banks to words and phones, timed from the utterance's start."""
 
 _BATCHES_WORTH_A_TEAM = 4
 
@@ -22,26 +31,45 @@ class Transcript:
     id: str
     text: str
     seconds: float
-    """Of audio."""
+    """Of the utterance's audio."""
     error: str | None = None
-    """Why the audio could not be read. The text is then empty."""
+    """Why there is no result. The text is then empty."""
+    words: tuple[Word, ...] = ()
+    phones: tuple[Word, ...] = ()
+    """Only ``align`` gives them."""
+    recording: str = ""
+    """The id of what the times count from: the utterance, or the recording that it is cut from."""
+    recording_seconds: float = 0.0
 
 
 def transcribe(
-    model: str | PathLike[str],
-    inputs: str | PathLike[str] | Iterable[str | PathLike[str]],
+    model: Place,
+    inputs: Place | Sequence[Place],
     *,
+    lm: Place | None = None,
+    lexicon: Place | None = None,
+    tier: str | Sequence[str] = (),
     workers: int | None = None,
     cluster: str | None = None,
 ) -> Iterator[Transcript]:
-    """A transcript for each audio file, or each utterance of a corpus, in order."""
-    paths = [inputs] if isinstance(inputs, str | PathLike) else inputs
-    decoder = Decoder.load(Path(model))
-    return _transcripts(decoder, read_inputs(map(Path, paths)), Machines(cluster), workers)
+    """A transcript for each audio file, or each utterance of a corpus, in order.
+
+    ``lm`` and ``lexicon`` are as for ``Recognizer``. With ``tier``, only the stretches that such
+    tiers annotate are transcribed.
+    """
+    utterances = read_inputs(paths(inputs), names(tier))
+    decoder = Decoder.load(Path(model), lm, lexicon)
+    hear, front_end = partial(_recognize, decoder), decoder.model.front_end
+    return in_order("transcribing", hear, front_end, utterances, Machines(cluster), workers)
 
 
-def _transcripts(
-    decoder: Decoder, utterances: list[Utterance], machines: Machines, workers: int | None
+def in_order(
+    label: str,
+    hear: Hearing,
+    front_end: FrontEnd,
+    utterances: list[Utterance],
+    machines: Machines,
+    workers: int | None,
 ) -> Iterator[Transcript]:
     batches, most = recording_batches(utterances), workers or default_workers()
     first = list(islice(batches, max(most, _BATCHES_WORTH_A_TEAM)))
@@ -50,9 +78,10 @@ def _transcripts(
     due = 0
     with (
         machines.helpers(workers, needed=len(first) >= _BATCHES_WORTH_A_TEAM) as team,
-        progress("transcribing", len(utterances)) as advance,
+        progress(label, len(utterances)) as advance,
     ):
-        for found in map_recordings(team, _transcribe, decoder, chain(first, batches)):
+        items = chain((first.pop(0) for _ in range(len(first))), batches)
+        for found in map_recordings(team, _transcripts, (hear, front_end), items):
             early |= {transcript.id: transcript for transcript in found}
             advance(len(found))
             while due < len(utterances) and utterances[due].key in early:
@@ -60,15 +89,29 @@ def _transcripts(
                 due += 1
 
 
-def _transcribe(decoder: Decoder, batch: list[Recording]) -> list[Transcript]:
-    front_end, transcripts = decoder.model.front_end, []
+def _recognize(decoder: Decoder, _: Utterance, banks: Array) -> tuple[list[Word], list[Word]]:
+    return decoder.timed_words(banks), []
+
+
+def _transcripts(context: tuple[Hearing, FrontEnd], batch: list[Recording]) -> list[Transcript]:
+    (hear, front_end), found = context, []
     for recording in batch:
-        for utterance, samples in recording.cut(front_end.sample_rate):
-            if isinstance(samples, UtteranceError):
-                transcripts.append(Transcript(utterance.key, "", 0.0, str(samples)))
-            else:
-                text = " ".join(decoder.words(front_end(samples)))
-                transcripts.append(
-                    Transcript(utterance.key, text, len(samples) / front_end.sample_rate)
+        for u, samples in recording.cut(rate := front_end.sample_rate):
+            empty = Transcript(u.key, "", 0.0, recording=u.recording or u.key)
+            try:
+                if isinstance(samples, UtteranceError):
+                    raise samples
+                empty = replace(
+                    empty, seconds=len(samples) / rate, recording_seconds=recording.seconds
                 )
-    return transcripts
+                words, phones = (_later(own, u.start) for own in hear(u, front_end(samples)))
+            except UtteranceError as error:
+                found.append(replace(empty, error=str(error)))
+            else:
+                text = " ".join(word.text for word in words)
+                found.append(replace(empty, text=text, words=words, phones=phones))
+    return found
+
+
+def _later(words: list[Word], by: float) -> tuple[Word, ...]:
+    return tuple(replace(w, start=round(w.start + by, 3), end=round(w.end + by, 3)) for w in words)

@@ -12,13 +12,12 @@ from hubbub.asr.recognizer import Decoder
 from hubbub.base.arrays import Array
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
-from hubbub.scoring.wer import edits, word_errors
+from hubbub.scoring.wer import commonest_errors, edits, word_errors
 from hubbub.search.determinize import determinize
 from hubbub.search.lattice import best_words
 
 _WEIGHTS = np.geomspace(3, 24, 19).round(1)
 _PENALTIES = np.arange(-4, 6.1, 0.5)
-_LATTICE_BEAM, _ACOUSTIC_BEAM = 7.0, 70.0
 _SMOOTHING = 1.5  # grid steps: a small dev set's lowest point is luck, its lowest valley is not
 _TRUSTED_RATIO = 1.5  # lattices made at one weight say little about a weight further off
 
@@ -50,7 +49,8 @@ def assess(team: Team, decoder: Decoder, dev: list[Example], banks: Banks) -> di
     found = parallel_map(team, _words, decoder, banks.batches(dev, "decoding dev"))
     hypotheses = {key: words for batch in found for key, words in batch}
     result = word_errors({example.key: example.words for example in dev}, hypotheses)
-    return result.to_dict() | asdict(decoder.balance)
+    commonest = commonest_errors((example.words, hypotheses[example.key]) for example in dev)
+    return result.to_dict() | asdict(decoder.balance) | {"commonest_errors": commonest}
 
 
 def _words(decoder: Decoder, batch: _Batch) -> list[tuple[str, list[str]]]:
@@ -66,9 +66,7 @@ def _errors(decoder: Decoder, reference: tuple[str, ...], banks: Array) -> Array
     def errors(words: tuple[int, ...]) -> int:
         return sum(edits(reference, [decoder.graph.words[word] for word in words]))
 
-    balance = decoder.balance
-    # A high weight flattens the scores, and a fixed beam would then let in nearly every path.
-    beam = min(_LATTICE_BEAM, _ACOUSTIC_BEAM / balance.lm_weight)
+    balance, beam = decoder.balance, decoder.lattice_beam
     if (states := decoder.lattice(banks, beam)) is None:
         return np.full((len(_WEIGHTS), len(_PENALTIES)), errors(()))
     lattice = determinize(states, 1 / balance.lm_weight, beam, balance.word_penalty)

@@ -1,7 +1,9 @@
 """Writes that happen whole or not at all, and the version stamp of stored formats."""
 
+import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,6 +14,8 @@ from hubbub.base.errors import Damaged, HubbubError
 
 Place: TypeAlias = str | os.PathLike[str]
 
+_UNSAFE = re.compile(r'^\.|[\x00-\x1f%/\\:*?"<>|]')
+
 
 def paths(places: Place | Sequence[Place]) -> list[Path]:
     return [Path(places)] if isinstance(places, str | os.PathLike) else list(map(Path, places))
@@ -20,6 +24,18 @@ def paths(places: Place | Sequence[Place]) -> list[Path]:
 def cache_folder() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "hubbub")
     return Path(os.path.expanduser(os.environ.get("HUBBUB_CACHE") or usual))  # noqa: PTH111
+
+
+def file_for(folder: Path, key: str, suffix: str) -> Path:
+    """Inside the folder, whatever the id holds. Slashes make subfolders, and no two ids meet."""
+
+    def safe(part: str) -> str:
+        name = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", part) or "%"
+        digest = hashlib.sha256(name.encode()).hexdigest()[:16]
+        return name if len(name.encode()) < 200 else f"{name[:40]}%-{digest}"
+
+    *parents, name = map(safe, key.split("/", 8))
+    return folder.joinpath(*parents, name + suffix)
 
 
 def check_unused(folder: Path) -> None:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from hubbub.base import activity
+
 log = logging.getLogger("hubbub")
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -40,6 +42,16 @@ def show_progress() -> None:
 @contextmanager
 def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
     """Yield a function that reports work done: a bar on a terminal, else an occasional line."""
+    activity.labels.append(label)
+    try:
+        with _shown(label, total) as advance:
+            yield advance
+    finally:
+        activity.labels.remove(label)
+
+
+@contextmanager
+def _shown(label: str, total: float) -> Iterator[Callable[[float], None]]:
     if log.isEnabledFor(logging.INFO) and _console.is_terminal:
         columns = TextColumn("  {task.description}"), BarColumn(), TaskProgressColumn()
         with Progress(

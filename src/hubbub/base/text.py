@@ -6,7 +6,7 @@ import io
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +78,10 @@ def composed(text: str) -> str:
 
 def tokens(text: str) -> list[str]:
     return composed(text).split()
+
+
+def names(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
 
 
 def some(names: list[str], most: int = 5) -> str:

@@ -1,12 +1,7 @@
 """``hubbub asr``."""
 
-import json
 import shlex
-import sys
-from contextlib import nullcontext
-from dataclasses import asdict
 from enum import StrEnum
-from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,16 +9,10 @@ import typer
 
 from hubbub import asr
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import atomic_file
-from hubbub.base.progress import log
-from hubbub.cli import options
+from hubbub.base.progress import printable
+from hubbub.cli import hearing, options
 
 app = options.command_group("Train a speech recognizer, and transcribe with it.")
-
-
-class Format(StrEnum):
-    text = "text"
-    json = "json"
 
 
 class Target(StrEnum):
@@ -42,17 +31,14 @@ def _file(description: str) -> Any:
 
 @app.command()
 def train(
-    corpus: Annotated[Path, typer.Argument(help="A Kaldi data directory: wav.scp and text.")],
+    corpus: options.Corpus,
     out: options.Out,
-    dev: Annotated[
-        Path | None, typer.Option(metavar="CORPUS", help="To tune on. Else some is held out.")
-    ] = None,
-    lexicon: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="'word phones' lines. Else letters serve.")
-    ] = None,
-    lm: Annotated[
-        Path | None, typer.Option(metavar="ARPA", help="Else an n-gram of the transcripts.")
-    ] = None,
+    dev: options.Dev = None,
+    lexicon: options.Lexicon = None,
+    language: options.Language = None,
+    digraphs: options.Digraphs = "",
+    tier: options.Tiers = None,
+    lm: options.Lm = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
     workers: options.Workers = None,
@@ -67,45 +53,51 @@ def train(
     """From audio and transcripts to a sequence-trained recognizer."""
     with options.pipes(allow_pipes):
         summary = asr.train(
-            corpus, out, dev=dev, lexicon=lexicon, lm=lm, config=config, overrides=overrides or (),
-            workers=workers, sync=sync and sync.value, device=device, cluster=cluster, seed=seed,
-            redo=redo,
+            corpus, out, dev=dev, lexicon=lexicon, language=language, digraphs=digraphs,
+            tier=tier or (), lm=lm, config=config, overrides=overrides or (), workers=workers,
+            sync=sync and sync.value, device=device, cluster=cluster, seed=seed, redo=redo,
         )  # fmt: skip
     options.show(summary, as_json, _describe(summary, out))
 
 
-@app.command()
-def transcribe(
-    model: Annotated[Path, typer.Argument(help="A run folder, or its 'ce' folder.")],
-    inputs: Annotated[list[Path], typer.Argument(help="Audio files, folders or corpora.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Else standard output.")] = None,
-    form: Annotated[
-        Format, typer.Option("--format", help="'id words' lines, or a JSON list.")
-    ] = Format.text,
+app.command()(hearing.transcribe)
+app.command()(hearing.align)
+
+
+def check(
+    corpus: options.Corpus,
+    dev: options.Dev = None,
+    lexicon: options.Lexicon = None,
+    language: options.Language = None,
+    digraphs: options.Digraphs = "",
+    tier: options.Tiers = None,
+    lm: options.Lm = None,
+    config: options.Config = None,
+    overrides: options.Overrides = None,
     workers: options.Workers = None,
-    cluster: options.Cluster = None,
     allow_pipes: options.AllowPipes = False,
+    as_json: options.Json = False,
 ) -> None:
-    """Write down what is said. Audio may have any sample rate."""
+    """List every problem of a speech corpus, and estimate what training will take."""
+    from hubbub.asr.checking import Estimate
+
     with options.pipes(allow_pipes):
-        transcripts = asr.transcribe(model, inputs, workers=workers, cluster=cluster)
-        first = list(islice(transcripts, 2))
-    if len(first) == 1 and first[0].error:
-        raise HubbubError(first[0].error)
-    seen = []
-    with atomic_file(out) if out else nullcontext(sys.stdout.buffer) as file:
-        for transcript in chain(first, transcripts):
-            seen.append(transcript)
-            if transcript.error:
-                log.warning("skipping %s: %s", transcript.id, transcript.error)
-            elif form == Format.text:
-                file.write(f"{transcript.id} {transcript.text}".rstrip().encode() + b"\n")
-                file.flush()
-        if form == Format.json:
-            entries = [asdict(transcript) for transcript in seen]
-            file.write(json.dumps(entries, indent=1, ensure_ascii=False).encode() + b"\n")
-    if failures := sum(1 for transcript in seen if transcript.error):
-        raise HubbubError(f"{failures} of {len(seen)} inputs were skipped: the rest are written")
+        found = asr.check(
+            corpus, dev=dev, lexicon=lexicon, language=language, digraphs=digraphs,
+            tier=tier or (), lm=lm, config=config, overrides=overrides or (), workers=workers,
+        )  # fmt: skip
+    kinds = {"errors": "error", "unusable": "unusable", "remarks": "note"}
+    lines = [f"{label}: {each}" for kind, label in kinds.items() for each in found[kind]]
+    usable = "{utterances} usable utterances of {speakers} speakers, {hours:.2f} hours".format(
+        **found
+    )
+    lines.append(f"{usable}: {Estimate(**found['estimate'])}" if found["estimate"] else usable)
+    options.show(found, as_json, printable("\n".join(lines)))
+    if found["errors"] or found["unusable"]:
+        raise HubbubError(
+            f"{len(found['errors'])} errors stop training, and it would skip "
+            f"{len(found['unusable'])} utterances: mend those listed"
+        )
 
 
 @app.command(cls=options.KaldiCommand)
@@ -157,7 +149,7 @@ def sequence_train(
 
 @app.command()
 def export(
-    model: Annotated[Path, typer.Argument(help="A run folder, or its 'ce' folder.")],
+    model: hearing.Model,
     to: Annotated[Target, typer.Option(help="The program that will read it.")],
     out: Annotated[Path, typer.Option(metavar="PATH", help="A new folder; for ONNX, a file.")],
     every_frame: Annotated[

@@ -1,6 +1,5 @@
 """``hubbub diar``."""
 
-import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -41,12 +40,8 @@ def run(
     inputs: Annotated[list[Path], typer.Argument(help="Audio files, folders or corpora.")],
     out: Annotated[Path | None, typer.Option(metavar="RTTM", help="Else standard output.")] = None,
     model: ModelPath = None,
-    speakers: Annotated[
-        str | None, typer.Option(metavar="N[-N]", help="In each recording. Else they are counted.")
-    ] = None,
-    enroll: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=AUDIO", help="A known voice. Repeatable.")
-    ] = None,
+    speakers: options.Speakers = None,
+    enroll: options.Enroll = None,
     channels: Annotated[
         str, typer.Option(metavar="mix|split|N", help="With split, each is one speaker. N from 0.")
     ] = "mix",
@@ -66,8 +61,9 @@ def run(
     with options.pipes(allow_pipes):
         _check_outputs(inputs, out, plot, reference)
         timelines = diarization.diarize(
-            inputs, model=model, speakers=_bounds(speakers, "--speakers"), enroll=_voices(enroll),
-            channels=channels, config=config, overrides=overrides or (), device=device,
+            inputs, model=model, speakers=options.bounds(speakers, "--speakers"),
+            enroll=options.voices(enroll), channels=channels, config=config,
+            overrides=overrides or (), device=device,
         )  # fmt: skip
     failed = [timeline for timeline in timelines if timeline.error]
     if len(failed) == len(timelines) == 1:
@@ -169,8 +165,9 @@ def simulate(
     """Write conversations, their references, and other audio of each speaker for enrolment."""
     with options.pipes(allow_pipes):
         summary = diarization.simulate(
-            corpora, out, count=count, seconds=seconds, speakers=_bounds(speakers, "--speakers"),
-            overlap=_bounds(overlap, "--overlap"), turns=turns, rooms=rooms, noises=noises,
+            corpora, out, count=count, seconds=seconds,
+            speakers=options.bounds(speakers, "--speakers"),
+            overlap=options.bounds(overlap, "--overlap"), turns=turns, rooms=rooms, noises=noises,
             config=config, overrides=overrides or (), workers=workers, seed=seed,
         )  # fmt: skip
     text = "{conversations} conversations of {speakers} speakers, with {overlap:.1f}% overlap"
@@ -217,26 +214,6 @@ def _write(timelines: list["diarization.Timeline"], out: Path | None, as_json: b
         found[timeline.id]["turns"] = [turn._asdict() for turn in timeline.turns]
     if as_json:
         options.show({"recordings": found}, as_json, "")
-
-
-def _voices(entries: list[str] | None) -> dict[str, list[str]]:
-    voices: dict[str, list[str]] = {}
-    for entry in entries or ():
-        name, _, audio = entry.partition("=")
-        if not name or not audio:
-            raise typer.BadParameter(f"write NAME=AUDIO, not '{entry}'", param_hint="--enroll")
-        voices.setdefault(name, []).append(os.path.expanduser(audio))  # noqa: PTH111
-    return voices
-
-
-def _bounds(text: str | None, flag: str) -> Any:
-    if text is None:
-        return None
-    low, _, high = text.partition("-")
-    try:
-        return float(low), float(high or low)
-    except ValueError:
-        raise typer.BadParameter("give a number, or two with a dash", param_hint=flag) from None
 
 
 def _stage_line(name: str, stage: dict[str, Any]) -> str:

@@ -20,6 +20,7 @@ app.add_typer(diar.app, name="diar")
 app.add_typer(gcn.app, name="gcn")
 app.add_typer(kaldi.lattice_app, name="lattice")
 app.add_typer(score.app, name="score")
+app.command()(asr.check)
 app.command("features", context_settings=kaldi.KALDIS_OPTIONS)(kaldi.compute_features)
 app.command()(kaldi.global_transform)
 
@@ -52,6 +53,17 @@ def demo(
 
     summary = demonstration.demo(out, workers=workers)
     options.show(summary, as_json, demonstration.describe(summary))
+
+
+@app.command()
+def report(
+    run: Annotated[Path, typer.Argument(help="The folder of any training run.")],
+    out: Annotated[Path | None, typer.Option(metavar="HTML", help="Else RUN/report.html.")] = None,
+) -> None:
+    """Show a run's results, curves, errors and timeline on one page."""
+    from hubbub.report import write_report
+
+    print(write_report(run, out))
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Options and output that commands share."""
 
 import json
+import os
 from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
 from pathlib import Path
@@ -46,6 +47,29 @@ Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSO
 AllowPipes = Annotated[
     bool, typer.Option("--allow-pipes", help="Run the commands in script files such as wav.scp.")
 ]
+Corpus = Annotated[Path, typer.Argument(help="A folder of audio and transcripts, or a manifest.")]
+Dev = Annotated[
+    Path | None, typer.Option(metavar="CORPUS", help="To tune on. Else some is held out.")
+]
+Lexicon = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="'word phones' lines. Else letters serve.")
+]
+Language = Annotated[
+    str | None, typer.Option(metavar="CODE", help="Such as en: pronounce words with eSpeak NG.")
+]
+Digraphs = Annotated[
+    str, typer.Option(metavar="ch,sh", help="Letters that count as one sound.", show_default=False)
+]
+Lm = Annotated[Path | None, typer.Option(metavar="ARPA", help="Else an n-gram of the transcripts.")]
+Tiers = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Of ELAN or TextGrid files. Repeatable.")
+]
+Speakers = Annotated[
+    str | None, typer.Option(metavar="N[-N]", help="In each recording. Else they are counted.")
+]
+Enroll = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=AUDIO", help="A known voice. Repeatable.")
+]
 SilencePhones = Annotated[str | None, typer.Option(metavar="1:2:3", help="By their numbers.")]
 
 
@@ -76,6 +100,26 @@ def phones(text: str | None) -> list[int] | None:
         return None if text is None else [int(n) for n in text.replace(",", ":").split(":") if n]
     except ValueError:
         raise typer.BadParameter("give numbers, as 1:2:3", param_hint="--silence-phones") from None
+
+
+def voices(entries: list[str] | None) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for entry in entries or ():
+        name, _, audio = entry.partition("=")
+        if not name or not audio:
+            raise typer.BadParameter(f"write NAME=AUDIO, not '{entry}'", param_hint="--enroll")
+        found.setdefault(name, []).append(os.path.expanduser(audio))  # noqa: PTH111
+    return found
+
+
+def bounds(text: str | None, flag: str) -> Any:
+    if text is None:
+        return None
+    low, _, high = text.partition("-")
+    try:
+        return float(low), float(high or low)
+    except ValueError:
+        raise typer.BadParameter("give a number, or two with a dash", param_hint=flag) from None
 
 
 def command_group(description: str) -> typer.Typer:

@@ -19,15 +19,17 @@ def wer(
     baseline: Annotated[
         Path | None, typer.Option(help="Another system's 'id words' lines, to show the gain over.")
     ] = None,
+    cer: Annotated[bool, typer.Option("--cer", help="Count characters, without spaces.")] = False,
+    tier: options.Tiers = None,
     as_json: options.Json = False,
 ) -> None:
     """Word error rate, with counts by kind and a bootstrap interval."""
     from hubbub.scoring import wer_gain, word_errors
 
-    errors = word_errors(reference, hypothesis)
+    errors = word_errors(reference, hypothesis, characters=cer, tier=tier or ())
     result, text = errors.to_dict(), str(errors)
     if baseline:
-        gain = wer_gain(reference, hypothesis, baseline)
+        gain = wer_gain(reference, hypothesis, baseline, characters=cer, tier=tier or ())
         result, text = result | {"gain": asdict(gain)}, f"{text}\n{gain}"
     options.show(result, as_json, text)
 

@@ -100,6 +100,8 @@ class Learning:
         if site.settings.resume and (found := self._checkpoints.load()):
             self._start, self.history = Standing.of(*found), found[1]["history"]
             self._own.take_up(self._start)
+            counts = {name: torch.tensor(count) for name, count in found[1]["counters"].items()}
+            self._own.stepper.module.load_state_dict(counts, strict=False)
             log.info("  resuming after epoch %d", len(self.history))
         if stage.warmup > (steps := self._steps * stage.epochs):
             log.warning(
@@ -131,8 +133,9 @@ class Learning:
         self._checkpoints.clear(keep_newest=True)
 
     def _save(self, standing: Standing) -> None:
-        arrays, notes = standing.saved()
-        self._checkpoints.save(arrays, notes | {"history": self.history})
+        (arrays, notes), buffers = standing.saved(), self._own.stepper.module.named_buffers()
+        counters = {name: int(own) for name, own in buffers if name.endswith("batches_tracked")}
+        self._checkpoints.save(arrays, notes | {"history": self.history, "counters": counters})
 
     def _epochs(self, stack: ExitStack) -> Generator[Epoch, None, None]:
         settings, devices, first = self._site.settings, self._site.devices, len(self.history)

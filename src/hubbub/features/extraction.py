@@ -15,7 +15,9 @@ from hubbub.base.progress import log, progress
 from hubbub.features.fbank import features
 from hubbub.features.options import Options, conf_entries, options_of
 from hubbub.features.recordings import Recording, map_recordings, recording_batches
-from hubbub.formats.corpus import Utterance, read_inputs, read_recordings
+from hubbub.formats.corpora.kaldi_folder import read_recordings
+from hubbub.formats.corpora.utterance import Utterance
+from hubbub.formats.corpus import read_inputs
 from hubbub.formats.kaldi.table import table_writer
 from hubbub.formats.kaldi.values import write_matrix
 from hubbub.runtime.machines import Machines

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
 from hubbub.formats.audio import Audio, AudioFile, decode_audio, read_audio_file
-from hubbub.formats.corpus import Utterance
+from hubbub.formats.corpora.utterance import Utterance
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.team import Team
 
@@ -17,12 +17,14 @@ _BATCH_BYTES, _LEAST_BYTES = 1 << 19, 1 << 14
 _OVERSHOOT_SECONDS = 0.5  # Kaldi forgives a segment that ends this far past its recording
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recording:
     """A file's bytes, or why there are none, and the utterances in it."""
 
     content: AudioFile | UtteranceError
     utterances: list[Utterance]
+    seconds: float = 0.0
+    """Known once it has been cut."""
 
     def cut(
         self, rate: int, channel: int | None = None
@@ -35,13 +37,13 @@ class Recording:
         except UtteranceError as error:
             yield from ((utterance, error) for utterance in self.utterances)
             return
-        seconds = len(samples) / rate
+        seconds = self.seconds = len(samples) / rate
         for utterance in self.utterances:
             start, end = utterance.start, seconds if utterance.end is None else utterance.end
             if start > seconds or end > seconds + _OVERSHOOT_SECONDS:
                 detail = (
                     f"it runs from {start:g} to {end:g} s and {self.content.name} lasts "
-                    f"{seconds:.2f} s: correct the segments file"
+                    f"{seconds:.2f} s: correct the times"
                 )
                 yield utterance, UtteranceError("segment outside audio", detail)
             else:
@@ -80,7 +82,7 @@ def _recordings(utterances: Iterable[Utterance]) -> Iterator[Recording]:
     for path, group in by_file.items():
         try:
             if path is None:
-                raise UtteranceError("missing audio", "wav.scp names no file for it: add a line")
+                raise UtteranceError("missing audio", "the corpus has no recording for it: add one")
             yield Recording(read_audio_file(path), group)
         except UtteranceError as error:
             yield Recording(error, group)

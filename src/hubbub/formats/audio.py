@@ -3,10 +3,10 @@
 import io
 import re
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
 import soundfile
@@ -14,20 +14,27 @@ import soxr
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
+from hubbub.formats.containers import converted, with_true_length
 from hubbub.formats.pipes import Command
 
 Audio = Path | Command
 
-AUDIO_SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".opus", ".mp3", ".sph", ".aif", ".aiff"})
+_OWN = ".wav .wave .flac .ogg .oga .opus .mp3 .sph .aif .aiff .au .caf .w64"
+FFMPEGS = frozenset(
+    {".m4a", ".m4b", ".aac", ".amr", ".wma", ".webm", ".mp4", ".mov", ".mkv", ".3gp"}
+)
+AUDIO_SUFFIXES = FFMPEGS.union(_OWN.split())
 FULL_SCALE = 32768.0
 """Samples are floats in the range of 16-bit integers, as Kaldi's features expect."""
 LOWEST_RATE, HIGHEST_RATE = 4000, 384_000
+LONGEST_HOURS = 12
 
 _BLOCK = 1 << 18  # a damaged header may claim any length
 _HEAD, _TAIL, _NO_COUNT = 1 << 13, 1 << 17, 1 << 62
 _SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
 _SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
 _UNKNOWN_LENGTH = 0x7FFF0000  # programs that write WAV to a pipe claim about 2 or 4 GiB
+_LARGE_FILE = 1 << 26
 _MP3_SLACK = 4608  # samples: decoders differ over the padding at either end
 
 
@@ -41,7 +48,16 @@ class AudioFile:
 
 def read_audio_file(path: Audio) -> AudioFile:
     with _opened(path) as file:
+        if file.seek(0, io.SEEK_END) > _LARGE_FILE and (header := _header(file)):
+            check_length(str(path), header.seconds)
+        file.seek(0)
         return AudioFile(str(path), file.read())
+
+
+def check_length(name: str, seconds: float) -> None:
+    if seconds > LONGEST_HOURS * 3600:
+        detail = f"{name} lasts over {LONGEST_HOURS} hours: cut it into parts"
+        raise UtteranceError("audio too long", detail)
 
 
 def _opened(path: Audio) -> BinaryIO:
@@ -61,18 +77,40 @@ def _opened(path: Audio) -> BinaryIO:
         raise UtteranceError("unreadable audio", f"{path}: {error.strerror}") from None
 
 
+class Header(NamedTuple):
+    rate: int
+    seconds: float
+    """0 if it does not say."""
+
+
+def header_of(path: Audio) -> Header | None:
+    """None if only decoding can tell."""
+    with _opened(path) as file:
+        return _header(file)
+
+
 def sample_rate_of(path: Audio) -> int | None:
-    """The rate in the file's header, if it has one."""
-    try:
-        if isinstance(path, Command):
-            return int(soundfile.info(io.BytesIO(read_audio_file(path).content)).samplerate)
-        with path.open("rb") as file:
-            return int(soundfile.info(file).samplerate)
-    except (OSError, UtteranceError, soundfile.SoundFileError):
-        return None
+    with suppress(UtteranceError), open_audio(path) as reader:
+        return reader.rate
+    return None
+
+
+def _header(file: BinaryIO) -> Header | None:
+    with suppress(soundfile.SoundFileError), _Stream.of(file) as sound:
+        return Header(sound.samplerate, sound.seconds)
+    return None
 
 
 class _Stream(soundfile.SoundFile):  # type: ignore[misc]
+    @classmethod
+    def of(cls, file: BinaryIO) -> Self:
+        (mended := with_true_length(file)).seek(0)
+        return cls(mended)
+
+    @property
+    def seconds(self) -> float:
+        return self.frames / max(self.samplerate, 1) if self.frames < _NO_COUNT else 0.0
+
     def seekable(self) -> bool:
         """Else soundfile seeks after each block, and an MP3 loses the bits that it had put by."""
         return False
@@ -87,13 +125,15 @@ class AudioReader:
         self.name, self._tail = name, file.read()
         file.seek(0)
         self._head = file.read(_HEAD)
-        file.seek(0)
+        self._copy: BinaryIO | None = None
         try:
-            self._sound = _Stream(file)
+            self._sound = _Stream.of(file)
         except soundfile.LibsndfileError as error:
             cause = error.error_string.rstrip(".") if size else "the file is empty"
-            detail = f"{name}: {cause}: save it again as WAV or FLAC"
-            raise UtteranceError("corrupt audio", detail) from None
+            found = converted(file, LONGEST_HOURS * 3600 + 1) if size else "copy it again"
+            if isinstance(found, str):
+                raise UtteranceError("corrupt audio", f"{name}: {cause}: {found}") from None
+            self._copy, self._sound = found, _Stream.of(found)
         self.rate: int = self._sound.samplerate
         self.channels: int = self._sound.channels
         if not LOWEST_RATE <= self.rate <= HIGHEST_RATE:
@@ -104,17 +144,13 @@ class AudioReader:
                 f"{HIGHEST_RATE}: save it again",
             )
 
-    @property
-    def claimed_seconds(self) -> float:
-        """0 if the header does not say."""
-        return self._sound.frames / self.rate if self._sound.frames < _NO_COUNT else 0.0
-
     def blocks(self, channel: int | None = None) -> Iterator[Array]:
         """Of one channel or the mean of all, as floats or as 16-bit integers."""
         if not 0 <= (channel or 0) < self.channels:
             detail = f"{self.name} has {self.channels}, counted from 0: choose one of them"
             raise UtteranceError("no such channel", detail)
         channel, decoded = 0 if self.channels == 1 else channel, 0
+        check_length(self.name, self._sound.seconds)
         whole = self._sound.subtype == "PCM_16"  # much faster to read unconverted
         while len(block := self._read("int16" if whole else "float32")):
             block = block.mean(1, np.float32) if channel is None else block[:, channel]
@@ -122,13 +158,25 @@ class AudioReader:
                 detail = f"{self.name} holds samples that are not numbers: save it again"
                 raise UtteranceError("corrupt audio", detail)
             decoded += len(block)
+            check_length(self.name, decoded / self.rate)
             yield block if whole else block * np.float32(FULL_SCALE)
         if _is_truncated(self._sound, self._head, self._tail, decoded):
             detail = f"{self.name} breaks off after {decoded / self.rate:.2f} s: copy it again"
             raise UtteranceError("truncated audio", detail)
 
+    def blocks_at(self, rate: int, channel: int | None = None) -> Iterator[Array]:
+        """The same as floats, resampled as they come."""
+        stream = soxr.ResampleStream(self.rate, rate, 1) if rate != self.rate else None
+        for block in self.blocks(channel):
+            block = block.astype(np.float32)
+            yield stream.resample_chunk(block) if stream else block
+        if stream:
+            yield stream.resample_chunk(np.zeros(0, np.float32), last=True)
+
     def close(self) -> None:
         self._sound.close()
+        if self._copy:
+            self._copy.close()
 
     def _read(self, kind: str) -> Array:
         try:
@@ -148,8 +196,10 @@ def open_audio(path: Audio) -> Iterator[AudioReader]:
 def decode_audio(file: AudioFile, rate: int, channel: int | None = None) -> tuple[Array, int]:
     """The samples at ``rate``, of one channel or the mean of all, and the file's own rate."""
     with closing(AudioReader(file.name, io.BytesIO(file.content))) as reader:
-        blocks = [np.zeros(0, np.float32), *reader.blocks(channel)]
-    return resample(np.concatenate(blocks, dtype=np.float32), reader.rate, rate), reader.rate
+        samples = bytearray()  # it grows in place, where joining would take twice the memory
+        for block in reader.blocks_at(rate, channel):
+            samples += block.data
+    return np.frombuffer(samples, np.float32), reader.rate
 
 
 def mono_samples(samples: Array, rate: int) -> Array:

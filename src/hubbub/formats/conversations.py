@@ -6,7 +6,7 @@ from pathlib import Path
 from hubbub.base.errors import HubbubError
 from hubbub.base.text import composed, some
 from hubbub.formats.audio import Audio
-from hubbub.formats.corpus import read_inputs, read_recordings
+from hubbub.formats.corpus import whole_recordings
 from hubbub.formats.rttm import Region, Turn, field, files_of, read_rttm, read_uem
 
 
@@ -30,10 +30,7 @@ def read_conversations(folder: Path) -> list[Conversation]:
         raise HubbubError(
             f"{folder} holds no .rttm file: name a folder of audio and its references"
         )
-    if (folder / "wav.scp").is_file():
-        audio: dict[str, Audio | None] = dict(read_recordings(folder / "wav.scp"))
-    else:
-        audio = {composed(found.key): found.audio for found in read_inputs([folder])}
+    audio = whole_recordings([folder])
     turns: dict[str, list[Turn]] = {}
     homes: dict[str, Path] = {}
     for file in _references(folder, "rttm"):

@@ -13,6 +13,7 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
+from hubbub.base.problems import complain
 from hubbub.base.progress import log
 from hubbub.base.text import raw_lines, some
 
@@ -23,6 +24,7 @@ _DELIMITERS = "\t;,| "  # where several fit, the first wins: decimal commas go w
 _SAMPLE_ROWS, _CHUNK_CELLS, _MOST_TITLES = 300, 1 << 19, 10
 _COMMENT = re.compile(r"[#%]+(\s|$)")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_WHOLLY_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -46,8 +48,16 @@ class Table:
     plain ``words``, or is all text; and none of its cells comes again in the rows below.
     """
 
-    def __init__(self, path: Path, words: Collection[str] = (), header: bool | None = None) -> None:
-        self.path, self._words = path, words
+    def __init__(
+        self,
+        path: Path,
+        words: Collection[str] = (),
+        header: bool | None = None,
+        *,
+        bare_quotes: bool = False,
+    ) -> None:
+        """With ``bare_quotes``, quotes between tabs or bars count only around a whole cell."""
+        self.path, self._words, self._bare_quotes = path, words, bare_quotes
         lines = raw_lines(path)
         head, stated = self._after_comments(lines)
         self._delimiter = stated or max(
@@ -136,10 +146,9 @@ class Table:
     def _fitted(self, row: Row) -> Row:
         line, cells = row
         if _filled(row) > self.width:
-            self.refuse(
-                line,
-                f"this row has {_filled(row)} cells and the table has {self.width} columns: put "
-                "quotes around a cell that holds the separator",
+            complain(
+                f"{self.path}:{line}: this row has {_filled(row)} cells and the table has "
+                f"{self.width} columns: put quotes around a cell that holds the separator"
             )
         return line, cells[: self.width] + [""] * (self.width - len(cells))
 
@@ -178,7 +187,9 @@ class Table:
         """Rows that are not blank. Spaces around a cell count only within quotes."""
         lines = iter(lines)
         for number, line in lines:
-            if '"' in line:
+            if '"' in line and self._bare_quotes and mark in "\t|":
+                cells = [_unquoted(cell.strip()) for cell in line.split(mark)]
+            elif '"' in line:
                 cells = self._quoted(number, line, lines, mark, strict)
             elif mark == " ":
                 cells = line.split()
@@ -209,6 +220,10 @@ class Table:
             return [line]
         text = "\n".join(used)
         return [c if '"{}"'.format(c.replace('"', '""')) in text else c.strip() for c in cells]
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if _WHOLLY_QUOTED.fullmatch(cell) else cell
 
 
 def _filled(row: Row) -> int:

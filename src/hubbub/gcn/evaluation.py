@@ -1,5 +1,8 @@
 """Scoring weights on the whole graph."""
 
+from collections import Counter
+from typing import Any
+
 import numpy as np
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
@@ -9,6 +12,8 @@ from hubbub.gcn.inference import Inference
 from hubbub.gcn.preparation import Prepared
 from hubbub.scoring.classes import accuracy, best_threshold, micro_f1, roc_auc
 from hubbub.training.flat import Flat
+
+_COMMONEST = 12
 
 
 class Judge:
@@ -23,11 +28,10 @@ class Judge:
 
     def scores(self, weights: Array, of: int, threshold: float | None = None) -> dict[str, float]:
         """On one set of the split; none if it is empty. Without a threshold, the best is found."""
-        self.flat.write(weights)
         if not (members := self._split == of).any():
+            self.flat.write(weights)
             return {}
-        logits = np.concatenate([found[members[at]] for at, found, _ in self._inference.blocks()])
-        truth = self._labels.values[members]
+        logits, truth = self._logits(weights, members), self._labels.values[members]
         tensors = torch.from_numpy(logits), torch.from_numpy(truth)
         if self._labels.multi:
             loss = binary_cross_entropy_with_logits(tensors[0], tensors[1].float())
@@ -38,3 +42,22 @@ class Judge:
         if self.metric == "roc_auc":
             scores["roc_auc"] = roc_auc(logits[:, 1] - logits[:, 0], truth == 1)
         return scores | {"loss": float(loss)}
+
+    def commonest_errors(self, weights: Array, of: int, threshold: float | None) -> list[list[Any]]:
+        """A label, what was predicted in its place, and how often. One of the two may be empty."""
+        if not (members := self._split == of).any():
+            return []
+        logits, truth = self._logits(weights, members), self._labels.values[members]
+        names, counts = list(map(str, self._labels.classes)), Counter[tuple[str, str]]()
+        if threshold is None:
+            pairs = zip(truth.tolist(), logits.argmax(axis=1).tolist(), strict=True)
+            counts.update((names[true], names[found]) for true, found in pairs if true != found)
+        else:
+            for name, true, found in zip(names, truth.T > 0, threshold < logits.T, strict=True):
+                counts[name, ""] = int((true > found).sum())
+                counts["", name] = int((found > true).sum())
+        return [[*pair, count] for pair, count in counts.most_common(_COMMONEST) if count]
+
+    def _logits(self, weights: Array, members: Array) -> Array:
+        self.flat.write(weights)
+        return np.concatenate([found[members[at]] for at, found, _ in self._inference.blocks()])

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.files import Place, write_json, write_text
 from hubbub.base.progress import log
-from hubbub.formats.graphs.graph import TEST, Graph
+from hubbub.formats.graphs.graph import TEST, VALIDATION, Graph
 from hubbub.formats.graphs.reading import read_graph
 from hubbub.gcn import model
 from hubbub.gcn.evaluation import Judge
@@ -116,6 +116,7 @@ def _train(
         "metric": judge.metric,
         "val": notes["val"],
         "test": test,
+        "commonest_errors": judge.commonest_errors(best, VALIDATION, threshold),
         "epochs": notes["epochs"],
         "best_epoch": notes["best_epoch"],
         "workers": len(devices),

@@ -15,7 +15,7 @@ from hubbub.hmm.vocabulary import Vocabulary
 from hubbub.search.decoder import align
 from hubbub.search.graph import SearchGraph
 
-_ACOUSTIC_SCALE, _BEAM = 0.1, 12.0
+ACOUSTIC_SCALE, _BEAM = 0.1, 12.0
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,15 @@ class Aligner:
         fst, triphones = _triphone_graph(_phone_graph(ids, self.vocabulary))
         return add_self_loops(expand_hmms(fst, triphones, self.system), self.system.transitions)
 
-    def align(self, words: Sequence[str], score: Callable[[Array], Array]) -> Array:
+    def align(
+        self, words: Sequence[str], score: Callable[[Array], Array], beam: float = _BEAM
+    ) -> Array:
         """A tid for each frame. ``score`` gives log-likelihoods for the pdfs that it is asked."""
         fst, pdf = self.graph(words), self.system.transitions.pdf
         needed = np.unique(pdf[fst.label])
         loglik = score(needed)
         graph = SearchGraph.build(fst, np.searchsorted(needed, pdf))
-        if path := align(graph, loglik, _ACOUSTIC_SCALE, _BEAM):
+        if path := align(graph, loglik, ACOUSTIC_SCALE, beam):
             return path.tids
         raise UtteranceError(
             "will not align",

@@ -12,7 +12,7 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.formats.kaldi.transitions import TransitionModel
-from hubbub.hmm.phones import MOST_STATES, PhoneSet
+from hubbub.hmm.phones import MOST_STATES, POSITIONS, SILENCE, PhoneSet
 from hubbub.hmm.tree import CENTRE, STATE, Tree
 
 _PROBABILITY_FLOOR = 0.01
@@ -56,6 +56,14 @@ class HmmSystem:
     def phone_starts(self, tids: Array) -> Array:
         """Whether a phone begins at each frame of an alignment."""
         return (self.transitions.state[tids] == 0) & ~self.transitions.is_self_loop[tids]
+
+    def word_spans(self, tids: Array) -> Array:
+        """Each word's first frame and its end. The last may break off with the alignment."""
+        starts = np.flatnonzero(self.phone_starts(tids))
+        phones, ends = self.transitions.phone[tids[starts]], np.append(starts[1:], len(tids))
+        marks = np.where(phones > SILENCE, np.array([*POSITIONS])[self.phones.position[phones]], "")
+        firsts, lasts = starts[np.isin(marks, [*"BS"])], ends[np.isin(marks, [*"ES"])]
+        return np.column_stack([firsts, np.append(lasts, len(tids))[: len(firsts)]])
 
     def contexts_of(self, tids: Array) -> Array:
         """The context of each frame of an alignment."""

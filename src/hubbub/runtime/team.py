@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import cloudpickle
 
+from hubbub.base import activity
 from hubbub.runtime.faults import Faults
 
 
@@ -126,12 +127,14 @@ class Team(ABC):
         if not self.owed[rank]:
             self._heard_at[rank] = time.monotonic()
         self.owed[rank] += 1
+        activity.busy[str(rank)] = True
 
     def events(self, timeout: float = math.inf) -> list[Answer | Departure]:
         """Wait until something happens, the time is up, or ``wake`` is called."""
         deadline, beat = time.monotonic() + timeout, min(self.faults.timeout / 4, 1)
         while True:
-            news = self._listen(min(max(deadline - time.monotonic(), 0), beat))
+            with activity.waiting():
+                news = self._listen(min(max(deadline - time.monotonic(), 0), beat))
             for rank, event in news:
                 if rank is not None:
                     self._hear(rank, event)
@@ -163,8 +166,11 @@ class Team(ABC):
         if isinstance(event, Answer):
             self.owed[rank] -= 1
             self._proven.add(rank)
+            activity.busy[str(rank)] = self.owed[rank] > 0
         elif event:
             del self.owed[rank]
+            activity.busy.pop(str(rank), None)
+            activity.lost.append(str(rank))
 
     def _watch(self, beat: float) -> None:
         now = time.monotonic()
@@ -180,4 +186,6 @@ class Team(ABC):
         return self
 
     def __exit__(self, *_: object) -> None:
+        for rank in self.ranks:
+            activity.busy.pop(str(rank), None)
         self.close()

@@ -1,6 +1,7 @@
 """Word error rate, with its counts by kind and a bootstrap interval, alone or beside a baseline."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,12 +13,15 @@ import numpy as np
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
-from hubbub.base.text import some, tokens
-from hubbub.formats.corpus import read_transcripts
+from hubbub.base.text import lines, names, some
+from hubbub.base.words import words_of
+from hubbub.formats.corpora.kaldi_folder import read_transcripts
+from hubbub.formats.corpora.manifest import names_audio
+from hubbub.formats.corpus import read_corpus
 
 Transcripts: TypeAlias = Mapping[str, str | Sequence[str]] | str | PathLike[str]
 
-_RESAMPLES = 10_000
+_RESAMPLES, _COMMONEST = 10_000, 12
 
 
 @dataclass(frozen=True)
@@ -33,18 +37,24 @@ class WordErrors:
     utterances: int
     missing: int
     """Utterances with no hypothesis. Their words are among the deletions."""
+    characters: bool = False
+    """Whether all these count characters, and not words."""
 
     @property
     def errors(self) -> int:
         return self.substitutions + self.deletions + self.insertions
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"errors": self.errors}
+        return (
+            asdict(self) | {"errors": self.errors} | ({"cer": self.wer} if self.characters else {})
+        )
 
     def __str__(self) -> str:
+        (low, high), name = self.interval, "CER" if self.characters else "WER"
+        units = "characters" if self.characters else "words"
         return (
-            f"WER {self.wer:.2f}% (95% interval {self.interval[0]:.2f} to {self.interval[1]:.2f}): "
-            f"{self.errors} errors in {self.words} words: {self.substitutions} substituted, "
+            f"{name} {self.wer:.2f}% (95% interval {low:.2f} to {high:.2f}): "
+            f"{self.errors} errors in {self.words} {units}: {self.substitutions} substituted, "
             f"{self.deletions} deleted, {self.insertions} inserted"
         )
 
@@ -70,9 +80,19 @@ class WerGain:
         )
 
 
-def word_errors(reference: Transcripts, hypothesis: Transcripts) -> WordErrors:
-    """Score transcripts by id. Each side is a mapping, a file of ``id words``, or a corpus."""
-    lengths, counts, missing = _compared(reference, hypothesis)
+def word_errors(
+    reference: Transcripts,
+    hypothesis: Transcripts,
+    *,
+    characters: bool = False,
+    tier: str | Sequence[str] = (),
+) -> WordErrors:
+    """Score transcripts by id. Each side is a mapping, a file of ``id words``, or a corpus.
+
+    Case, punctuation and Unicode forms make no difference. ``characters`` counts those, without
+    the spaces. ``tier`` names those of a corpus's tiers that hold the transcripts.
+    """
+    lengths, counts, missing = _compared(reference, hypothesis, characters, tier)
     errors = counts.sum(axis=1)
     substitutions, deletions, insertions = counts.sum(axis=0).tolist()
     return WordErrors(
@@ -83,13 +103,21 @@ def word_errors(reference: Transcripts, hypothesis: Transcripts) -> WordErrors:
         insertions,
         len(lengths),
         missing,
+        characters,
     )
 
 
-def wer_gain(reference: Transcripts, hypothesis: Transcripts, baseline: Transcripts) -> WerGain:
+def wer_gain(
+    reference: Transcripts,
+    hypothesis: Transcripts,
+    baseline: Transcripts,
+    *,
+    characters: bool = False,
+    tier: str | Sequence[str] = (),
+) -> WerGain:
     """The gain of ``hypothesis`` over ``baseline``. It is negative if that is the better."""
-    lengths, ours, _ = _compared(reference, hypothesis)
-    theirs = _compared(reference, baseline)[1].sum(axis=1)
+    lengths, ours, _ = _compared(reference, hypothesis, characters, tier)
+    theirs = _compared(reference, baseline, characters, tier)[1].sum(axis=1)
     saved = theirs - ours.sum(axis=1)
     baseline_wer = float(100 * theirs.sum() / lengths.sum())
     return WerGain(baseline_wer, *_percentage(saved, lengths), *_percentage(saved, theirs))
@@ -103,9 +131,20 @@ def edits(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int
     return counts["sub"], counts["del"], counts["ins"]
 
 
-def _compared(reference: Transcripts, hypothesis: Transcripts) -> tuple[Array, Array, int]:
+def commonest_errors(pairs: Iterable[tuple[Sequence[str], Sequence[str]]]) -> list[list[Any]]:
+    """What was said, what was heard in its place, and how often. One of the two may be empty."""
+    aligned = (pair for said, heard in pairs for pair in kaldialign.align([*said], [*heard], ""))
+    counts = Counter(pair for pair in aligned if pair[0] != pair[1])
+    return [[*pair, count] for pair, count in counts.most_common(_COMMONEST)]
+
+
+def _compared(
+    reference: Transcripts, hypothesis: Transcripts, characters: bool, tier: str | Sequence[str]
+) -> tuple[Array, Array, int]:
     """By utterance its words and its edits, and the number that have no hypothesis."""
-    (wanted, wanted_name), (found, found_name) = _read(reference), _read(hypothesis)
+    (wanted, wanted_name), (found, found_name) = (
+        _read(side, characters, names(tier)) for side in (reference, hypothesis)
+    )
     if strangers := [key for key in found if key not in wanted]:
         raise HubbubError(
             f"{found_name or 'the hypothesis'} has ids that {wanted_name or 'the reference'} "
@@ -130,10 +169,25 @@ def _percentage(parts: Array, wholes: Array) -> tuple[float, tuple[float, float]
     return float(100 * parts.sum() / max(wholes.sum(), 1)), (float(low), float(high))
 
 
-def _read(source: Transcripts) -> tuple[Mapping[str, Sequence[str]], str]:
+def _read(
+    source: Transcripts, characters: bool, tiers: list[str]
+) -> tuple[Mapping[str, Sequence[str]], str]:
+    def units(text: str | Sequence[str]) -> Sequence[str]:
+        words = words_of((text if isinstance(text, str) else " ".join(text)).casefold())
+        return tuple("".join(words)) if characters else words
+
     if isinstance(source, Mapping):
-        return {
-            k: tokens(text) if isinstance(text, str) else text for k, text in source.items()
-        }, ""
-    path = Path(source) / "text" if Path(source).is_dir() else Path(source)
-    return read_transcripts(path), str(path)
+        return {key: units(text) for key, text in source.items()}, ""
+    path = Path(source) / "text" if (Path(source) / "text").is_file() else Path(source)
+    if path.is_dir() or path.suffix.lower() in (".csv", ".jsonl") or _is_listing(path):
+        texts = {u.key: u.words for u in read_corpus(path, tiers=tiers) if u.words is not None}
+    else:
+        texts = read_transcripts(path)
+    return {key: units(text) for key, text in texts.items()}, str(path)
+
+
+def _is_listing(path: Path) -> bool:
+    """A .tsv may be a manifest, or hold ids and words."""
+    if path.suffix.lower() == ".tsv":
+        return names_audio(next(lines(path), (0, ""))[1].split("\t"))
+    return path.suffix.lower() in (".json", ".eaf", ".textgrid")

@@ -137,6 +137,11 @@ def posteriors(
     return total, _to_cells(cells, posterior)
 
 
+def arc_posteriors(lattice: Lattice, scores: Array) -> Array:
+    nothing = np.zeros(len(scores))
+    return _forward_backward(lattice.source, lattice.target, lattice.states, scores, nothing)[2]
+
+
 def _arc_scores(
     cells: Cells, loglik: Array | None, acoustic_scale: float, lm_scale: float
 ) -> Array:

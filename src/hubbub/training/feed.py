@@ -17,6 +17,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 
+from hubbub.base import activity
 from hubbub.base.progress import log
 from hubbub.runtime.local import usable_cores
 from hubbub.runtime.pool import SetAside, WorkPool
@@ -133,6 +134,7 @@ class Feed(Generic[Item]):
                 sizes = list(map(self.size_of, arrival.items))
                 # Of mixed items, the oldest is still being applied when the last would begin.
                 staleness = applied + sum(sizes[:-1]) - arrival.version
+                activity.gauges |= {"staleness": staleness, "queue": exchange.queued}
                 statistics.total_staleness += staleness * len(sizes)
                 statistics.most_staleness = max(statistics.most_staleness, staleness)
                 for minibatch in arrival.minibatches:
@@ -150,6 +152,7 @@ class Feed(Generic[Item]):
                 pause()
         finally:
             exchange.finish()
+            activity.gauges.clear()
             torch.set_num_threads(threads)
             statistics.seconds += time.perf_counter() - started
 
@@ -168,6 +171,10 @@ class _Exchange(threading.Thread, Generic[Item]):
         self._published, self._accepted, self._finished = -1, 0, False
         self.busy_workers = 0
 
+    @property
+    def queued(self) -> int:
+        return self._queue.qsize()
+
     def offer(self, version: int, weights: Callable[[], Any]) -> None:
         self._offered = version, weights
         self._feed.team.wake()
@@ -175,7 +182,7 @@ class _Exchange(threading.Thread, Generic[Item]):
     def next_arrival(self, pause: Callable[[], None]) -> _Arrival | None:
         started = time.perf_counter()
         while True:
-            with suppress(queue.Empty):
+            with suppress(queue.Empty), activity.waiting():
                 arrival = self._queue.get(timeout=_SECONDS_BETWEEN_PAUSES)
                 break
             pause()

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from hubbub.base import activity
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log
 from hubbub.runtime.faults import WorkersLost
@@ -101,10 +102,14 @@ class Replicas:
                     finished.put(self._standing)
                 finished.put(error)
 
+        def awaited() -> Epoch | Standing | BaseException | None:
+            with activity.waiting():
+                return finished.get()
+
         thread = threading.Thread(target=run, name="replicas", daemon=True)
         thread.start()
         try:
-            while found := finished.get():
+            while found := awaited():
                 if isinstance(found, BaseException):
                     raise found
                 self._team.wake()

@@ -11,15 +11,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hubbub.base import activity
 from hubbub.base.config import flatten
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import check_stamp, read_json, read_json_lines, stamp, write_json, write_text
+from hubbub.base.files import read_json_lines, stamp, write_json, write_text
 from hubbub.base.progress import log
 from hubbub.base.text import some
+from hubbub.formats.run_files import ACTIVITY, KIND, LEDGER, METRICS, VERSION, read_ledger
 from hubbub.training.checkpoints import holds_checkpoint
-
-_KIND, _VERSION = "hubbub-run", 1
-_LEDGER, METRICS = "run.json", "metrics.jsonl"
 
 
 @contextmanager
@@ -47,10 +46,9 @@ class Run:
     def __init__(self, path: Path, task: str, redo: bool) -> None:
         self.path, self._redo, self._reached = path, redo, 0
         self._recording: set[tuple[str, str]] = set()
-        self._ledger: dict[str, Any] = stamp(_KIND, _VERSION) | {"task": task, "stages": []}
-        if (path / _LEDGER).exists():
-            self._ledger = read_json(path / _LEDGER)
-            check_stamp(path / _LEDGER, self._ledger, _KIND, _VERSION)
+        self._ledger: dict[str, Any] = stamp(KIND, VERSION) | {"task": task, "stages": []}
+        if (path / LEDGER).exists():
+            self._ledger = read_ledger(path)
         elif any(not entry.name.startswith(".") for entry in path.iterdir()):
             raise HubbubError(f"{path} holds files and is not a run: name a new or empty folder")
         if self._ledger["task"] != task:
@@ -96,7 +94,8 @@ class Run:
             return stages[index]["result"]
         log.info("%s", name)
         started = time.perf_counter()
-        result = json.loads(json.dumps(make(folder)))
+        with activity.recording(self.path / ACTIVITY, name):
+            result = json.loads(json.dumps(make(folder)))
         stages[index] |= {"result": result, "seconds": round(time.perf_counter() - started, 2)}
         self._write()
         return result
@@ -113,7 +112,9 @@ class Run:
         )
         if (stage, counter) not in self._recording:
             self._recording.add((stage, counter))
-            self._forget(lambda line: line["stage"] == stage and line.get(counter, -1) >= count)
+            self._forget(
+                METRICS, lambda line: line["stage"] == stage and line.get(counter, -1) >= count
+            )
         with (self.path / METRICS).open("a") as file:
             file.write(json.dumps({"stage": stage, "time": time.time()} | metrics) + "\n")
 
@@ -149,12 +150,13 @@ class Run:
         discarded = {stage["name"] for stage in stages[index:]}
         del stages[index:]
         self._write()
-        self._forget(lambda line: line["stage"] in discarded)
+        for name in (METRICS, ACTIVITY):
+            self._forget(name, lambda line: line["stage"] in discarded)
 
-    def _forget(self, unwanted: Callable[[dict[str, Any]], bool]) -> None:
-        if (path := self.path / METRICS).exists():
+    def _forget(self, name: str, unwanted: Callable[[dict[str, Any]], bool]) -> None:
+        if (path := self.path / name).exists():
             kept = (line for line in read_json_lines(path) if not unwanted(line))
             write_text(path, "".join(json.dumps(line) + "\n" for line in kept))
 
     def _write(self) -> None:
-        write_json(self.path / _LEDGER, self._ledger)
+        write_json(self.path / LEDGER, self._ledger)

@@ -14,7 +14,7 @@ from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.files import Place
 from hubbub.formats.automata import Lattice
-from hubbub.formats.corpus import keyed_lines
+from hubbub.formats.corpora.kaldi_folder import keyed_lines
 from hubbub.formats.kaldi.lattice import read_lattice
 from hubbub.formats.kaldi.places import origins
 from hubbub.formats.kaldi.table import Tables, read_keyed, read_table, specifiers

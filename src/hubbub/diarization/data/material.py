@@ -13,7 +13,10 @@ from hubbub.diarization.data.recordings import Meeting
 from hubbub.diarization.data.surroundings import Acoustics, Surroundings
 from hubbub.diarization.data.voices import Voice, divisible, voices_on
 from hubbub.formats.conversations import Conversation, is_annotated, read_conversations
-from hubbub.formats.corpus import Utterance, read_corpus, read_inputs, read_recordings
+from hubbub.formats.corpora.folder import recordings_in
+from hubbub.formats.corpora.kaldi_folder import read_recordings
+from hubbub.formats.corpora.utterance import Utterance
+from hubbub.formats.corpus import read_corpus, read_inputs
 from hubbub.formats.tape import Tape
 from hubbub.runtime.team import Team
 
@@ -126,7 +129,7 @@ def _speakers(folder: Path) -> list[Utterance]:
         return read_corpus(folder, transcribed=False)
     found = [
         (u, u.audio.relative_to(folder).parts)
-        for u in read_inputs([folder])
+        for u in recordings_in(folder)
         if isinstance(u.audio, Path)
     ]
     if any(len(parts) == 1 for _, parts in found) or len({parts[0] for _, parts in found}) == 1:

@@ -20,7 +20,7 @@ from hubbub.diarization.network.shape import STRIDE, Shape
 from hubbub.features.fbank import FRAMES_PER_SECOND
 from hubbub.features.mixing import Track
 from hubbub.formats.audio import decode_audio, read_audio_file
-from hubbub.formats.corpus import read_recordings
+from hubbub.formats.corpora.kaldi_folder import read_recordings
 from hubbub.formats.kaldi.script import Script
 from hubbub.formats.kaldi.shapes import read_shapes
 from hubbub.formats.kaldi.values import read_matrix

@@ -13,7 +13,7 @@ from hubbub.base.skips import Skip
 from hubbub.features.loudness import without_pauses
 from hubbub.features.recordings import Recording, map_recordings, recording_batches
 from hubbub.formats.audio import FULL_SCALE, Audio
-from hubbub.formats.corpus import Utterance
+from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.tape import as_16_bit, tape_writer
 from hubbub.runtime.team import Team
 

@@ -5,16 +5,13 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import soxr
 import torch
 
 from hubbub.base.arrays import Array
-from hubbub.base.errors import UtteranceError
-from hubbub.formats.audio import FULL_SCALE, Audio, open_audio, resample
+from hubbub.formats.audio import FULL_SCALE, Audio, check_length, open_audio, resample
 
 RATE, FRAMES_A_SECOND = 16000, 100
 SHIFT = RATE // FRAMES_A_SECOND
-LONGEST_HOURS = 12
 
 _BLOCK_FRAMES = 6000
 _GLIMPSES, _EMPTY = 400, 3e-3
@@ -37,13 +34,9 @@ class Sound:
     @classmethod
     def read(cls, audio: Audio, channel: int | None = None) -> Self:
         with open_audio(audio) as reader:
-            check_length(reader.name, reader.claimed_seconds)
-            stream, kept = soxr.ResampleStream(reader.rate, RATE, 1), bytearray()
-            for block in reader.blocks(channel):
-                block = block.astype(np.float32)
-                kept += _halved(block if reader.rate == RATE else stream.resample_chunk(block)).data
-                check_length(reader.name, len(kept) / 2 / RATE)
-            kept += _halved(stream.resample_chunk(np.zeros(0, np.float32), last=True)).data
+            kept = bytearray()
+            for block in reader.blocks_at(RATE, channel):
+                kept += _halved(block).data
         return cls(np.frombuffer(kept, np.float16))
 
     @classmethod
@@ -79,12 +72,6 @@ class Sound:
         """What brings the loud moments to the level of ordinary speech."""
         loud = float(np.percentile(self.power, 98)) if self.frames else 0.0
         return min((_SPEECH_POWER / max(loud, 1e-20)) ** 0.5, _MOST_GAIN)
-
-
-def check_length(name: str, seconds: float) -> None:
-    if seconds > LONGEST_HOURS * 3600:
-        detail = f"{name} lasts over {LONGEST_HOURS} hours: cut it into parts"
-        raise UtteranceError("audio too long", detail)
 
 
 def _halved(samples: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.text import composed, decoded_lines
-from hubbub.formats.corpus import locate
+from hubbub.formats.corpora.utterance import locate
 from hubbub.formats.kaldi.places import Origin, name_of, open_bytes, open_stream
 from hubbub.formats.kaldi.stream import Stream
 from hubbub.formats.pipes import Command

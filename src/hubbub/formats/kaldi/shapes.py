@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from hubbub.base.errors import HubbubError
-from hubbub.formats.corpus import keyed_lines
+from hubbub.formats.corpora.kaldi_folder import keyed_lines
 
 _SHAPE = re.compile(r"(\d{1,12})(?:\s*,\s*(\d{1,6}))?")
 

@@ -1,0 +1,52 @@
+"""Who said what: the recognizer's words, with diarization's speakers."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from hubbub.asr.transcription import Transcript
+from hubbub.base.errors import UtteranceError
+from hubbub.base.files import Place, paths
+from hubbub.diarization.pipeline.diarizer import Pipeline
+from hubbub.diarization.pipeline.sound import Sound
+from hubbub.formats.corpus import whole_recordings
+from hubbub.formats.rttm import Turn
+from hubbub.formats.timed import Word
+
+__all__ = ["with_speakers"]
+
+
+def with_speakers(
+    transcripts: Iterable[Transcript],
+    inputs: Place | Sequence[Place],
+    *,
+    model: Place | None = None,
+    speakers: int | tuple[int, int] | None = None,
+    enroll: Mapping[str, Place | Sequence[Place]] | None = None,
+) -> Iterator[Transcript]:
+    """The transcripts of ``inputs``, with each word's speaker. The options are ``Diarizer``'s."""
+    recordings = whole_recordings(paths(inputs))
+    pipeline = Pipeline(model, speakers, enroll or {}, None, (), "auto")
+
+    @lru_cache(1000)
+    def turns_of(recording: str) -> list[Turn]:
+        return pipeline.turns(Sound.read(recordings[recording]))
+
+    def named(transcript: Transcript) -> Transcript:
+        try:
+            turns = turns_of(transcript.recording) if transcript.words else []
+        except UtteranceError as error:
+            return replace(transcript, text="", words=(), error=str(error))
+        return replace(transcript, words=_spoken_in(transcript.words, turns))
+
+    return map(named, transcripts)
+
+
+def _spoken_in(words: Sequence[Word], turns: list[Turn]) -> tuple[Word, ...]:
+    """A word goes to the turn that shares most time with it, or else to the nearest."""
+    turns = turns or [Turn(0, 0, "speaker1")]
+    starts, ends = np.transpose([turn[:2] for turn in turns])
+    best = ((np.minimum(ends, w.end) - np.maximum(starts, w.start)).argmax() for w in words)
+    return tuple(replace(w, speaker=turns[n].speaker) for w, n in zip(words, best, strict=True))

@@ -1,0 +1,70 @@
+"""Audio that libsndfile would misread or cannot open: WAV with a wrong length, and ffmpeg's."""
+
+import io
+import re
+import shutil
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, BinaryIO
+
+_CHUNK = struct.Struct("<4sI")
+_NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
+_MOST_CHUNKS, _TRAILING_BYTES = 1000, 512
+# No playlists, which would have ffmpeg open other files and addresses.
+_CONTAINERS = "mov,matroska,aac,ac3,amr,asf,avi,caf,ape,wv,flv,mpeg,mpegts,nistsphere,wav,ogg,shn"
+
+
+def with_true_length(file: BinaryIO) -> Any:
+    """A WAV whose data is of another length than it says. A file that was cut stays as it is."""
+    size, at = file.seek(0, io.SEEK_END), 12
+    name, whole = _chunk(file, 0)
+    for _ in range(_MOST_CHUNKS if name == b"RIFF" else 0):
+        name, length = _chunk(file, at)
+        if name == b"data":
+            rest = size - at - 8 - length
+            following, its_length = _chunk(file, at + 8 + length + length % 2)
+            more = _NAME.fullmatch(following) and its_length <= rest
+            short = rest > _TRAILING_BYTES and not more and not following.startswith(b"ID3")
+            if short or (rest < 0 and whole + 8 <= size):
+                return _Patched(file, at + 4, struct.pack("<I", min(length + rest, 2**32 - 1)))
+        if name in (b"data", b""):
+            break
+        at += 8 + length + length % 2
+    return file
+
+
+def converted(file: BinaryIO, seconds: float) -> BinaryIO | str:
+    """As a WAV of at most that length, or why that cannot be."""
+    if not (ffmpeg := shutil.which("ffmpeg")):
+        return "save it as WAV or FLAC, or install ffmpeg"
+    with tempfile.TemporaryDirectory(prefix="hubbub-") as folder:
+        source, target = Path(folder, "source"), Path(folder, "target.wav")
+        with source.open("wb") as copy:
+            file.seek(0)
+            shutil.copyfileobj(file, copy)
+        command = [ffmpeg, "-nostdin", "-v", "error", "-xerror", "-protocol_whitelist", "file"]
+        command += ["-format_whitelist", _CONTAINERS, "-i", str(source), "-vn", "-t", str(seconds)]
+        done = subprocess.run([*command, "-rf64", "auto", str(target)], capture_output=True)
+        if done.returncode or re.search(rb"partial file|ended prematurely", done.stderr):
+            return "nor can ffmpeg read all of it, so save it again as WAV or FLAC"
+        return target.open("rb")  # which outlasts its name
+
+
+def _chunk(file: BinaryIO, at: int) -> tuple[bytes, int]:
+    file.seek(at)
+    return _CHUNK.unpack(head) if len(head := file.read(8)) == 8 else (b"", 0)
+
+
+class _Patched:
+    def __init__(self, file: Any, at: int, patch: bytes) -> None:
+        self._file, self._at, self._patch = file, at, patch
+        self.seek, self.tell = file.seek, file.tell
+
+    def read(self, size: int = -1) -> bytes:
+        start, content = self._file.tell(), bytearray(self._file.read(size))
+        for place, byte in enumerate(self._patch, self._at - start):
+            if 0 <= place < len(content):
+                content[place] = byte
+        return bytes(content)

@@ -1,0 +1,1 @@
+"""The layouts of corpora. ``formats/corpus.py`` chooses among them."""

@@ -1,0 +1,125 @@
+"""The page: results, curves, errors and the timeline. It holds no script and fetches nothing."""
+
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from hubbub.base import activity
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import Place, check_stamp, damaged, read_json, read_json_lines, write_text
+from hubbub.formats.run_files import ACTIVITY, LEDGER, METRICS, read_ledger
+from hubbub.report.curves import curves
+from hubbub.report.markup import Markup, table, tag
+from hubbub.report.timeline import timeline
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_MOST_SKIPS = 200
+_RESULTS = {  # by their places in a summary
+    "wer": "Word error rate on dev, %",
+    "ce.wer": "The same before sequence training, %",
+    "dev.words": "Words in dev",
+    "train_hours": "Hours of training audio",
+    "dev_accuracy_before": "Expected frame accuracy before",
+    "dev_accuracy": "Expected frame accuracy after",
+    "der": "Diarization error rate on dev, %",
+    "nearest_profile_der": "The same for the nearest profile, %",
+    **{
+        f"{part}.{key}": f"{name} on {label} nodes, %"
+        for part, label in (("val", "validation"), ("test", "test"))
+        for key, name in (
+            ("accuracy", "Accuracy"),
+            ("roc_auc", "ROC AUC"),
+            ("micro_f1", "Micro-F1"),
+        )
+    },
+    "best_epoch": "Best epoch",
+    "workers": "Workers",
+}
+_KINDS_OF_DER = {"miss": "Missed speech", "false_alarm": "False alarms", "confusion": "Confusion"}
+
+
+def write_report(run: Place, out: Place | None = None) -> Path:
+    """Of any run, finished or not. Returns the file, which by default is ``report.html`` in it."""
+    folder, path = Path(run), Path(out) if out else Path(run) / "report.html"
+    if not (folder / LEDGER).is_file():
+        raise HubbubError(f"{folder} is not a run: name the folder that a training command wrote")
+    try:
+        body = tag("body", *_sections(folder))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(folder, f"its records are not as Hubbub wrote them: {error!r}") from None
+    style = Markup((files(__package__) / "style.css").read_text())
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+    )
+    page = tag(
+        "html",
+        tag("head", Markup(head), tag("title", _name(folder)), tag("style", style)),
+        body,
+        lang="en",
+    )
+    write_text(path, f"<!doctype html>\n{page}\n".encode(errors="replace").decode())
+    return path
+
+
+def _name(folder: Path) -> str:
+    return folder.resolve().name
+
+
+def _sections(folder: Path) -> Iterator[Markup]:
+    ledger, metrics = read_ledger(folder), list(read_json_lines(folder / METRICS))
+    for line in (samples := list(read_json_lines(folder / ACTIVITY))):
+        check_stamp(folder / ACTIVITY, line, activity.KIND, activity.VERSION)
+    summary = read_json(path) if (path := folder / "summary.json").exists() else {}
+    stages = [stage["name"] for stage in ledger["stages"]]
+    yield tag("h1", _name(folder))
+    yield tag("p", f"A run of Hubbub's {ledger['task']}{'' if summary else ', not yet finished'}.")
+    results = [
+        (label, value)
+        for key, label in _RESULTS.items()
+        if (value := _at(summary, key)) is not None
+    ]
+    figures = [
+        f for s in stages for f in curves(s, [line for line in metrics if line["stage"] == s])
+    ]
+    times = ((stage["name"], stage.get("seconds", "unfinished")) for stage in ledger["stages"])
+    for title, parts in {
+        "Results": [table(("", ""), results)] if results else [],
+        "Learning curves": [tag("div", *figures, class_="figures")] if figures else [],
+        "Commonest errors": _errors(summary),
+        "Timeline": [*timeline(samples), table(("Stage", "Seconds"), times)],
+        "Skipped": _skips(folder / "skipped.tsv"),
+    }.items():
+        yield from [tag("h2", title), *parts] if parts else []
+    if (path := folder / "config.yaml").exists():
+        yield tag(
+            "details", tag("summary", "Settings"), tag("pre", path.read_text(errors="replace"))
+        )
+
+
+def _at(values: Any, place: str) -> Any:
+    for key in place.split("."):
+        values = values.get(key) if isinstance(values, Mapping) else None
+    return values
+
+
+def _errors(summary: Mapping[str, Any]) -> list[Markup]:
+    if words := _at(summary, "dev.commonest_errors"):
+        rows = ((said or "(nothing)", heard or "(nothing)", count) for said, heard, count in words)
+        return [table(("Said", "Heard", "Times on dev"), rows)]
+    if classes := summary.get("commonest_errors"):
+        rows = ((true or "(none)", found or "(none)", count) for true, found, count in classes)
+        return [table(("Label", "Predicted", "Validation nodes"), rows)]
+    stages = {name: own for name, own in summary.get("stages", {}).items() if "miss" in own}
+    shares = (
+        [label, *(own[key] for own in stages.values())] for key, label in _KINDS_OF_DER.items()
+    )
+    return [table(("% of the speech in dev, after", *stages), shares)] if stages else []
+
+
+def _skips(path: Path) -> list[Markup]:
+    lines = path.read_text(errors="replace").splitlines() if path.exists() else []
+    rows = [line.split("\t", 2) for line in lines[:_MOST_SKIPS]]
+    more = [tag("p", f"{path.name} lists all {len(lines)}.")] if lines[_MOST_SKIPS:] else []
+    return [table(("Utterance", "Reason", "Detail"), rows), *more] if rows else []

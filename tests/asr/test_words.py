@@ -1,0 +1,68 @@
+"""Spelling, and pronunciations without a lexicon."""
+
+import math
+import unicodedata
+
+import pytest
+
+from hubbub import HubbubError
+from hubbub.asr.spelling import Spelling
+from hubbub.base.words import words_of
+from hubbub.formats.arpa import NgramModel
+from hubbub.formats.lexicon import read_lexicon
+from hubbub.hmm.letters import letters_of
+from hubbub.scoring import word_errors
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (
+            "\u201cDon\u2019t,\u201d she said\u2014'well-known' dogs'!",
+            "don't she said well known dogs'",
+        ),
+        ("¿Ọ̀RỌ̀? ma3, ma² tʰa", "ọ̀rọ̀ ma3 ma² tʰa"),
+        ("हिंदी। \uff21\uff22。\ufb01n İz", "हिंदी ab fin iz"),
+        ("[Noise], <UNK>. 3.5% ... - '", "[noise] <unk> 3.5%"),
+    ],
+)
+def test_words_are_alike_in_any_case_punctuation_and_form(text, words):
+    expected = tuple(unicodedata.normalize("NFC", words).split())
+    assert words_of(text) == words_of(unicodedata.normalize("NFD", text)) == expected
+    assert words_of(" ".join(expected)) == expected
+
+
+def test_scoring_minds_apostrophes_and_tones_only():
+    assert word_errors({"a": "Straße, it\u2019s má."}, {"a": "STRASSE it's ma\u0301"}).errors == 0
+    assert word_errors({"a": "it's má"}, {"a": "its mà"}).errors == 2
+    found = word_errors({"a": "你好。ab c"}, {"a": "你 号 abc"}, characters=True)
+    assert (found.wer, str(found)[:3]) == (20, "CER")
+
+
+def test_letters_in_any_alphabet():
+    assert letters_of("Ng'ọ̀-shá", ["sh", "ng", "ng'"]) == ("ng'", "ọ̀", "sh", "á")
+    assert (len(letters_of("한")), len(letters_of("कि")), letters_of("йод")[0]) == (3, 2, "й")
+
+
+def test_a_language_models_spellings_of_a_word_are_joined():
+    chances = {"The": 0.1, "the": 0.3, "cat.": 0.2, "</s>": 0.4}
+    given = NgramModel([{(word,): (math.log10(p), 0) for word, p in chances.items()}])
+    found = {
+        word: 10**p for (word,), (p, _) in Spelling(upper=True).ngrams(given).orders[0].items()
+    }
+    assert found == pytest.approx({"THE": 0.4, "CAT": 0.2, "</s>": 0.4})
+
+
+def test_espeak_pronounces_words_in_a_lexicons_own_phones(data):
+    whole = read_lexicon(data / "data/librispeech_mini/lexicon.txt")
+    known, held = ({word: whole[word] for word in sorted(whole)[at::40]} for at in (0, 20))
+    guessed = Spelling(True, "en-us", own_phones=True).completed(known, held)
+    said, heard = ({word: next(iter(own[word])) for word in held} for own in (whole, guessed))
+    assert word_errors(said, heard).wer < 12
+
+
+def test_a_language_is_named_by_its_code():
+    assert Spelling(language="fr-FR").completed({}, ["eau", "<unk>"]) == {"eau": {("o",): 1}}
+    for wrong in ("xx", "../../x"):
+        with pytest.raises(HubbubError, match="has no language"):
+            Spelling(language=wrong).completed({}, ["a"])
