@@ -74,7 +74,7 @@ def _sections(folder: Path) -> Iterator[Markup]:
     summary = read_json(path) if (path := folder / "summary.json").exists() else {}
     stages = [stage["name"] for stage in ledger["stages"]]
     yield tag("h1", _name(folder))
-    yield tag("p", f"A run of Hubbub's {ledger['task']}{'' if summary else ', not yet finished'}.")
+    yield tag("p", f"A run of hubbub {ledger['task']}{'' if summary else ', not yet finished'}")
     results = [
         (label, value)
         for key, label in _RESULTS.items()

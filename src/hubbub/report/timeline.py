@@ -9,7 +9,7 @@ from typing import Any
 from hubbub.base.activity import TRAINER
 from hubbub.report.markup import Markup, shown, tag
 
-_LEFT, _COLUMNS, _COLUMN, _ROW, _GAUGE = 100, 300, 3, 18, 44
+_LEFT, _COLUMNS, _COLUMN, _ROW, _GAUGE = 120, 300, 3, 18, 44
 _WIDTH, _MOST_LANES, _COLOURS = _LEFT + _COLUMNS * _COLUMN, 64, 6
 _GAUGES = {"queue": "queue, items", "staleness": "staleness, frames"}
 
