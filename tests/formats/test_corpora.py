@@ -145,6 +145,7 @@ def test_refusals(tmp_path, files, message):
     "text",
     [
         "ma\tm a3\nit IH1 T\nit(2) IH0 T",
+        "My own lexicon\n# Exported today\nma m a3\nit IH T",
         "Word;Phones\nma;m a3\nit;\u02c8IH T",
         '"ma","m a3"\n"it","IH T"',
     ],

@@ -33,11 +33,11 @@ _PLAIN = _Plain()
 
 def words_of(text: str, upper: bool = False) -> tuple[str, ...]:
     """In one case. Apostrophes, tone marks, numbers and tags such as ``[noise]`` stay whole."""
-    text = text.upper() if upper else text.lower().replace("i\N{COMBINING DOT ABOVE}", "i")
     plain = "".join(
         f" {part} " if number % 2 else _without_punctuation(part)
         for number, part in enumerate(_TAG.split(text))
     )
+    plain = plain.upper() if upper else plain.lower().replace("i\N{COMBINING DOT ABOVE}", "i")
     return tuple(word for word in unicodedata.normalize("NFC", plain).split() if word.strip("'_"))
 
 

@@ -1,5 +1,6 @@
 """The ``hubbub`` command. Each command imports what it needs, so that help comes at once."""
 
+import io
 import os
 import signal
 import sys
@@ -69,6 +70,8 @@ def report(
 def main() -> None:
     # A polite kill unwinds as Ctrl-C does, which ends the workers and removes partial files.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 in any locale
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="hubbub")
     except hubbub.HubbubError as error:

@@ -2,13 +2,13 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections import Counter
 from pathlib import Path
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import write_text
-from hubbub.base.problems import complain
-from hubbub.base.text import lines, tokens
+from hubbub.base.problems import complain, remark
+from hubbub.base.text import lines, some, tokens
 
 Lexicon = dict[str, dict[tuple[str, ...], float]]
 """For each word, its pronunciations and their probabilities."""
@@ -18,6 +18,8 @@ _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 # ARPAbet's digits and IPA's ticks. Other digits are tones, and stay.
 _STRESS = re.compile(r"(?<=^(?:A[AEHOWY]|E[HRY]|I[HY]|O[WY]|U[HW]))[012]$|[\u02c8\u02cc]")
 _HEADING = re.compile(r"(words?|graphemes?|orthography) (\w+ )?(phon\w+|pron\w*|ipa)", re.I)
+_COMMENT, _PROSE = re.compile(r"#+ .*[A-Za-z]{5}"), re.compile(r"[a-z]{5}")
+_MOST_TITLES = 3
 _LONGEST = 100_000  # characters: Python's reader takes little more
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
@@ -63,24 +65,38 @@ def read_lexicon(path: Path) -> Lexicon:
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
     """A spreadsheet's two columns count as a word and its phones, and its heading as nothing."""
-    found = [(n, line.partition(" # ")[0]) for n, line in lines(path) if not line.startswith(";;;")]
+    found = [
+        (number, line.partition(" # ")[0][:_LONGEST])
+        for number, line in lines(path)
+        if not line.startswith(";;;") and not _COMMENT.match(line)
+    ]
     for mark in "\t;,":
-        cells = [next(csv.reader([line[:_LONGEST]], delimiter=mark)) for _, line in found[:50]]
+        cells = [_cells(line, mark) for _, line in found[:50]]
         if sum(len(row) > 1 and len(row[0].split()) == 1 for row in cells) > len(cells) / 2:
-            read = csv.reader if mark != "\t" or found[0][1].startswith('"') else _split
-            found = [
-                (n, " ".join(next(read([line[:_LONGEST]], delimiter=mark)))) for n, line in found
-            ]
+            found = [(number, " ".join(_cells(line, mark))) for number, line in found]
             break
     rows = [(number, fields) for number, line in found if (fields := tokens(line))]
-    heading = next(
-        (n for n, (_, row) in enumerate(rows[:4]) if _HEADING.fullmatch(" ".join(row))), -1
-    )
-    return rows[heading + 1 :]
+    headings = [at for at, (_, row) in enumerate(rows[:4]) if _HEADING.fullmatch(" ".join(row))]
+    rows = rows[headings[0] + 1 :] if headings else rows
+    uses = Counter(field for _, row in rows for field in row[1:])
+
+    def strange(row: list[str]) -> list[str]:
+        return [field for field in row[1:] if uses[field] == 1 and _PROSE.search(field.lower())]
+
+    # Phones may be named after whole words, and then none is strange.
+    if sum(bool(strange(row)) for _, row in rows[_MOST_TITLES:]) > len(rows) / 10:
+        return rows
+    while len(rows) > 1 and rows[0][0] <= _MOST_TITLES and strange(rows[0][1]):
+        remark(f"{path}:{rows.pop(0)[0]}: this line is taken for a title, and left out")
+    if odd := [f"'{own[0]}' on line {number}" for number, row in rows if (own := strange(row))]:
+        remark(f"{path}: only one word has the phone {some(odd)}: if that is a note, remove it")
+    return rows
 
 
-def _split(texts: list[str], delimiter: str) -> Iterator[list[str]]:
-    return (text.split(delimiter) for text in texts)
+def _cells(line: str, mark: str) -> list[str]:
+    """Quotes may be part of a word or a phone, so they count only as a spreadsheet writes them."""
+    quoted = mark != "\t" or (line.startswith('"') and line.endswith('"'))
+    return next(csv.reader([line], delimiter=mark)) if quoted else line.split(mark)
 
 
 def write_lexicon(path: Path, lexicon: Lexicon) -> None:

@@ -94,7 +94,7 @@ def _sections(folder: Path) -> Iterator[Markup]:
         yield from [tag("h2", title), *parts] if parts else []
     if (path := folder / "config.yaml").exists():
         yield tag(
-            "details", tag("summary", "Settings"), tag("pre", path.read_text(errors="replace"))
+            "details", tag("summary", "Settings"), tag("pre", path.read_text("utf-8", "replace"))
         )
 
 
@@ -119,7 +119,7 @@ def _errors(summary: Mapping[str, Any]) -> list[Markup]:
 
 
 def _skips(path: Path) -> list[Markup]:
-    lines = path.read_text(errors="replace").splitlines() if path.exists() else []
+    lines = path.read_text("utf-8", "replace").splitlines() if path.exists() else []
     rows = [line.split("\t", 2) for line in lines[:_MOST_SKIPS]]
     more = [tag("p", f"{path.name} lists all {len(lines)}.")] if lines[_MOST_SKIPS:] else []
     return [table(("Utterance", "Reason", "Detail"), rows), *more] if rows else []

@@ -60,7 +60,7 @@ def files_under(folder: Path) -> list[Path]:
 
 def locate(name: str, *folders: Path) -> Path:
     """Look in each folder; allow for quotes and backslashes."""
-    plain = name.strip("\"'").replace("\\", "/")
+    plain = name.strip("\"'").replace("\\", "/").replace("\xa0", " ")
     spellings = name, plain, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD"))
     for spelling in dict.fromkeys(spellings):
         for candidate in (folder / spelling for folder in folders):
