@@ -122,12 +122,6 @@ class Hosts:
         wire = f"sleep infinity | wirefilter -v {hub}:tap://{far} -d {milliseconds}"
         self._wait(self.popen(HEAD, "setsid", "-f", "sh", "-c", wire))
 
-    def traffic(self) -> tuple[int, int]:
-        """The bytes that the head has sent and received."""
-        files = (f"/sys/class/net/bridge/statistics/{way}_bytes" for way in ("tx", "rx"))
-        sent, received = subprocess.check_output(self.command("cat", *files)).split()
-        return int(sent), int(received)
-
     def _name(self, host: int) -> str:
         return f"{self._home.name}-{host}"
 

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import _systems
@@ -20,16 +21,20 @@ from _graphs import path_of
 from _hosts import ADDRESS, Hosts, obstacle
 from sequence import PLAIN, Ours
 
-from hubbub.asr.sequence.worker import LatticeWorker, Tally
+from hubbub.asr.sequence.lattices import LatticeMaker
+from hubbub.asr.sequence.worker import FreshLatticeWorker, LatticeWorker, Tally
+from hubbub.asr.settings import Lattices
 from hubbub.base.files import read_json_lines
-from hubbub.runtime.local import usable_cores
+from hubbub.formats.kaldi.fst import read_fst
+from hubbub.runtime.local import LocalTeam, usable_cores
 from hubbub.runtime.machines import Machines
-from hubbub.runtime.wire import Kept
+from hubbub.runtime.wire import Kept, Rough
+from hubbub.search.graph import SearchGraph
 from hubbub.training.arithmetic import Arithmetic, prepare_process
 from hubbub.training.feed import Feed
 
 EMULATED, SLEEP, ITEMS_A_WORKER = (1, 2, 4, 8, 16), 1.0, 8
-CUT_SECONDS, DELAY_MS = 30, 20
+PASSES, CUT_SECONDS, DELAY_MS = 4, 30, 20
 
 
 def traffic() -> np.ndarray:
@@ -39,19 +44,16 @@ def traffic() -> np.ndarray:
 
 
 def feed_rates(data: Path, cluster: str | None) -> dict:
-    """Two passes over the large system's lattices, after a little that loads the kernels."""
+    """Passes over the large system's lattices, after one that loads kernels and touches memory."""
     prepare_process()
     with Machines(cluster).team(usable_cores()) as team:
         ours, passes, holders = Ours(_systems.large(data), team), [], {}
         worker = LatticeWorker(ours.criterion(PLAIN))
         learner = ours.learner(PLAIN, Arithmetic.choose())
-        list(ours.feed(worker, learner).run(list(ours.cases)[: team.size]))
-        for _ in range(2):
-            feed, before = (
-                ours.feed(worker, learner, lambda k: Kept(0, k, lambda: ours.load(k))),
-                traffic(),
-            )
+        for _ in range(1 + PASSES):
+            feed = ours.feed(worker, learner, lambda key: Kept(0, key, partial(ours.load, key)))
             feed.affinity = (str, holders) if cluster else (None, None)
+            before = traffic()
             total = sum(feed.run(ours.cases), Tally())
             sent, received = ((traffic() - before) / total.frames).tolist()
             passes.append(feed.statistics.summary(team.size) | {
@@ -59,8 +61,37 @@ def feed_rates(data: Path, cluster: str | None) -> dict:
                 "bytes_sent_a_frame": sent, "bytes_received_a_frame": received,
                 "worker_frames_a_second": total.frames / feed.statistics.workers_worked,
             })  # fmt: skip
-    weights = sum(parameter.numel() for parameter in learner.module.parameters())
-    return {"passes": passes, "weights": weights, "frames": ours.frames}
+        weights, started = learner.snapshot()(), time.perf_counter()
+        for _ in range(PASSES):
+            team.publish("weights", Rough(weights))
+        publishing = (time.perf_counter() - started) / PASSES
+    return {
+        "first": passes[0],
+        "later": {name: np.mean([each[name] for each in passes[1:]]) for name in passes[0]},
+        "seconds_to_publish": publishing,
+        "weights": sum(parameter.numel() for parameter in learner.module.parameters()),
+        "data_bytes_a_frame": (ours.system / "cases.store").stat().st_size / ours.frames,
+    }
+
+
+def fresh_rate(data: Path) -> dict[str, float]:
+    """Of one worker that makes its lattices, on the system's trigram graph."""
+
+    def aligned(key: str) -> tuple[int, list]:
+        seed, case = ours.load(key)
+        parts = (np.split(each, case.bounds[1:-1]) for each in (case.centred, case.reference))
+        return seed, list(zip(*parts, strict=True))
+
+    with LocalTeam(1) as team:
+        ours = Ours(_systems.large(data), team)
+        fst = read_fst(data / "kaldi/librispeech/HCLG.fst.gz")
+        maker = LatticeMaker(SearchGraph.build(fst, ours.transitions.pdf), Lattices())
+        worker = FreshLatticeWorker(maker, LatticeWorker(ours.criterion(PLAIN)))
+        learner = ours.learner(PLAIN, Arithmetic.choose())
+        for keys in (list(ours.cases)[:1], ours.cases):
+            total = sum((feed := ours.feed(worker, learner, aligned)).run(keys), Tally())
+    rate = total.frames / feed.statistics.workers_worked
+    return {"worker_frames_a_second": rate, "kept": total.kept / total.frames}
 
 
 def emulated_rates() -> dict[int, float]:
@@ -99,12 +130,12 @@ def speed(data: Path) -> tuple[dict[str, float], dict]:
         ray = inside(hosts, "feed")
         hosts.start(*[EMULATED[-1] // 2] * 2)
         emulated = inside(hosts, "emulated")
-    assert abs(ray["passes"][0]["accuracy"] - local["passes"][0]["accuracy"]) < 3e-3, (ray, local)
-    ours, theirs = (np.mean([each["rate"] for each in side["passes"]]) for side in (ray, local))
-    ratios = {"ray_vs_local": ours / theirs}
+    assert abs(ray["first"]["accuracy"] - local["first"]["accuracy"]) < 3e-3, (ray, local)
+    ratios = {"ray_vs_local": ray["later"]["rate"] / local["later"]["rate"]}
     for count in EMULATED[1:]:
         ratios[f"emulated_{count}_vs_linear"] = emulated[str(count)] / emulated["1"] / count
-    return ratios, {"ray": ray, "local": local, "emulated_items_a_second": emulated}
+    details = {"ray": ray, "local": local, "fresh": fresh_rate(data)}
+    return ratios, details | {"emulated_items_a_second": emulated}
 
 
 def cut(hosts: Hosts, host: int) -> None:

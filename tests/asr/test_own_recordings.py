@@ -161,6 +161,12 @@ def test_every_format_keeps_text_as_text(tmp_path):
     assert [call(grid, "Get tier name", 1) for grid in grids] == ["A>", "A>"]
 
 
+def test_several_recordings_are_not_squeezed_into_one_subtitle_file(trained, corpus, tmp_path):
+    command = "asr", "transcribe", trained, corpus / "dev", "--out", tmp_path / "all.srt"
+    assert "need a file each" in hubbub(*command, fails=True).stderr
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_word_goes_to_whoever_speaks_most_of_it_or_nearest():
     words = [asr.Word("", *span) for span in ((0.8, 1.1), (0.9, 1.5), (5, 6))]
     found = _spoken_in(words, [Turn(0, 1, "a"), Turn(1, 2, "b"), Turn(7, 9, "c")])

@@ -118,6 +118,13 @@ def test_thinning_drops_most_frames_and_is_right_on_average(criterion):
     assert errors.mean(dim=0).norm() < 0.15 * errors.norm(dim=1).mean()
 
 
+def test_a_team_too_large_for_the_staleness_is_told_what_would_suit_it():
+    advice = Sequence().advice_for(100, 1000)
+    assert "about 17 of the 100" in advice and "202000" in advice
+    assert not Sequence(staleness=202000).advice_for(100, 1000)
+    assert not Sequence().advice_for(16, 1000)
+
+
 def test_each_randomization_mixes_what_it_says():
     rng = np.random.default_rng(0)
     model, cases = random_model(rng), [random_case(rng) for _ in range(8)]

@@ -135,6 +135,16 @@ class Sequence(Settings):
         share = self.staleness // (2 * workers + 2)
         return min(self.buffer, share or self.buffer)
 
+    def advice_for(self, workers: int, utterance_frames: float) -> str | None:
+        """No buffer is smaller than an utterance, so a large team needs a wider bound."""
+        busy = 1 + int(self.staleness / 2 / utterance_frames)
+        if not self.staleness or 4 * busy >= 3 * workers:
+            return None
+        return (
+            f"sequence.staleness keeps only about {busy} of the {workers} workers busy: raise it "
+            f"to {(2 * workers + 2) * utterance_frames:.0f} or more"
+        )
+
     @field_validator("boost")
     @classmethod
     def _with_mmi(cls, boost: float, others: ValidationInfo) -> float:

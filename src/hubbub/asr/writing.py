@@ -44,8 +44,6 @@ def write(
     else:
         documents = {key: _document(own, format) for key, own in _by_recording(transcripts).items()}
         if path and (path.is_dir() or not path.suffix or len(documents) > 1):
-            if path.suffix.lower() == SUFFIXES[format].lower() and not path.is_dir():
-                path = path.with_suffix("")
             for key, text in documents.items():
                 write_text(file_for(path, key, SUFFIXES[format]), text)
             return

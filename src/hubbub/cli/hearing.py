@@ -23,6 +23,8 @@ class Format(StrEnum):
     textgrid = "textgrid"
 
 
+_FOR_ONE = Format.srt, Format.vtt, Format.textgrid
+
 Model = Annotated[Path, typer.Argument(help="A run folder, or its 'ce' folder.")]
 MoreWords = Annotated[
     Path | None, typer.Option(metavar="FILE", help="More words, in the model's phones.")
@@ -60,8 +62,7 @@ def transcribe(
     if out and out.is_file() and any(given.exists() and out.samefile(given) for given in inputs):
         raise HubbubError(f"{out} is an input: name another file with --out")
     with options.pipes(allow_pipes):
-        if form in (Format.srt, Format.vtt, Format.textgrid) and not out:
-            _check_single(inputs)
+        _check_room(inputs, out, form)
         found = asr.transcribe(
             model, inputs, lm=lm, lexicon=lexicon, tier=tier or (), workers=workers, cluster=cluster
         )
@@ -115,8 +116,13 @@ def _told(transcripts: Iterable[Any], errors: list[bool]) -> Iterator[Any]:
         yield transcript
 
 
-def _check_single(inputs: list[Path]) -> None:
+def _check_room(inputs: list[Path], out: Path | None, form: Format | None) -> None:
+    """Subtitles and TextGrids hold one recording each, so several need a folder."""
     from hubbub.formats.corpus import whole_recordings
 
-    if (count := len(whole_recordings(inputs))) > 1:
-        raise HubbubError(f"{count} recordings need a file each: name a folder with --out")
+    ending = out.suffix[1:].lower() if out else ""
+    folder = out and (out.is_dir() or not (out.exists() or ending in _FOR_ONE))
+    if (form or ending) in _FOR_ONE and not folder and (count := len(whole_recordings(inputs))) > 1:
+        raise HubbubError(
+            f"{count} recordings need a file each: name a folder with --out, and give --format"
+        )

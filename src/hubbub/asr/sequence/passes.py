@@ -71,6 +71,9 @@ class SequenceTraining:
         """Save at ``out`` whichever model decodes dev best. The first is one of them."""
         guard, before = self._guard, self._dev_accuracy()
         log.info("  expected frame accuracy on dev: %.2f%%", 100 * before)
+        train, workers = self._shop.train, self._shop.team.size
+        if advice := self._settings.advice_for(workers, total_frames(train) / len(train)):
+            log.warning("%s", advice)
         history: list[dict[str, Any]] = guard.notes.setdefault("passes", [])
         results = [start_result, *(entry["dev"] for entry in history)]
         rounds = self._passes * self._rounds_a_pass
