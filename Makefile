@@ -10,7 +10,7 @@ demo: $(READY)
 
 # Two at a time, as the long tests have workers of their own. Idle threads must then not spin.
 test: $(READY)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 lint: $(READY)
 	$(BIN)/ruff check .

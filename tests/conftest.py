@@ -7,6 +7,15 @@ import torch
 from support.kaldi import Kaldi
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a process, and so do all files that need the trained recognizer."""
+    sharing = {item.path for item in items if "trained" in item.fixturenames}
+    for item in items:
+        name = "trained" if item.path in sharing else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(name))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no GPU")

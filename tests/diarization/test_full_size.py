@@ -27,7 +27,7 @@ def test_it_trains_is_killed_resumes_and_averages(data, finetune, tmp_path):
         part for entry in [*short.split(), f"output_dir={run}"] for part in ("--set", entry)
     ]
     with subprocess.Popen([*COMMAND, *map(str, command)], stderr=subprocess.DEVNULL) as first:
-        while first.poll() is None and not (run / "metrics.jsonl").exists():
+        while first.poll() is None and not (run / "stages/tuning/checkpoint.safetensors").exists():
             time.sleep(0.05)
         first.kill()
     assert not (run / "model.safetensors").exists()

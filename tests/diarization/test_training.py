@@ -128,7 +128,7 @@ def test_a_resumed_or_extended_run_ends_as_one_that_was_not(streams, tmp_path, m
             train((), tmp_path / "cut", *settings, "tuning.epochs=2")
     train((), tmp_path / "cut", *settings, "tuning.epochs=2")
     train((), tmp_path / "cut", *settings, "tuning.epochs=4", "loaders=1")
-    assert [line["epoch"] for line in metrics(tmp_path / "cut")] == [2, 3, 4]
+    assert [line["epoch"] for line in metrics(tmp_path / "cut")] == [1, 2, 3, 4]
     assert not changed(state(tmp_path / "whole"), state(tmp_path / "cut"))
 
 

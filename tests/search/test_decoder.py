@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -17,14 +19,18 @@ COLUMNS = np.array([0, 0, 1, 2, 1], np.int32)
 SCALE = 0.7
 
 
+@cache
+def random_case(seed):
+    rng = np.random.default_rng(seed)
+    fst = random_graph(rng, labels=4)
+    loglik = rng.normal(size=(rng.integers(1, 5), 3)).astype(np.float32)
+    penalty = float(rng.choice([0.0, 0.6]))
+    graph = SearchGraph.build(fst, COLUMNS).with_word_penalty(penalty)
+    return graph, loglik, penalty, graph_walks(fst, loglik, COLUMNS)
+
+
 def random_cases(count):
-    for seed in range(count):
-        rng = np.random.default_rng(seed)
-        fst = random_graph(rng, labels=4)
-        loglik = rng.normal(size=(rng.integers(1, 5), 3)).astype(np.float32)
-        penalty = float(rng.choice([0.0, 0.6]))
-        graph = SearchGraph.build(fst, COLUMNS).with_word_penalty(penalty)
-        yield graph, loglik, penalty, graph_walks(fst, loglik, COLUMNS)
+    return map(random_case, range(count))
 
 
 def test_best_path_is_the_cheapest_of_all_paths():

@@ -191,7 +191,7 @@ def test_replicas_go_on_from_where_they_stood(team, tmp_path, method):
     midway = next(each for each in kept if each.epochs == 1 and each.items)
     resumed, _, items = run(Standing.of(*midway.saved()), "resumed")
     assert items == list(range(30 + midway.items, 60))
-    assert (resumed.number, resumed.work.steps) == (2, 30)
+    assert (resumed.number, resumed.work.steps) == (2, midway.work.steps + len(items))
     if method == "allreduce":
         np.testing.assert_array_equal(resumed.weights, whole.weights)
         assert resumed.optimiser == whole.optimiser == {"0.0.steps": 20}
