@@ -10,7 +10,7 @@ from hubbub.asr.spelling import Spelling
 from hubbub.base.words import words_of
 from hubbub.formats.arpa import NgramModel
 from hubbub.formats.lexicon import read_lexicon
-from hubbub.hmm.letters import letters_of
+from hubbub.hmm.letters import letters_of, naming_phones, with_letter_names
 from hubbub.scoring import word_errors
 
 
@@ -66,3 +66,10 @@ def test_a_language_is_named_by_its_code():
     for wrong in ("xx", "../../x"):
         with pytest.raises(HubbubError, match="has no language"):
             Spelling(language=wrong).completed({}, ["a"])
+
+
+def test_a_letter_that_is_often_a_word_gets_phones_of_its_own():
+    lexicon = {word: {tuple(word): 1.0} for word in ("b", "q", "be")}
+    found = with_letter_names(lexicon, {"b": 50, "q": 2, "be": 50, "unknown": 50})
+    assert found == lexicon | {"b": {("b.1", "b.2"): 1.0}}
+    assert naming_phones(p for own in found.values() for sounds in own for p in sounds) == 2

@@ -27,6 +27,7 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.files import write_text
 from hubbub.base.progress import log
 from hubbub.base.skips import Skips
+from hubbub.hmm.letters import naming_phones
 from hubbub.runtime.team import Team
 from hubbub.training.arithmetic import Arithmetic
 from hubbub.training.run import Run
@@ -61,7 +62,7 @@ def prepare(
         train, dev = hold_out(train, settings.data.held_out)
     language = Language.of(sources.lexicon, train)
     train, held_out = language.pronounceable(train), language.pronounceable(dev)
-    sizes = Sizes.of(settings, total_frames(train))
+    sizes = Sizes.of(settings, total_frames(train), naming_phones(language.phones.bases))
     settings = sizes.written_into(settings)
     values = settings.model_dump()
 

@@ -19,7 +19,7 @@ from hubbub.asr.recognizer import Balance, Decoder, WordGraph
 from hubbub.asr.sequence.passes import SequenceTraining
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.sources import Sources, digest
-from hubbub.asr.tuning import tune
+from hubbub.asr.tuning import USUAL_WEIGHT, tune
 from hubbub.asr.workshop import Workshop
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
@@ -129,7 +129,7 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
     def tune_cross_entropy(folder: Path) -> dict[str, Any]:
         begin(folder)
         wanted = shop.settings.decoding
-        balance = Balance(10.0, 0.0, wanted.beam, wanted.max_active)
+        balance = Balance(USUAL_WEIGHT, 0.0, wanted.beam, wanted.max_active)
         decoder = Decoder(model, _decoding_graph(shop, model, sources, habits()), balance)
         decoder, result = tune(shop.team, decoder, shop.dev, shop.banks)
         log.info("  dev WER %.2f%%", result["wer"])

@@ -27,7 +27,7 @@ class Sizes:
     """In little audio, chance pauses would decide between words that sound alike."""
 
     @classmethod
-    def of(cls, settings: TrainSettings, frames: int) -> Self:
+    def of(cls, settings: TrainSettings, frames: int, whole_word_phones: int = 0) -> Self:
         hours, context, network = frames / HOUR, settings.inputs.context, settings.network
         little, plenty = hours < _LITTLE_HOURS, max(hours, 1)
         if context is None:
@@ -37,9 +37,10 @@ class Sizes:
         )
         last_width = network.last_width or (width if little else max(width // 2, 8))
         minibatch = min(4096 if little else 8192, max(frames // _FEWEST_STEPS, 256))
+        states = round(360 * hours**0.75) + 1 + 3 * whole_word_phones
         return cls(
             tuple(range(-context, context + 1)) if isinstance(context, int) else context,
-            settings.hmm.states or min(round(360 * hours**0.75) + 1, 9000),
+            settings.hmm.states or min(states, 9000),
             (width, *(network.layers - 2) * [width], last_width)[: network.layers],
             settings.ce.epochs or round(min(max(19 * hours**-0.15 * plenty**-0.23, 4), 24)),
             settings.ce.minibatch or minibatch,

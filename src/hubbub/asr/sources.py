@@ -18,6 +18,7 @@ from hubbub.formats.arpa import NgramModel, read_arpa
 from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.corpus import read_corpus
 from hubbub.formats.lexicon import Lexicon, read_lexicon
+from hubbub.hmm.letters import with_letter_names
 
 _MOST_UNKNOWN = 0.5
 
@@ -63,6 +64,8 @@ def read_sources(
         spoken = [word for utterance in train + held for word in utterance.words or ()]
         words = spelling.completed(words, [*spoken, *(model.words if model else ())])
     counts = Counter(word for utterance in train for word in utterance.words or ())
+    if not (lexicon or language):
+        words = with_letter_names(words, counts)
     unknown = Counter({word: count for word, count in counts.items() if word not in words})
     if unknown.total() > _MOST_UNKNOWN * counts.total() and (given or not lexicon):
         complain(

@@ -16,9 +16,13 @@ from hubbub.scoring.wer import commonest_errors, edits, word_errors
 from hubbub.search.determinize import determinize
 from hubbub.search.lattice import best_words
 
+USUAL_WEIGHT = 10.0
+
 _WEIGHTS = np.geomspace(3, 24, 19).round(1)
 _PENALTIES = np.arange(-4, 6.1, 0.5)
 _SMOOTHING = 1.5  # grid steps: a small dev set's lowest point is luck, its lowest valley is not
+# In errors. A small dev set's valley is long and flat, and its far end suits no other speaker.
+_OUTLANDISHNESS = 3 * np.add.outer(np.log(_WEIGHTS / USUAL_WEIGHT) ** 2, (_PENALTIES / 4) ** 2)
 _TRUSTED_RATIO = 1.5  # lattices made at one weight say little about a weight further off
 
 _Batch = list[tuple[Example, Array]]
@@ -31,12 +35,8 @@ def tune(
     for _ in range(3):
         grids = parallel_map(team, _error_grid, decoder, banks.batches(dev, "tuning on dev"))
         errors = gaussian_filter(sum(grids, np.zeros(1)), _SMOOTHING, mode="nearest")
-        # Among equals, as when there are no errors, stay near where the search was.
+        row, column = np.unravel_index((errors + _OUTLANDISHNESS).argmin(), errors.shape)
         old = decoder.balance
-        distance = np.add.outer(
-            np.abs(np.log(_WEIGHTS / old.lm_weight)), np.abs(_PENALTIES - old.word_penalty) / 4
-        )
-        row, column = np.unravel_index((errors + 1e-2 * distance).argmin(), errors.shape)
         new = replace(old, lm_weight=float(_WEIGHTS[row]), word_penalty=float(_PENALTIES[column]))
         decoder = Decoder(decoder.model, decoder.graph, new)
         if 1 / _TRUSTED_RATIO < new.lm_weight / old.lm_weight < _TRUSTED_RATIO:
