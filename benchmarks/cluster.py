@@ -16,6 +16,7 @@ from pathlib import Path
 
 import _systems
 import numpy as np
+import psutil
 from _common import CACHE, parser, report, set_up
 from _graphs import path_of
 from _hosts import ADDRESS, Hosts, obstacle
@@ -148,9 +149,10 @@ def trained(
     command: list[str],
     run: Path,
     hosts: Hosts | None = None,
-    fault: Callable[[], None] | None = None,
+    fault: Callable[[Hosts, int], None] | None = None,
 ) -> dict:
-    """The fault comes soon after the first line that the command adds to its metrics."""
+    """The fault strikes a node of its own, soon after the command first adds to its metrics."""
+    victim = hosts.start(1)[0] if fault else None
     command = [sys.executable, "-m", "hubbub", *map(str, command), "--out", str(run), "--json"]
     if hosts:
         command = hosts.command(*command, "--cluster", ADDRESS)
@@ -161,8 +163,13 @@ def trained(
             if any(line["time"] > started for line in read_json_lines(run / "metrics.jsonl")):
                 time.sleep(3)
                 assert process.poll() is None, "the run was over before the fault"
-                fault, _ = None, fault()
+                names = (psutil.Process(pid).name() for pid in hosts.pids(victim))
+                assert any(name.startswith("ray::Actor") for name in names), "it has no worker"
+                fault, _ = None, fault(hosts, victim)
+                assert process.poll() is None, "the run was over before the fault was"
         output, _ = process.communicate()
+    if victim:
+        hosts.kill(victim)
     assert process.returncode == 0 and not fault
     return json.loads(output)
 
@@ -172,13 +179,12 @@ def quality(data: Path, home: Path) -> tuple[dict[str, float], dict]:
     speech = ["asr", "train", an4 / "train", "--dev", an4 / "dev", "--redo", "--workers=3"]
     speech += ["--lexicon", an4 / "lexicon.txt"]
     graph = ["gcn", "train", path_of(data, "amazon_computers"), "--workers=3", "--sync=gossip"]
-    graph += ["--set=training.epochs=100", "--set=training.patience=100"]
+    graph += ["--set=training.epochs=500", "--set=training.patience=500"]
     results = {"cross_entropy_wer": trained([*speech, "--set=sequence.passes=0"], start)["wer"]}
 
-    def both(name: str, hosts: Hosts | None = None, *faults: Callable[[], None]) -> None:
-        first, second = faults or (None, None)
-        found = trained(speech, shutil.copytree(start, home / f"asr-{name}"), hosts, first)
-        classes = trained(graph, home / f"gcn-{name}", hosts, second)
+    def both(name: str, hosts: Hosts | None = None, fault: Callable | None = None) -> None:
+        found = trained(speech, shutil.copytree(start, home / f"asr-{name}"), hosts, fault)
+        classes = trained(graph, home / f"gcn-{name}", hosts, fault)
         results[name] = {
             "dev_wer": found["sequence"]["passes"][-1]["dev"]["wer"],
             "dev_wer_interval": found["sequence"]["passes"][-1]["dev"]["interval"],
@@ -190,17 +196,12 @@ def quality(data: Path, home: Path) -> tuple[dict[str, float], dict]:
 
     both("local")
     with Hosts([home, data], store_mib=300) as hosts:
-        *_, last = hosts.start(1, 1, 1)
+        _, second = hosts.start(1, 1)
+        both("link_cut", hosts, cut)
+        both("node_killed", hosts, Hosts.kill)
+        (third,) = hosts.start(1)
         both("ray", hosts)
-        both("link_cut", hosts, *[lambda: cut(hosts, last)] * 2)
-
-        def replace_node() -> None:
-            nonlocal last
-            hosts.kill(last)
-            (last,) = hosts.start(1)
-
-        both("node_killed", hosts, replace_node, replace_node)
-        for host in (2, last):
+        for host in (second, third):
             hosts.delay(host, DELAY_MS)
         both("delay", hosts)
     return {}, results
