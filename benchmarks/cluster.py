@@ -35,7 +35,7 @@ from hubbub.training.arithmetic import Arithmetic, prepare_process
 from hubbub.training.feed import Feed
 
 EMULATED, SLEEP, ITEMS_A_WORKER = (1, 2, 4, 8, 16), 1.0, 8
-PASSES, CUT_SECONDS, DELAY_MS = 4, 30, 20
+PASSES, CUT_SECONDS, DELAY_MS = 2, 30, 20
 
 
 def traffic() -> np.ndarray:
@@ -89,7 +89,7 @@ def fresh_rate(data: Path) -> dict[str, float]:
         maker = LatticeMaker(SearchGraph.build(fst, ours.transitions.pdf), Lattices())
         worker = FreshLatticeWorker(maker, LatticeWorker(ours.criterion(PLAIN)))
         learner = ours.learner(PLAIN, Arithmetic.choose())
-        for keys in (list(ours.cases)[:1], ours.cases):
+        for keys in (list(ours.cases)[:1], list(ours.cases)[::2]):
             total = sum((feed := ours.feed(worker, learner, aligned)).run(keys), Tally())
     rate = total.frames / feed.statistics.workers_worked
     return {"worker_frames_a_second": rate, "kept": total.kept / total.frames}

@@ -63,6 +63,14 @@ def test_mixing_across_workers_keeps_the_bound(team, bound):
     assert max(map(len, groups)) == {0: 1, 3: 2, 12: 3}[bound]
 
 
+def test_weights_that_cross_a_network_are_copied_seldom(team, monkeypatch):
+    monkeypatch.setattr(team, "remote", True)
+    learner, copies = Counter(pause=0.002), []
+    learner.snapshot = lambda: copies.append(len(learner.applied)) or Counter.snapshot(learner)
+    assert sorted(feed(team, learner, 36).run(range(45))) == list(range(45))
+    assert copies == [0, 10, 20, 30, 40] and 9 <= max(learner.lags) <= 36
+
+
 def test_a_slow_worker_holds_no_one_up_and_its_stale_work_is_made_again(team, tmp_path):
     def dawdle(item):
         while item == 0 and not (tmp_path / "go").exists():

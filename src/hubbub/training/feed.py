@@ -126,7 +126,9 @@ class Feed(Generic[Item]):
         started, statistics = time.perf_counter(), self.statistics
         self.team.publish("producer", self._produce)
         exchange = _Exchange(self, items)
-        exchange.offer(0, self._learner.snapshot())
+        exchange.offer(0, copied := 0, weights := self._learner.snapshot())
+        # A node's workers share one transfer only if the same weights serve for a while.
+        lasting = self.bound // 4 if self.team.remote else 0
         cores, threads, applied = usable_cores(), torch.get_num_threads(), 0
         exchange.start()
         try:
@@ -144,7 +146,9 @@ class Feed(Generic[Item]):
                         torch.set_num_threads(free)
                     self._learner.learn(minibatch)
                 applied += sum(sizes)
-                exchange.offer(applied, self._learner.snapshot())
+                if applied - copied > lasting:
+                    copied, weights = applied, self._learner.snapshot()
+                exchange.offer(applied, copied, weights)
                 statistics.size += sum(sizes)
                 statistics.items += len(sizes)
                 self.applied += arrival.items
@@ -167,7 +171,7 @@ class _Exchange(threading.Thread, Generic[Item]):
         self._pool.add(items)
         self._queue: queue.SimpleQueue[_Arrival | BaseException | None] = queue.SimpleQueue()
         self._held: list[tuple[Item, _Delivery]] = []
-        self._offered: tuple[int, Callable[[], Any]] = 0, lambda: None
+        self._offered: tuple[int, int, Callable[[], Any]] = 0, 0, lambda: None
         self._published, self._accepted, self._finished = -1, 0, False
         self.busy_workers = 0
 
@@ -175,8 +179,8 @@ class _Exchange(threading.Thread, Generic[Item]):
     def queued(self) -> int:
         return self._queue.qsize()
 
-    def offer(self, version: int, weights: Callable[[], Any]) -> None:
-        self._offered = version, weights
+    def offer(self, applied: int, version: int, weights: Callable[[], Any]) -> None:
+        self._offered = applied, version, weights
         self._feed.team.wake()
 
     def next_arrival(self, pause: Callable[[], None]) -> _Arrival | None:
@@ -219,15 +223,13 @@ class _Exchange(threading.Thread, Generic[Item]):
         feed, pool = self._feed, self._pool
         capacity = len(feed.team.ranks) + _QUEUED
         while pool.waiting and (rank := pool.free_worker()) is not None:
-            (version, weights), leases = self._offered, pool.leases
+            (applied, version, weights), leases = self._offered, pool.leases
             ahead = self._accepted + sum(feed.size_of(lease.item) for lease in leases)
             full = self._queue.qsize() + bool(self._held) + len(leases) >= capacity
             # Half the bound is kept for being overtaken by quicker workers.
-            if full or ahead - version > feed.bound // 2:
+            if full or ahead - applied > feed.bound // 2:
                 return
-            # A node's workers share one transfer only if the same weights serve for a while.
-            lasting = feed.bound // 4 if feed.team.remote else 0
-            if self._published < 0 or version - self._published > lasting:
+            if version != self._published:
                 feed.team.publish("weights", (version, Rough(weights())))
                 self._published = version
             pool.lend(rank, _make, feed.load)

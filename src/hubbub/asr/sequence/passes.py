@@ -35,7 +35,8 @@ from hubbub.training.guard import Collapse, Guard
 
 DEV_LATTICES = "dev-lattices.store"
 
-_ROUND_FRAMES = 10 * HOUR  # the most that a collapse can cost
+# A collapse costs a round. The feed runs dry between rounds, so a large corpus has long ones.
+_ROUND_FRAMES, _MOST_ROUNDS = 10 * HOUR, 10
 _DEV_BUFFER = 4096  # frames
 _NOISE = 1e-3  # expected errors a frame: keeps a near-perfect dev set from crying collapse
 
@@ -63,7 +64,7 @@ class SequenceTraining:
         seconds = shop.settings.faults.checkpoint_seconds
         self._guard = Guard(self._learner.stepper, folder, seconds, settings.tolerance)
         self._holders: dict[Hashable, int] = {}
-        self._rounds_a_pass = math.ceil(total_frames(shop.train) / _ROUND_FRAMES)
+        self._rounds_a_pass = min(math.ceil(total_frames(shop.train) / _ROUND_FRAMES), _MOST_ROUNDS)
         self._passes = shop.sizes.passes
         self._latest: dict[str, float] = {}
 
