@@ -70,6 +70,7 @@ def test_tables_as_people_save_them(read, saved):
         "a b\nb  c\nc d\n",
         "follower,followed\na,b\nb,c\nc,d\n",
         "kind,to,from\nk,a,b\nk,b,c\nk,c,d\n",
+        "About,Ends,\nkind,to,from\nk,a,b\nk,b,c\nk,c,d\n",
         "a,b\nc,d\nb,a\nb,c\nb,c\nd,d\n",
         "a,b,1\nb,c,0.5\nc,b,1\nc,d,1\na,d,0\n",
     ],

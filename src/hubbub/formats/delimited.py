@@ -164,8 +164,17 @@ class Table:
         return [], stated
 
     def _after_titles(self, sample: list[Row]) -> list[Row]:
-        titles = next((n for n, (_, cells) in enumerate(sample) if sum(map(bool, cells)) > 1), 0)
-        if not 0 < titles <= _MOST_TITLES or not self._names_a_word(sample[titles]):
+        """Without the rows above a heading, if each has fewer cells than it."""
+        top = sample[: _MOST_TITLES + 1]
+        sizes = [sum(map(bool, cells)) for _, cells in top]
+        named = [sum(plain(cell) in self._words for cell in cells if cell) for _, cells in top]
+        titles = next((n for n, size in enumerate(sizes) if size > 1), 0)
+        if top and not named[titles]:  # perhaps labels over groups of columns
+            later = next((n for n in range(titles, len(top)) if named[n]), 0)
+            titles = (
+                later if named[later] > 1 and sizes[later] > max(sizes[:later], default=0) else 0
+            )
+        if not titles:
             return sample
         log.info("  %s: the table begins at line %d", self.path, sample[titles][0])
         return sample[titles:]
