@@ -25,9 +25,10 @@ def share_right(run, graph):
     return np.mean(np.array(gcn.predict(run, graph).labels) == graph["labels"])
 
 
-def test_from_tables_to_predictions_with_ids_unchanged(tmp_path):
+def test_from_tables_to_predictions_with_ids_unchanged(caplog, tmp_path):
     graph, kinds = planted(), ["cat", "dog, large", "=fox"]
-    ids = ["007", "7", "=1+1", " a,b ", 'q"q', "é\nè", *(f"user {n}" for n in range(6, 120))]
+    ids = ["007", "7", "=1+1", "@ann", "@SUM(1)", "-1+1", " a,b ", 'q"q', "é\nè"]
+    ids += [f"user {n}" for n in range(len(ids), 120)]
     edges = [("p", "q", "n"), *((ids[a], ids[b], 2) for a, b in graph["edge_index"].T)]
     rows = [(ids[n], *graph["features"][n], n % 5, kinds[n % 3] * (n < 90)) for n in range(120)]
     header = ("key", *"abcdef", "zip", "kind")
@@ -52,8 +53,7 @@ def test_from_tables_to_predictions_with_ids_unchanged(tmp_path):
     assert sum(json.loads(done.stdout)["split"].values()) == 90
 
     run, out = (tmp_path / "r").rename(tmp_path / "moved"), tmp_path / "out.csv"
-    done = hubbub("gcn", "predict", run, *files, "--out", out, "--embeddings")
-    assert "--for-spreadsheet" in done.stderr
+    hubbub("gcn", "predict", run, *files, "--out", out, "--embeddings", "--exact-ids")
     found = {row["node"]: row for row in read(out)}
     assert sorted(found) == sorted(ids)
     assert np.mean([found[ids[n]]["label"] == kinds[n % 3] for n in range(90, 120)]) > 0.85
@@ -64,12 +64,11 @@ def test_from_tables_to_predictions_with_ids_unchanged(tmp_path):
 
     # Columns are matched by name, and a category that is new has no effect on the others.
     write(files[2], [row[::-1] for row in [header, *rows, ("new", *6 * [0], 9, "")]], quoting=1)
-    gcn.write_predictions(
-        run, files[0], out, features=files[2], overrides=["columns.node=key"], for_spreadsheet=True
-    )
+    gcn.write_predictions(run, files[0], out, features=files[2], overrides=["columns.node=key"])
     again = {row["node"]: row for row in read(out)}
     assert again["007"]["p_cat"] == found["007"]["p_cat"] and "new" in again
-    assert again["'=1+1"]["label"] == "'=fox"
+    assert again["'=1+1"]["label"] == "'=fox" and "--exact-ids leaves it out" in caplog.text
+    assert {"@ann", "'@SUM(1)", "'-1+1"} < set(again)
     write(files[2], [row[:1] + row[2:] for row in [header, *rows]], quoting=1)
     with pytest.raises(HubbubError, match="the features lack a:"):
         gcn.predict(run, files[0], features=files[2])

@@ -85,8 +85,8 @@ def predict(
     embeddings: Annotated[
         bool, typer.Option("--embeddings", help="Add the last hidden layer's columns.")
     ] = False,
-    for_spreadsheet: Annotated[
-        bool, typer.Option("--for-spreadsheet", help="Guard ids that look like formulas.")
+    exact_ids: Annotated[
+        bool, typer.Option("--exact-ids", help="Put no apostrophe before ids such as =1+1.")
     ] = False,
     source: Source = None,
     target: Target = None,
@@ -101,7 +101,7 @@ def predict(
     named = _as_overrides(source=source, target=target, weight=weight, node=node)
     gcn.write_predictions(
         model, graph, out, features=features, overrides=[*(overrides or ()), *named],
-        embeddings=embeddings, device=device, for_spreadsheet=for_spreadsheet,
+        embeddings=embeddings, device=device, exact_ids=exact_ids,
     )  # fmt: skip
 
 

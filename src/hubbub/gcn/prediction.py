@@ -23,6 +23,7 @@ from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.subgraph import normalised
 from hubbub.training.arithmetic import devices_of
 
+_FORMULA = re.compile(r"\s*(=|[-+@](?![\w.]*\Z))")  # a handle such as @ann computes nothing
 _NEEDS_QUOTES = re.compile('[",\t\r\n]')
 
 
@@ -75,12 +76,12 @@ def write_predictions(
     overrides: Sequence[str] = (),
     embeddings: bool = False,
     device: str = "auto",
-    for_spreadsheet: bool = False,
+    exact_ids: bool = False,
 ) -> int:
     """As ``predict``, but into a CSV file (TSV by that ending), a few nodes at a time.
 
-    Returns the number of nodes. ``for_spreadsheet`` puts an apostrophe before any id or label
-    that a spreadsheet would run as a formula.
+    Returns the number of nodes. An id or label that a spreadsheet would run as a formula gets an
+    apostrophe before it, unless ``exact_ids`` is set.
     """
     mark = "\t" if Path(out).suffix.lower() == ".tsv" else ","
     written = formulas = 0
@@ -88,8 +89,8 @@ def write_predictions(
     def cell(value: Any) -> str:
         nonlocal formulas
         text = ";".join(map(str, value)) if isinstance(value, list) else str(value)
-        if text.lstrip()[:1] in tuple("=+-@") and not is_number(text):
-            formulas, text = formulas + 1, f"'{text}" if for_spreadsheet else text
+        if not exact_ids and _FORMULA.match(text) and not is_number(text):
+            formulas, text = formulas + 1, f"'{text}"
         bare = text == text.strip() and not _NEEDS_QUOTES.search(text)
         return text if bare else '"{}"'.format(text.replace('"', '""'))
 
@@ -105,10 +106,10 @@ def write_predictions(
             lines += [layout % (cell(node), cell(label), *rest) for node, label, rest in rows]
             file.write("".join(lines).encode())
             written += len(block.nodes)
-    if formulas and not for_spreadsheet:
+    if formulas:
         log.warning(
-            "%d ids or labels begin as formulas do: before opening %s in a spreadsheet, write it "
-            "with --for-spreadsheet", formulas, out,
+            "in %s, %d ids or labels that a spreadsheet would run as formulas have an apostrophe "
+            "before them: --exact-ids leaves it out", out, formulas,
         )  # fmt: skip
     return written
 
