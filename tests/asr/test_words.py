@@ -6,6 +6,7 @@ import unicodedata
 import pytest
 
 from hubbub import HubbubError
+from hubbub.asr.sources import read_sources
 from hubbub.asr.spelling import Spelling
 from hubbub.base.words import words_of
 from hubbub.formats.arpa import NgramModel
@@ -66,6 +67,13 @@ def test_a_language_is_named_by_its_code():
     for wrong in ("xx", "../../x"):
         with pytest.raises(HubbubError, match="has no language"):
             Spelling(language=wrong).completed({}, ["a"])
+
+
+def test_plain_english_keeps_its_r(corpus):
+    lexicons = [
+        read_sources(corpus / "dev", language=name).lexicon for name in ("EN", "en-us", "en-gb")
+    ]
+    assert lexicons[0] == lexicons[1] != lexicons[2]
 
 
 def test_a_letter_that_is_often_a_word_gets_phones_of_its_own():

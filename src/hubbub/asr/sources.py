@@ -21,6 +21,8 @@ from hubbub.formats.lexicon import Lexicon, read_lexicon
 from hubbub.hmm.letters import with_letter_names
 
 _MOST_UNKNOWN = 0.5
+# eSpeak NG's plain English drops the r of "four". Training can mute a phone, but not add one.
+_ACCENTS = {"en": "en-us"}
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ def _spelling(
     if groups and (own_phones or language):
         raise HubbubError("--digraphs is for letters as phones: leave out --lexicon and --language")
     if language:
+        language = _ACCENTS.get(language.lower(), language)
         espeak("g2p").phones("", language)
     elif not own_phones:
         remark("there is no --lexicon or --language, so each word's letters serve as its phones")

@@ -88,9 +88,9 @@ def check(
         )  # fmt: skip
     kinds = {"errors": "error", "unusable": "unusable", "remarks": "note"}
     lines = [f"{label}: {each}" for kind, label in kinds.items() for each in found[kind]]
-    usable = "{utterances} usable utterances of {speakers} speakers, {hours:.2f} hours".format(
-        **found
-    )
+    named = found["speakers"] < found["utterances"]  # else each stands for its own speaker
+    whose = f" of {found['speakers']} speakers" if named else ""
+    usable = f"{found['utterances']} usable utterances{whose}, {found['hours']:.2f} hours"
     lines.append(f"{usable}: {Estimate(**found['estimate'])}" if found["estimate"] else usable)
     options.show(found, as_json, printable("\n".join(lines)))
     if found["errors"] or found["unusable"]:
