@@ -165,7 +165,7 @@ def test_a_newcomer_begins_from_anothers_state(team, tmp_path):
             time.sleep(0.02)
             if self.module.weight[0, 1] == 0:
                 with (tmp_path / "beginners").open("a") as file:
-                    file.write(".")
+                    file.write(f"{os.getpid()} ")
             (tmp_path / "pids" / str(os.getpid())).touch()
             return item
 
@@ -174,8 +174,10 @@ def test_a_newcomer_begins_from_anothers_state(team, tmp_path):
             yield numbered(1, 100)[0]
 
     (tmp_path / "pids").mkdir()
+    founders = {str(child.pid) for child in psutil.Process().children()}
     train(team, Watched(), plan())
-    assert (tmp_path / "beginners").read_text() == "..."
+    # A founder that is slow to start counts as a newcomer too, so not all of them need be here.
+    assert set((tmp_path / "beginners").read_text().split()) <= founders
 
 
 @pytest.mark.parametrize("method", ["gossip", "allreduce"])
