@@ -15,11 +15,11 @@ from hubbub.asr.checking import checked_sources
 from hubbub.asr.dictionary import Dictionary
 from hubbub.asr.examples import HOUR, total_frames
 from hubbub.asr.preparation import prepare
-from hubbub.asr.recognizer import Balance, Decoder, WordGraph
+from hubbub.asr.recognizer import USUAL_WEIGHT, Balance, Decoder, WordGraph
 from hubbub.asr.sequence.passes import SequenceTraining
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.sources import Sources, digest
-from hubbub.asr.tuning import USUAL_WEIGHT, tune
+from hubbub.asr.tuning import tune
 from hubbub.asr.workshop import Workshop
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError

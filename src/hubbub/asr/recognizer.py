@@ -32,7 +32,7 @@ from hubbub.search.graph import SearchGraph
 from hubbub.search.lattice import arc_costs, best_path, best_words
 
 _KIND, _GRAPH_KIND, _VERSION = "hubbub-recognizer", "hubbub-graph", 1
-_USUAL_WEIGHT = 10.0
+USUAL_WEIGHT = 10.0
 _LATTICE_BEAM, _ACOUSTIC_BEAM = 7.0, 70.0
 
 
@@ -76,7 +76,7 @@ class Decoder:
     @property
     def beam(self) -> float:
         """A low weight magnifies acoustic differences, and the beam must grow with them."""
-        return self.balance.beam * max(1.0, _USUAL_WEIGHT / self.balance.lm_weight)
+        return self.balance.beam * max(1.0, USUAL_WEIGHT / self.balance.lm_weight)
 
     @property
     def lattice_beam(self) -> float:

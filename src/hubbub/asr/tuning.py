@@ -8,15 +8,13 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from hubbub.asr.examples import Banks, Example
-from hubbub.asr.recognizer import Decoder
+from hubbub.asr.recognizer import USUAL_WEIGHT, Decoder
 from hubbub.base.arrays import Array
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
 from hubbub.scoring.wer import commonest_errors, edits, word_errors
 from hubbub.search.determinize import determinize
 from hubbub.search.lattice import best_words
-
-USUAL_WEIGHT = 10.0
 
 _WEIGHTS = np.geomspace(3, 24, 19).round(1)
 _PENALTIES = np.arange(-4, 6.1, 0.5)

@@ -126,7 +126,8 @@ class Feed(Generic[Item]):
         started, statistics = time.perf_counter(), self.statistics
         self.team.publish("producer", self._produce)
         exchange = _Exchange(self, items)
-        exchange.offer(0, copied := 0, weights := self._learner.snapshot())
+        copied, weights = 0, self._learner.snapshot()
+        exchange.offer(0, copied, weights)
         # A node's workers share one transfer only if the same weights serve for a while.
         lasting = self.bound // 4 if self.team.remote else 0
         cores, threads, applied = usable_cores(), torch.get_num_threads(), 0

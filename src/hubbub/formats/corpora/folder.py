@@ -85,16 +85,17 @@ def _described(whole: Utterance, path: Path | None, wanted_tiers: Sequence[str])
     with tolerated():
         if path.suffix.lower() in tiers.SUFFIXES:
             return tiers.read_tiers(path, whole, wanted_tiers)
-        words = tuple(word for _, line in lines(path) for word in tokens(line))
-        if _is_timed(path):
+        texts = [line for _, line in lines(path)]
+        if _is_timed(texts):
             raise HubbubError(f"{path} is a list of times and labels: write only the words")
+        words = tuple(word for line in texts for word in tokens(line))
         return [replace(whole, words=words, where=str(path))]
     return []
 
 
-def _is_timed(path: Path) -> bool:
+def _is_timed(texts: list[str]) -> bool:
     """As HTK's and Audacity's labels are, and TIMIT's transcripts."""
-    rows = [line.split() for _, line in lines(path)]
+    rows = [line.split() for line in texts]
     starts = [[field.replace(".", "", 1) for field in row[:2]] for row in rows if len(row) > 2]
     timed = all(a.isdecimal() and b.isdecimal() and len(b) > 4 for a, b in starts)
     return timed and 0 < len(starts) == len(rows)
