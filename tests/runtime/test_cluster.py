@@ -17,11 +17,12 @@ from hubbub.runtime.machines import Machines
 from support.commands import COMMAND
 
 ON_THE_HEAD = """
-import os, sys, time, torch
+import os, time, torch
 from hubbub import HubbubError
 from hubbub.runtime.faults import Faults
 from hubbub.runtime.machines import Machines
 from hubbub.runtime.mapping import parallel_map
+from hubbub.runtime.pool import WorkPool
 from hubbub.training import train_module
 
 torch.nn.init.zeros_((module := torch.nn.Linear(1, 1, bias=False)).weight)
@@ -30,15 +31,37 @@ optimiser = lambda weights: torch.optim.SGD(weights, 0.25)
 train_module(module, loss, [1, 3], optimiser, epochs=2, workers=2, sync="allreduce", cluster="auto")
 assert module.weight.item() == 1.5
 
-machines = Machines("auto", Faults(timeout=3))
+machines = Machines("auto")
 with machines.team(gpus=True) as team:
     seen = lambda *_: os.environ["CUDA_VISIBLE_DEVICES"]
     assert team.size == 1 and list(parallel_map(team, seen, None, [0])) == ["0"]
 with machines.team() as team:
     print("ready", team.size, flush=True)
+    hasty = Faults(timeout=3)
+    for _ in parallel_map(team, lambda *_: time.sleep(0.1), None, range(5000)):
+        print("working", len(team.ranks), flush=True)
+        if len(team.ranks) == 5:  # not before: nodes that start can keep a worker from its ping
+            team.faults = hasty
+        elif len(team.ranks) == 3 and team.faults is hasty:
+            break
+
+    def address(*_):
+        import ray
+        return ray.util.get_node_ip_address()
+
+    pool, hosts = WorkPool(team), {}
+    for rank in team.ranks:
+        pool.add([rank])
+        pool.lend(rank, address, lambda _: None)
+    while pool:
+        hosts |= {lease.rank: found.rpartition(".")[2] for lease, found in pool.answers()}
+    pool.add(["harmless"])
     try:
-        for _ in parallel_map(team, lambda *_: time.sleep(0.1), None, range(2000)):
-            print("working", len(team.ranks), flush=True)
+        while not pool.answers():
+            if pool.waiting and team.ranks:
+                pool.lend(team.ranks[0], lambda *_: time.sleep(600), lambda _: None)
+                print("lent to", hosts[team.ranks[0]], flush=True)
+        print("set aside")
     except HubbubError as error:
         print(error)
 """
@@ -89,7 +112,11 @@ def test_workers_need_no_files_and_clients_need_the_token(hosts, hidden):
 
 def test_all_reduce_gpus_and_nodes_that_come_and_go(hosts):
     def wait_for(words):
-        assert any(line.startswith(words) for line in process.stdout), words
+        for line in process.stdout:
+            if line.startswith(words):
+                return line
+            assert line.startswith("working"), line
+        pytest.fail(f"it ended before it said '{words}'")
 
     command = hosts.command(sys.executable, "-c", ON_THE_HEAD)
     with subprocess.Popen(
@@ -97,12 +124,11 @@ def test_all_reduce_gpus_and_nodes_that_come_and_go(hosts):
     ) as process:
         try:
             wait_for("ready 3")
-            (late,) = hosts.start(1)
-            wait_for("working 4")
+            hosts.start(1, 1)
+            wait_for("working 5")
             hosts.connect(2, False)
-            wait_for("working 2")
-            for host in (3, late):
-                hosts.kill(host)
+            for _ in range(3):  # as many as an item may kill
+                hosts.kill(int(wait_for("lent to").split()[-1]))
             wait_for("no worker is left")
         finally:
             process.kill()

@@ -20,6 +20,7 @@ from hubbub.runtime.team import Departure, News, Task, Team
 from hubbub.runtime.wire import Shelf, decode, encode
 
 _SECONDS_BETWEEN_LOOKS = 2.0
+_UNREACHABLE, _NODE_GONE = "its node cannot be reached", "its node is gone"
 # Ray would restart an actor without its state and unannounced, so a lost one is replaced instead.
 _Remote: Any = ray.remote(concurrency_groups={"post": 1}, scheduling_strategy="SPREAD")(Actor)
 
@@ -169,7 +170,7 @@ class ClusterTeam(Team):
             return []
         ray.kill(member.actor)
         self._announce((rank, None))
-        return [(rank, Departure(rank, cause))]
+        return [(rank, Departure(rank, cause, node_lost=cause in (_UNREACHABLE, _NODE_GONE)))]
 
     def _announce(self, change: Change) -> None:
         self._changes += 1
@@ -181,9 +182,9 @@ class ClusterTeam(Team):
 def _cause(error: BaseException) -> str:
     text = str(error).strip()
     if isinstance(error, ray.exceptions.ActorUnavailableError):
-        return "its node cannot be reached"
+        return _UNREACHABLE
     if isinstance(error, ray.exceptions.OutOfMemoryError):
         return "its node ran out of memory"
     if isinstance(error, ray.exceptions.ActorDiedError) and "Traceback" not in text:
-        return "its node is gone" if "node has died" in text else "its process ended"
+        return _NODE_GONE if "node has died" in text else "its process ended"
     return text.rpartition("\n")[2].strip() or type(error).__name__

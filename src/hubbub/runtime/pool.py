@@ -29,7 +29,7 @@ class Lease(Generic[Item]):
     argument_of: Callable[[Item], Any]
     since: float
     deaths: int
-    """Of the workers that had the item in hand before."""
+    """Of the workers that had the item in hand before, but for those lost with their nodes."""
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,8 @@ class WorkPool(Generic[Item]):
         own = [lease.id for lease in self._leases.values() if lease.rank == departure.rank]
         for number in reversed(own):
             lease, twin = self._close(number)
-            deaths = lease.deaths + (number == own[0] and lease.item is not None)
+            in_hand = number == own[0] and lease.item is not None
+            deaths = lease.deaths + (in_hand and not departure.node_lost)
             if twin in self._leases:
                 self._leases[twin] = replace(self._leases[twin], deaths=deaths)
             elif deaths < _FATAL:

@@ -67,6 +67,8 @@ class Departure:
 
     rank: int
     cause: str
+    node_lost: bool = False
+    """Its whole machine went, which says nothing against the task in hand."""
 
 
 News = tuple[int | None, Answer | Departure | None]
