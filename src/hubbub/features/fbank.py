@@ -3,12 +3,12 @@
 from functools import cache
 
 import numpy as np
-import scipy.fft
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.kernel import vector_kernel
 from hubbub.features.options import FbankOptions, MfccOptions, Options
+from hubbub.features.spectra import frame, power_of
 
 FRAMES_PER_SECOND = 100
 
@@ -67,69 +67,29 @@ def _mel_energies(samples: Array, options: Options) -> tuple[Array, Array]:
     shift, emphasis = options.shift, np.float32(options.preemphasis_coefficient)
     count = max((len(samples) - len(window)) // shift + 1, 0)
     energies, total = np.empty((count, options.num_mel_bins), np.float32), np.empty(count, "f4")
-    padded = np.zeros((min(_BLOCK, count), size), np.float32)
+    block, power = np.empty((size, _BLOCK), np.float32), np.empty((size // 2, _BLOCK), np.float32)
+    energy, centre = np.empty(_BLOCK, np.float32), options.remove_dc_offset
     magnitude = isinstance(options, FbankOptions) and not options.use_power
     for start in range(0, count, _BLOCK):
-        block, own = padded[: count - start], slice(start, start + _BLOCK)
-        _frame(
-            samples[start * shift :],
-            shift,
-            options.remove_dc_offset,
-            emphasis,
-            window,
-            block,
-            total[own],
-        )
-        if not options.raw_energy:
-            total[own] = np.square(block).sum(axis=1)
-        _filter(scipy.fft.rfft(block).view(np.float32), magnitude, spans, banks, energies[own])
+        own = slice(start, start + _BLOCK)
+        frame(samples[start * shift :], shift, centre, emphasis, window, block, energy)
+        total[own] = (energy if options.raw_energy else np.square(block).sum(0))[: count - start]
+        power_of(block, power)
+        _filter(np.sqrt(power) if magnitude else power, spans, banks, energies[own])
     return energies, total
 
 
 @vector_kernel
-def _frame(
-    samples: Array,
-    shift: int,
-    centre: bool,
-    emphasis: np.float32,
-    window: Array,
-    to: Array,
-    total: Array,
-) -> None:
-    length, one = len(window), np.float32(1)
-    for frame in range(len(to)):
-        source, row = samples[frame * shift : frame * shift + length], to[frame]
-        mean = energy = np.float32(0)
-        if centre:
-            for n in range(length):
-                mean += source[n]
-            mean /= np.float32(length)
-        for n in range(length):
-            energy += (source[n] - mean) * (source[n] - mean)
-        total[frame], row[0] = energy, (source[0] - mean) * (one - emphasis) * window[0]
-        for n in range(length - 1):
-            row[n + 1] = (source[n + 1] - mean - emphasis * (source[n] - mean)) * window[n + 1]
-
-
-@vector_kernel
-def _filter(spectra: Array, magnitude: bool, spans: Array, banks: Array, energies: Array) -> None:
-    """The power is transposed, so that each weight multiplies a whole block of frames."""
-    frames, size = len(spectra), spectra.shape[1] // 2
-    power, sums = np.empty((size, frames), np.float32), np.empty(frames, np.float32)
-    for frame in range(frames):
-        for k in range(size):
-            real, imaginary = spectra[frame, 2 * k], spectra[frame, 2 * k + 1]
-            power[k, frame] = real * real + imaginary * imaginary
-    if magnitude:
-        np.sqrt(power, power)
+def _filter(power: Array, spans: Array, banks: Array, energies: Array) -> None:
+    sums = np.empty(power.shape[1], np.float32)
     for bank in range(len(banks)):
         sums[:] = 0
         for k in range(spans[bank, 0], spans[bank, 1]):
             weight, row = banks[bank, k], power[k]
-            for frame in range(frames):
-                sums[frame] += weight * row[frame]
-        for frame in range(frames):
-            energies[frame, bank] = sums[frame]
+            for f in range(len(sums)):
+                sums[f] += weight * row[f]
+        for f in range(len(energies)):
+            energies[f, bank] = sums[f]
 
 
 def cepstra(banks: Array, count: int = 13) -> Array:
@@ -158,6 +118,8 @@ def _usual_noise() -> Array:
 
 @cache
 def _cosines(bins: int) -> Array:
+    import scipy.fft  # it takes longer to load than most files' filter banks do
+
     return scipy.fft.dct(np.eye(bins, dtype=np.float32), norm="ortho")
 
 

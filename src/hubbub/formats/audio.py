@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
@@ -195,11 +196,18 @@ def open_audio(path: Audio) -> Iterator[AudioReader]:
 
 def decode_audio(file: AudioFile, rate: int, channel: int | None = None) -> tuple[Array, int]:
     """The samples at ``rate``, of one channel or the mean of all, and the file's own rate."""
+    # Once it has freed a block so large, glibc keeps one file's memory for the next. Otherwise
+    # each is faulted in anew, which takes a tenth of the time that filter banks do.
+    np.empty(1 << 24, np.uint8)
     with closing(AudioReader(file.name, io.BytesIO(file.content))) as reader:
-        samples = bytearray()  # it grows in place, where joining would take twice the memory
-        for block in reader.blocks_at(rate, channel):
-            samples += block.data
-    return np.frombuffer(samples, np.float32), reader.rate
+        blocks = reader.blocks_at(rate, channel)
+        samples = next(blocks, np.zeros(0, np.float32))  # for most files, all of them
+        if (second := next(blocks, None)) is not None:
+            grown = bytearray()  # it grows in place, where joining would take twice the memory
+            for block in chain([samples, second], blocks):
+                grown += block.data
+            samples = np.frombuffer(grown, np.float32)
+    return samples, reader.rate
 
 
 def mono_samples(samples: Array, rate: int) -> Array:
