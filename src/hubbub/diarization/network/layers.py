@@ -13,11 +13,12 @@ class Multiplying:
     arithmetic = Arithmetic()
 
     def multiply(self, values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        weight = weight.flatten(1)
+        # Given strided values, torch would copy the weight once for each frame.
+        values, weight = values.contiguous(), weight.flatten(1)
         if not self.arithmetic.onednn:
             return nn.functional.linear(values, weight, bias)
         bias = weight.new_zeros(len(weight)) if bias is None else bias
-        rows = self.arithmetic.linear(values.flatten(0, -2).contiguous(), weight, bias)
+        rows = self.arithmetic.linear(values.flatten(0, -2), weight, bias)
         return rows.view(*values.shape[:-1], -1)
 
 
