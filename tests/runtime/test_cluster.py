@@ -79,6 +79,7 @@ def hosts(hidden):
         assert not os.environ.get("HUBBUB_NEED_ALL"), reason
         pytest.skip(reason)
     with Hosts([hidden]) as hosts:
+        hosts.environment["RAY_worker_niceness"] = "0"  # or the tests beside these starve them
         hosts.start(0, 2, 1, gpus={2: 1})
         yield hosts
 
