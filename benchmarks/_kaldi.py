@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hubbub.asr.acoustic import AcousticModel, FrontEnd
+from hubbub.asr.models.acoustic import AcousticModel, FrontEnd
 from hubbub.features.transform import InputTransform
 from hubbub.formats.kaldi.nnet import read_nnet
 

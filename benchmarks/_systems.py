@@ -13,9 +13,9 @@ import numpy as np
 from _common import CACHE
 from _kaldi import kaldi, read_model
 
-from hubbub.asr.acoustic import AcousticModel, Layers
 from hubbub.asr.exports.kaldi import nnet1
-from hubbub.asr.sequence.lattices import Case
+from hubbub.asr.models.acoustic import AcousticModel, Layers
+from hubbub.asr.sequence.lattices import LatticeBatch
 from hubbub.base.files import atomic_folder
 from hubbub.formats.kaldi.lattice import read_lattice
 from hubbub.formats.kaldi.nnet import nnet_bytes
@@ -115,7 +115,7 @@ def _index(folder: Path, lattices: Path) -> None:
     )
 
 
-def read_cases(system: System, frames: int) -> Iterator[Case]:
+def read_batches(system: System, frames: int) -> Iterator[LatticeBatch]:
     """Kaldi's utterances, in buffers of at most so many frames."""
     features = dict(read_table(system / "feats.ark", read_matrix))
     references = dict(read_table(system / "ali.ark", read_alignment))
@@ -125,4 +125,4 @@ def read_cases(system: System, frames: int) -> Iterator[Case]:
         if key in references
     )
     for buffer in batches(utterances, lambda utterance: len(utterance[0]), frames):
-        yield Case.of(*zip(*buffer, strict=True))
+        yield LatticeBatch.of(*zip(*buffer, strict=True))

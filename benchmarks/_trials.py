@@ -14,23 +14,23 @@ from typing import Any
 from _common import CACHE
 
 from hubbub import asr
-from hubbub.asr.alignment import Alignments
-from hubbub.asr.cross_entropy import ALIGNMENTS
-from hubbub.asr.examples import total_frames
-from hubbub.asr.preparation import prepare
-from hubbub.asr.recognizer import Decoder
-from hubbub.asr.sequence.passes import DEV_LATTICES, SequenceTraining
+from hubbub.asr.data.corpus import read_sources
+from hubbub.asr.data.examples import total_frames
+from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.settings import TrainSettings
-from hubbub.asr.sizes import Sizes
-from hubbub.asr.sources import read_sources
-from hubbub.asr.tuning import assess
-from hubbub.asr.workshop import Workshop
+from hubbub.asr.stages.alignments import Alignments
+from hubbub.asr.stages.context import StageContext
+from hubbub.asr.stages.cross_entropy import ALIGNMENTS
+from hubbub.asr.stages.defaults import Sizes
+from hubbub.asr.stages.prepare import prepare
+from hubbub.asr.stages.sequence import DEV_LATTICES, SequenceTraining
+from hubbub.asr.stages.tuning import assess
 from hubbub.base.config import load_settings
 from hubbub.base.files import read_json
 from hubbub.base.skips import Skips
 from hubbub.formats.automata import Fst
 from hubbub.runtime.local import LocalTeam, default_workers
-from hubbub.training.arithmetic import Arithmetic, prepare_process
+from hubbub.training.compute import Compute, prepare_process
 from hubbub.training.run import Run, open_run
 
 FOLDER = CACHE / "librispeech"
@@ -54,21 +54,21 @@ class _Untuned(SequenceTraining):
     """Decodes dev once, at the balance that it is given, which saves most of a short trial."""
 
     def _dev_errors(self, decoder: Decoder) -> dict[str, Any]:
-        return assess(self._shop.team, decoder, self._shop.dev, self._shop.banks)
+        return assess(self._ctx.team, decoder, self._ctx.dev, self._ctx.feats)
 
 
 @dataclass(frozen=True)
 class Trials:
-    shop: Workshop
+    ctx: StageContext
     start: Decoder
     references: Alignments
     before: dict[str, Any]
 
     @cached_property
-    def competitors(self) -> Fst:
-        system, train = self.start.model.system, self.shop.train
-        return self.shop.language.competitor_graph(
-            system, train, self.references.habits(train, system)
+    def denominator(self) -> Fst:
+        system, train = self.start.model.system, self.ctx.train
+        return self.ctx.language.denominator_graph(
+            system, train, self.references.pronunciation_stats(train, system)
         )
 
     def run(
@@ -76,14 +76,14 @@ class Trials:
     ) -> dict[str, Any]:
         """One pass over every so-manieth utterance: its figures, and the gain in dev accuracy."""
         settings = load_settings(TrainSettings, None, ["sequence.passes=1", *overrides])
-        sizes = Sizes.of(settings, total_frames(self.shop.train))
-        settings, train = sizes.written_into(settings), self.shop.train[::every]
+        sizes = Sizes.of(settings, total_frames(self.ctx.train))
+        settings, train = sizes.written_into(settings), self.ctx.train[::every]
 
         def make(folder: Path) -> dict[str, Any]:
-            shutil.copy(self.shop.run.folder("sequence") / DEV_LATTICES, folder)
-            shop = replace(self.shop, run=run, settings=settings, sizes=sizes, train=train)
+            shutil.copy(self.ctx.run.folder("sequence") / DEV_LATTICES, folder)
+            ctx = replace(self.ctx, run=run, settings=settings, sizes=sizes, train=train)
             kind = SequenceTraining if tuned else _Untuned
-            training = kind(shop, self.start, self.references, self.competitors, folder)
+            training = kind(ctx, self.start, self.references, self.denominator, folder)
             return training.run(self.before, run.path / "model")
 
         with open_run(FOLDER / name, "asr", redo=True) as run:
@@ -101,6 +101,6 @@ def trials(data: Path, workers: int | None = None) -> Iterator[Trials]:
     totals = {"train": len(sources.train), "dev": len(sources.dev)}
     with LocalTeam(workers or default_workers()) as team:
         run, skips = Run(DEFAULT, "asr", False), Skips(FOLDER / "skipped.tsv", totals, 1)
-        shop, _ = prepare(run, team, sources, TrainSettings(), Arithmetic.choose(), skips)
+        ctx, _ = prepare(run, team, sources, TrainSettings(), Compute.choose(), skips)
         references = Alignments(run.folder("cross-entropy") / ALIGNMENTS)
-        yield Trials(shop, Decoder.load(DEFAULT / "ce"), references, summary["ce"])
+        yield Trials(ctx, Decoder.load(DEFAULT / "ce"), references, summary["ce"])

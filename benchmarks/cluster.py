@@ -23,15 +23,15 @@ from _hosts import ADDRESS, Hosts, obstacle
 from sequence import PLAIN, Ours
 
 from hubbub.asr.sequence.lattices import LatticeMaker
-from hubbub.asr.sequence.worker import FreshLatticeWorker, LatticeWorker, Tally
+from hubbub.asr.sequence.worker import FreshLatticeWorker, LatticeWorker, SequenceStats
 from hubbub.asr.settings import Lattices
 from hubbub.base.files import read_json_lines
 from hubbub.formats.kaldi.fst import read_fst
 from hubbub.runtime.local import LocalTeam, usable_cores
 from hubbub.runtime.machines import Machines
-from hubbub.runtime.wire import Kept, Rough
+from hubbub.runtime.wire import Bf16, Cached
 from hubbub.search.graph import SearchGraph
-from hubbub.training.arithmetic import Arithmetic, prepare_process
+from hubbub.training.compute import Compute, prepare_process
 from hubbub.training.feed import Feed
 
 EMULATED, SLEEP, ITEMS_A_WORKER = (1, 2, 4, 8, 16), 1.0, 8
@@ -50,12 +50,12 @@ def feed_rates(data: Path, cluster: str | None) -> dict:
     with Machines(cluster).team(usable_cores()) as team:
         ours, passes, holders = Ours(_systems.large(data), team), [], {}
         worker = LatticeWorker(ours.criterion(PLAIN))
-        learner = ours.learner(PLAIN, Arithmetic.choose())
+        learner = ours.learner(PLAIN, Compute.choose())
         for _ in range(1 + PASSES):
-            feed = ours.feed(worker, learner, lambda key: Kept(0, key, partial(ours.load, key)))
+            feed = ours.feed(worker, learner, lambda key: Cached(0, key, partial(ours.load, key)))
             feed.affinity = (str, holders) if cluster else (None, None)
             before = traffic()
-            total = sum(feed.run(ours.cases), Tally())
+            total = sum(feed.run(ours.cases), SequenceStats())
             sent, received = ((traffic() - before) / total.frames).tolist()
             passes.append(feed.statistics.summary(team.size) | {
                 "accuracy": total.accuracy, "kept": total.kept / total.frames,
@@ -64,7 +64,7 @@ def feed_rates(data: Path, cluster: str | None) -> dict:
             })  # fmt: skip
         weights, started = learner.snapshot()(), time.perf_counter()
         for _ in range(PASSES):
-            team.publish("weights", Rough(weights))
+            team.publish("weights", Bf16(weights))
         publishing = (time.perf_counter() - started) / PASSES
     return {
         "first": passes[0],
@@ -80,7 +80,7 @@ def fresh_rate(data: Path) -> dict[str, float]:
 
     def aligned(key: str) -> tuple[int, list]:
         seed, case = ours.load(key)
-        parts = (np.split(each, case.bounds[1:-1]) for each in (case.centred, case.reference))
+        parts = (np.split(each, case.bounds[1:-1]) for each in (case.cmvn_feats, case.reference))
         return seed, list(zip(*parts, strict=True))
 
     with LocalTeam(1) as team:
@@ -88,9 +88,9 @@ def fresh_rate(data: Path) -> dict[str, float]:
         fst = read_fst(data / "kaldi/librispeech/HCLG.fst.gz")
         maker = LatticeMaker(SearchGraph.build(fst, ours.transitions.pdf), Lattices())
         worker = FreshLatticeWorker(maker, LatticeWorker(ours.criterion(PLAIN)))
-        learner = ours.learner(PLAIN, Arithmetic.choose())
+        learner = ours.learner(PLAIN, Compute.choose())
         for keys in (list(ours.cases)[:1], list(ours.cases)[::2]):
-            total = sum((feed := ours.feed(worker, learner, aligned)).run(keys), Tally())
+            total = sum((feed := ours.feed(worker, learner, aligned)).run(keys), SequenceStats())
     rate = total.frames / feed.statistics.workers_worked
     return {"worker_frames_a_second": rate, "kept": total.kept / total.frames}
 

@@ -17,14 +17,14 @@ from _common import parser, report, set_up
 from _faults import ON_TRAINER, ON_WORKERS, Ordeal, same_weights
 from _graphs import path_of
 
-from hubbub.asr import synthetic
+from hubbub.asr.demos import corpus as synthetic
 from hubbub.runtime.local import LocalTeam
 from hubbub.training.adam import CompiledAdam
-from hubbub.training.job import Seat, Standing
-from hubbub.training.replica import GossipingReplica
-from hubbub.training.replicas import Replicas
+from hubbub.training.job import ReplicaSpec, TrainState
+from hubbub.training.replicas.driver import Replicas
+from hubbub.training.replicas.replica import GossipingReplica
+from hubbub.training.replicas.sync import Sync
 from hubbub.training.step import Stepper
-from hubbub.training.sync import Sync
 
 MODELS = {"asr": "stages/sequence/pass-3.safetensors", "gcn": "model.safetensors"}
 MODELS["diar"] = MODELS["gcn"]
@@ -92,7 +92,7 @@ class Diarist:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def start(self, seat: Seat) -> Stepper:
+    def start(self, spec: ReplicaSpec) -> Stepper:
         self._diary = (self._folder / str(os.getpid())).open("wb", buffering=0)
         GossipingReplica.parameters = lambda own: (self._diary.write(b"|"), own.flat.read())[1]
         self._module = torch.nn.Linear(9, 9)
@@ -113,7 +113,7 @@ def unshared_steps(folder: Path, kills: int, seed: int) -> list[int]:
     folder.mkdir()
     rng, dead = np.random.default_rng(seed), []
     with LocalTeam(4) as team:
-        start = Standing(np.ones(90, "f4"))
+        start = TrainState(np.ones(90, "f4"))
         replicas = Replicas(team, Diarist(folder), start, Sync(), ["cpu"] * 4, seed)
         for _ in replicas.epochs(iter(lambda: range(16), None)):
             busy = [f for f in folder.iterdir() if f not in dead and f.stat().st_size > 40]

@@ -20,9 +20,9 @@ from hubbub.formats.graphs.graph import TRAIN
 from hubbub.gcn.dropout import rows_of
 from hubbub.gcn.partition import parts_of
 from hubbub.gcn.sparse import Sparse
-from hubbub.training.arithmetic import prepare_process
-from hubbub.training.job import Seat
-from hubbub.training.replica import Replica
+from hubbub.training.compute import prepare_process
+from hubbub.training.job import ReplicaSpec
+from hubbub.training.replicas.replica import Replica
 
 GRAPHS = *PLANETOID, *AMAZON_COAUTHOR, *OTHERS, "synthetic"
 DROPOUT, DECAY = 0.5, 5e-4
@@ -104,7 +104,7 @@ def _compare(graph, name: str, clustered: bool, input_dropout: float) -> dict:
         trials = {form: _race({"pyg": epochs_of(form)}, 0.15, 1)["pyg"] for form in forms}
         best = min(trials, key=trials.__getitem__)
     _check(prepared, *peer_of(best))
-    ours = Replica(job, Seat(0, "cpu", 0)).epochs(job.plan())
+    ours = Replica(job, ReplicaSpec(0, "cpu", 0)).epochs(job.plan())
     seconds = _race({"hubbub": lambda: next(ours), "pyg": epochs_of(best)}, 2.0, 2)
     return {
         "ratio": seconds["pyg"] / seconds["hubbub"],
@@ -128,7 +128,7 @@ def _forms(graph, features, taught, mixed: bool) -> list[Form]:
 def _check(prepared, peer: Peer, batch_of: Callable) -> None:
     """With the same weights and no dropout, both must give the same logits on a batch."""
     job = prepared.job
-    network, parts = job.start(Seat(0, "cpu", 0)).module, next(job.plan())[0]
+    network, parts = job.start(ReplicaSpec(0, "cpu", 0)).module, next(job.plan())[0]
     for layer, weight, bias in zip(peer.layers, network.weights, network.biases, strict=True):
         layer.lin.weight.data, layer.bias.data = weight.data.T.contiguous(), bias.data
     (batch,) = job.batches(parts)

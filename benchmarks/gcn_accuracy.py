@@ -17,7 +17,7 @@ from _pyg import Batch, Form, Peer, normalised
 
 from hubbub import gcn
 from hubbub.formats.graphs.graph import TEST, TRAIN, VALIDATION
-from hubbub.training.arithmetic import prepare_process
+from hubbub.training.compute import prepare_process
 
 GRAPHS = *PLANETOID, *AMAZON_COAUTHOR, *OTHERS
 PUBLISHED = {"cora": 81.5, "citeseer": 70.3, "pubmed": 79.0}  # Kipf and Welling, 2017

@@ -19,13 +19,13 @@ from _common import CACHE, parser, report, set_up
 from _graphs import load, path_of, prepare, synthetic
 
 from hubbub.formats.graphs.graph import VALIDATION
-from hubbub.gcn.evaluation import Judge
-from hubbub.gcn.learning import averaged
+from hubbub.gcn.evaluation import Evaluator
+from hubbub.gcn.trainer import averaged
 from hubbub.runtime.local import LocalTeam
-from hubbub.training.flat import Flat
-from hubbub.training.job import Standing
-from hubbub.training.replicas import Replicas
-from hubbub.training.sync import Sync
+from hubbub.training.flat import FlatParameters
+from hubbub.training.job import TrainState
+from hubbub.training.replicas.driver import Replicas
+from hubbub.training.replicas.sync import Sync
 
 TARGET, EPOCHS, SLOWDOWN = 78.0, 6, 4
 MARK = 40  # batches between timed weights: half an epoch
@@ -40,9 +40,9 @@ class Hindered:
     def __init__(self, job, delay):
         self._job, self._delay = job, delay
 
-    def start(self, seat):
-        self._seat, self._rng = seat.index, np.random.default_rng(seat.seed)
-        return self._job.start(seat)
+    def start(self, spec):
+        self._seat, self._rng = spec.index, np.random.default_rng(spec.seed)
+        return self._job.start(spec)
 
     def batches(self, data):
         return self._job.batches(data)
@@ -114,15 +114,15 @@ def _compare(trials: dict[str, tuple], seeds: int) -> dict[str, list[dict]]:
 
 
 def _train(team, job, sync, workers, plan, rate, seed, delay=lambda *_: 0):
-    start = Standing(Flat(job.network("cpu")).read())
+    start = TrainState(FlatParameters(job.network("cpu")).read())
     replicas = Replicas(team, Hindered(job, delay), start, sync, workers * ["cpu"], seed)
     return list(replicas.epochs(plan, lambda _: rate))
 
 
 def _scorer(prepared):
     """All-reduce makes the same weights with a straggler as without, which are scored once."""
-    judge = Judge(prepared, "cpu")
-    score = cache(lambda data: judge.scores(np.frombuffer(data, "f4").copy(), VALIDATION))
+    evaluator = Evaluator(prepared, "cpu")
+    score = cache(lambda data: evaluator.scores(np.frombuffer(data, "f4").copy(), VALIDATION))
     return lambda weights: score(weights.tobytes())["accuracy"]
 
 
@@ -135,7 +135,7 @@ def _trial(team, prepared, accuracy_of, seed, kind, sleep, rate=None, gossip=Non
 
     workers = 1 if kind == "one" else 2
     marks = _train(
-        team, job, sync, workers, plan, rate or RATES[kind], seed, lambda seat, _: seat * sleep
+        team, job, sync, workers, plan, rate or RATES[kind], seed, lambda spec, _: spec * sleep
     )
     models = list(accumulate(marks, averaged, initial=marks[0].weights))[1:]
     # The averaged model improves steadily, so bisection finds where it crosses.

@@ -17,7 +17,7 @@ from _common import CACHE, parser, report, set_up
 from _systems import KALDI_RECIPE
 
 from hubbub import asr
-from hubbub.asr.recognizer import Decoder
+from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.formats.audio import decode_audio, read_audio_file
 from hubbub.formats.corpus import read_corpus
 from hubbub.scoring import word_errors

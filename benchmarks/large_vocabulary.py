@@ -73,7 +73,7 @@ def recipe(data: Path) -> tuple[dict[str, float], dict[str, Any]]:
     passes = summary["sequence"]["passes"]
     with trials(data) as bench:
         stored = bench.run("remedies-stored-lattices", STORED, EVERY)
-        frames = sum(example.frames for example in bench.shop.train[::EVERY])
+        frames = sum(example.frames for example in bench.ctx.train[::EVERY])
     rates = {
         "ce": summary["ce"]["rate"],
         "smbr_with_lattices": mean(entry["rate"] for entry in passes),

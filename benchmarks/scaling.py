@@ -11,7 +11,7 @@ from typing import Any
 
 from _common import measure, parser, report, set_up
 
-from hubbub.asr.examples import HOUR
+from hubbub.asr.data.examples import HOUR
 from hubbub.formats.corpus import read_corpus
 
 CONFIG = {

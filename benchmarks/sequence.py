@@ -19,11 +19,11 @@ from _common import parser, report, set_up
 from _kaldi import kaldi, logged
 from _systems import System
 
-from hubbub.asr.network import Perceptron
+from hubbub.asr.models.mlp import Mlp
 from hubbub.asr.sequence.criterion import Criterion
-from hubbub.asr.sequence.lattices import Case
+from hubbub.asr.sequence.lattices import LatticeBatch
 from hubbub.asr.sequence.learner import SequenceLearner
-from hubbub.asr.sequence.worker import LatticeWorker, Tally
+from hubbub.asr.sequence.worker import LatticeWorker, SequenceStats
 from hubbub.asr.settings import Sequence
 from hubbub.base.arrays import Array
 from hubbub.formats.automata import Lattice
@@ -36,7 +36,7 @@ from hubbub.runtime.local import LocalTeam, usable_cores
 from hubbub.runtime.mapping import batches
 from hubbub.runtime.team import Team
 from hubbub.search.lattice import ordered
-from hubbub.training.arithmetic import Arithmetic, prepare_process
+from hubbub.training.compute import Compute, prepare_process
 from hubbub.training.feed import Feed
 from hubbub.training.step import Stepper
 
@@ -57,20 +57,20 @@ class Ours:
         self.buffer = min(PLAIN.buffer, PLAIN.staleness // (2 * len(team.ranks) + 2))
         self.lengths: dict[str, int] = {}
         with store_writer(system / "cases.store") as add:
-            for number, case in enumerate(_systems.read_cases(system, self.buffer)):
+            for number, case in enumerate(_systems.read_batches(system, self.buffer)):
                 add(str(number), case.to_arrays())
                 self.lengths[str(number)] = len(case.reference)
         self.cases, self.frames = Store(system / "cases.store"), sum(self.lengths.values())
 
-    def load(self, key: str) -> tuple[int, Case]:
-        return int(key), Case.from_arrays(self.cases[key])
+    def load(self, key: str) -> tuple[int, LatticeBatch]:
+        return int(key), LatticeBatch.from_arrays(self.cases[key])
 
     def criterion(self, settings: Sequence) -> Criterion:
         return Criterion.of(settings, SCALE, self.transitions.pdf, self.transitions.phone, (1,))
 
-    def learner(self, settings: Sequence, arithmetic: Arithmetic) -> SequenceLearner:
-        on_cpu = arithmetic if arithmetic.device == "cpu" else Arithmetic.choose()
-        learner = SequenceLearner(self.system.model, settings, 1, arithmetic, on_cpu, None)
+    def learner(self, settings: Sequence, compute: Compute) -> SequenceLearner:
+        on_cpu = compute if compute.device == "cpu" else Compute.choose()
+        learner = SequenceLearner(self.system.model, settings, 1, compute, on_cpu, None)
         learner.stepper = sgd(learner.module)
         return learner
 
@@ -80,15 +80,15 @@ class Ours:
             self.team, produce, learner, size_of=self.lengths.get, load=load, staleness=bound
         )
 
-    def smbr(self, settings: Sequence, arithmetic: Arithmetic) -> dict[str, float]:
+    def smbr(self, settings: Sequence, compute: Compute) -> dict[str, float]:
         """One pass, from the disk to the last step, after a little that compiles the kernels."""
         worker, learner = (
             LatticeWorker(self.criterion(settings)),
-            self.learner(settings, arithmetic),
+            self.learner(settings, compute),
         )
         list(self.feed(worker, learner).run(list(self.cases)[: len(self.team.ranks)]))
         feed = self.feed(worker, learner)
-        total = sum(feed.run(self.cases), Tally())
+        total = sum(feed.run(self.cases), SequenceStats())
         return feed.statistics.summary(len(self.team.ranks)) | {
             "accuracy": total.accuracy,
             "depth": total.arc_frames / total.frames,
@@ -96,18 +96,18 @@ class Ours:
             "kept": total.kept / total.frames,
         }
 
-    def cross_entropy(self, arithmetic: Arithmetic, seconds: float = 6) -> float:
+    def cross_entropy(self, compute: Compute, seconds: float = 6) -> float:
         """On frames already in memory, with no distortion: our fastest."""
         cases = [self.load(key)[1] for key in self.cases]
-        centred = np.concatenate([case.centred for case in cases])
+        cmvn_feats = np.concatenate([case.cmvn_feats for case in cases])
         targets = self.transitions.pdf[np.concatenate([case.reference for case in cases])]
         rng, model = np.random.default_rng(0), self.system.model
-        stepper = sgd(module := Perceptron(model.layers, arithmetic, 0, rng))
+        stepper = sgd(module := Mlp(model.layers, compute, 0, rng))
 
         def step() -> int:
-            frames = rng.integers(len(centred), size=MINIBATCH)
-            logits = module(arithmetic.tensor(model.transform.of_centred(centred, frames)))
-            wanted = arithmetic.tensor(targets[frames].astype(np.int64))
+            frames = rng.integers(len(cmvn_feats), size=MINIBATCH)
+            logits = module(compute.tensor(model.transform.of_cmvn(cmvn_feats, frames)))
+            wanted = compute.tensor(targets[frames].astype(np.int64))
             stepper.step(torch.nn.functional.cross_entropy(logits, wanted))
             return MINIBATCH
 
@@ -136,9 +136,9 @@ class Ours:
             correct += criterion(cells, np.zeros(len(cells.labels), np.float32), reference).correct
         return time.perf_counter() - started, correct / self.frames
 
-    def replay(self, arithmetic: Arithmetic, making: Sequence, *trainers: str) -> dict[str, float]:
+    def replay(self, compute: Compute, making: Sequence, *trainers: str) -> dict[str, float]:
         """Frames of minibatch a second on one thread: preloaded, fed, or fed but discarded."""
-        learner, worker = self.learner(PLAIN, arithmetic), LatticeWorker(self.criterion(making))
+        learner, worker = self.learner(PLAIN, compute), LatticeWorker(self.criterion(making))
         keys = list(self.cases)[:REPLAYED]
         ready = {key: worker(learner.snapshot()(), self.load(key))[0] for key in keys}
         frames = sum(int((each.targets >= 0).sum()) for made in ready.values() for each in made)
@@ -178,7 +178,7 @@ def one_thread() -> Iterator[None]:
     torch.set_num_threads(threads)
 
 
-def sgd(module: Perceptron) -> Stepper:
+def sgd(module: Mlp) -> Stepper:
     return Stepper(module, torch.optim.SGD(module.parameters(), RATE * MINIBATCH, fused=True))
 
 
@@ -238,21 +238,21 @@ Results = tuple[dict[str, float], dict[str, Any]]
 
 
 def training(system: System, team: Team, suffix: str) -> Results:
-    ours, cores, fastest = Ours(system, team), usable_cores(), Arithmetic.choose()
+    ours, cores, fastest = Ours(system, team), usable_cores(), Compute.choose()
     theirs = kaldi_smbr(system, ours.frames)
     ratios, rates = {}, {"kaldi_smbr": theirs}
     if not suffix:
         rates["kaldi_ce"] = kaldi_cross_entropy(system, ours.frames)
-    exact = {"_float32": Arithmetic.choose(precision="float32")} if fastest.bf16 else {}
-    for name, arithmetic in ({"": fastest} | exact).items():
-        smbr = rates[f"smbr{name}"] = ours.smbr(PLAIN, arithmetic)
+    exact = {"_float32": Compute.choose(precision="float32")} if fastest.bf16 else {}
+    for name, compute in ({"": fastest} | exact).items():
+        smbr = rates[f"smbr{name}"] = ours.smbr(PLAIN, compute)
         assert abs(smbr["accuracy"] - theirs["accuracy"]) < 3e-3, (smbr, theirs)
-        ce = rates[f"ce{name}"] = ours.cross_entropy(arithmetic)
+        ce = rates[f"ce{name}"] = ours.cross_entropy(compute)
         ratios[f"smbr_vs_ce{suffix}{name}"] = smbr["rate"] / ce
         ratios[f"smbr_vs_kaldi{suffix}{name}"] = smbr["rate"] / cores / theirs["rate"]
         if not suffix:
             with one_thread():
-                ratios[f"ce_vs_kaldi{name}"] = ours.cross_entropy(arithmetic) / rates["kaldi_ce"]
+                ratios[f"ce_vs_kaldi{name}"] = ours.cross_entropy(compute) / rates["kaldi_ce"]
             ratios[f"ce_vs_kaldi{name}_all_cores"] = ce / cores / rates["kaldi_ce"]
     dense = rates["smbr_nothing_skipped"] = ours.smbr(NOTHING_SKIPPED, fastest)
     ratios[f"smbr_vs_ce{suffix}_nothing_skipped"] = dense["rate"] / rates["ce"]
@@ -273,12 +273,12 @@ def feed(data: Path, team: Team) -> Results:
     ours, ratios, rates = Ours(_systems.an4(data), team), {}, {}
     # The paper's minibatches hold every frame. Thinned ones are fewer for the same weights.
     for name, making in (("", NOTHING_SKIPPED), ("_thinned", PLAIN)):
-        delivered = ours.replay(Arithmetic.choose(), making, "discarded")["discarded"]
+        delivered = ours.replay(Compute.choose(), making, "discarded")["discarded"]
         ratios[f"feed_headroom{name}"] = delivered / PAPER_RATE
     with LocalTeam(1) as alone:
         ours = Ours(ours.system, alone)
         for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
-            rates[device] = ours.replay(Arithmetic.choose(device), PLAIN, "preloaded", "fed")
+            rates[device] = ours.replay(Compute.choose(device), PLAIN, "preloaded", "fed")
             name = "fed_vs_preloaded" if device == "cpu" else "fed_vs_preloaded_cuda"
             ratios[name] = rates[device]["fed"] / rates[device]["preloaded"]
     return ratios, rates
@@ -295,7 +295,7 @@ def main() -> None:
         for name in options.only:
             found, rates[name] = parts[name](data, team)
             ratios |= found
-    report(ratios, {"arithmetic": str(Arithmetic.choose()), "rates": rates}, options.json)
+    report(ratios, {"arithmetic": str(Compute.choose()), "rates": rates}, options.json)
 
 
 if __name__ == "__main__":

@@ -23,9 +23,9 @@ from hubbub.diarization.network.power_set import classes_of
 from hubbub.diarization.network.sond import Sond
 from hubbub.diarization.rendering import Batch
 from hubbub.diarization.settings import TrainSettings
-from hubbub.training.arithmetic import Arithmetic, prepare_process
-from hubbub.training.job import Seat
-from hubbub.training.replica import Replica
+from hubbub.training.compute import Compute, prepare_process
+from hubbub.training.job import ReplicaSpec
+from hubbub.training.replicas.replica import Replica
 
 FRAMES, SECONDS, USED = 1600, 16, 4
 LAYOUTS = {"funasr": torch.contiguous_format, "funasr_channels_last": torch.channels_last}
@@ -43,9 +43,9 @@ def chunk(settings: TrainSettings) -> Batch:
 
 def ours(sond: Sond, settings: TrainSettings, batch: Batch) -> dict[str, Callable[[], Any]]:
     replica = Replica(
-        SondJob(copy.deepcopy(sond), settings, settings.tuning, ()), Seat(0, "cpu", 0)
+        SondJob(copy.deepcopy(sond), settings, settings.tuning, ()), ReplicaSpec(0, "cpu", 0)
     )
-    sond = copy.deepcopy(sond).use(Arithmetic.choose("cpu", settings.precision)).eval()
+    sond = copy.deepcopy(sond).use(Compute.choose("cpu", settings.precision)).eval()
     inputs = torch.from_numpy(batch.features), batch.lengths, torch.from_numpy(batch.profiles)
     return {
         "infer": torch.inference_mode()(lambda: sond(*inputs).logits),
@@ -96,7 +96,7 @@ def main() -> None:
     torch.manual_seed(0)
     sond, batch = Sond(settings.network, settings.features.bins), chunk(settings)
     sides = {"hubbub": ours(sond, settings, batch)}
-    if Arithmetic.choose("cpu", "auto").bf16:
+    if Compute.choose("cpu", "auto").bf16:
         sides["hubbub_bf16"] = ours(sond, settings.model_copy(update={"precision": "bf16"}), batch)
     for name, layout in LAYOUTS.items():
         peer = _funasr.build(_funasr.install(CACHE / "funasr"), config)

@@ -20,12 +20,12 @@ from hubbub.diarization.data.voices import clips_of
 from hubbub.diarization.enrolment import embed
 from hubbub.diarization.model import Model
 from hubbub.diarization.network.shape import STRIDE
-from hubbub.diarization.pipeline.listening import Listener
+from hubbub.diarization.pipeline.inference import Listener
 from hubbub.diarization.pipeline.sound import Sound
 from hubbub.formats.audio import decode_audio, read_audio_file
 from hubbub.formats.rttm import read_rttm, read_uem, rttm_text
 from hubbub.scoring import diarization_errors
-from hubbub.training.arithmetic import prepare_process
+from hubbub.training.compute import prepare_process
 
 HOME = CACHE / "sond"
 TRAINING = "librispeech_mini/train", "librispeech_mini/speakers", "an4/train", "an4/dev"
@@ -60,13 +60,13 @@ def trained(data: Path, turns: Path) -> Path:
 
 def simulated(data: Path, corpus: Path, prefix: str = "", **terms: Any) -> dict[str, Path]:
     sounds, sets = data / "meetings/rir_noise", {}
-    for name, surroundings in (
+    for name, augmenter in (
         (f"{prefix}clean", {}),
         (f"{prefix}rooms_and_noise", {"rooms": sounds / "rir", "noises": sounds / "noise"}),
     ):
         sets[name] = HOME / f"{corpus.name}-{name}"
         if not sets[name].exists():
-            diarization.simulate(corpus, sets[name], overlap=(0.15, 0.25), **terms, **surroundings)
+            diarization.simulate(corpus, sets[name], overlap=(0.15, 0.25), **terms, **augmenter)
     return sets
 
 
@@ -95,7 +95,7 @@ def hypotheses(model: Model, folder: Path, key: str, turns: list[Any]) -> dict[s
         profiles_by(model.embedder),
     )
     listener = Listener(model, Sound.read(folder / f"audio/{key}.flac"), False, False)
-    found = {"sond": as_turns(listener.chances(profiles) > 0.5, STRIDE / 100)}
+    found = {"sond": as_turns(listener.posteriors(profiles) > 0.5, STRIDE / 100)}
     speech = np.zeros(-(-len(features) // STRIDE) * STRIDE, bool)
     for start, end, _ in turns:
         speech[round(100 * start) : round(100 * end)] = True

@@ -11,9 +11,9 @@ from hubbub.formats import read_kaldi
 transitions, feats, alignments, lattices = sys.argv[1:]
 criterion = SequenceLoss(transitions, "smbr", silence_phones=[1])
 references = dict(read_kaldi(alignments, "alignment"))
-competitors = dict(read_kaldi(lattices, "lattice"))
+denominator = dict(read_kaldi(lattices, "lattice"))
 utterances = [
-    (rows - rows.mean(0), competitors[key], references[key]) for key, rows in read_kaldi(feats)
+    (rows - rows.mean(0), denominator[key], references[key]) for key, rows in read_kaldi(feats)
 ]
 
 torch.manual_seed(0)  # a real run would load a model trained with cross-entropy

@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from hubbub.asr.transcription import Transcript
+from hubbub.asr.decoding.transcription import Transcript
 from hubbub.base.errors import UtteranceError
-from hubbub.base.files import Place, paths
+from hubbub.base.files import StrPath, paths
 from hubbub.diarization.pipeline.diarizer import Pipeline
 from hubbub.diarization.pipeline.sound import Sound
 from hubbub.formats.corpus import whole_recordings
@@ -20,11 +20,11 @@ __all__ = ["with_speakers"]
 
 def with_speakers(
     transcripts: Iterable[Transcript],
-    inputs: Place | Sequence[Place],
+    inputs: StrPath | Sequence[StrPath],
     *,
-    model: Place | None = None,
+    model: StrPath | None = None,
     speakers: int | tuple[int, int] | None = None,
-    enroll: Mapping[str, Place | Sequence[Place]] | None = None,
+    enroll: Mapping[str, StrPath | Sequence[StrPath]] | None = None,
 ) -> Iterator[Transcript]:
     """The transcripts of ``inputs``, with each word's speaker. The options are ``Diarizer``'s."""
     recordings = whole_recordings(paths(inputs))

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from hubbub.asr import synthetic
+from hubbub.asr.demos import corpus as synthetic
 from support.commands import hubbub
 
 QUICK = """

@@ -7,8 +7,8 @@ import pytest
 import soundfile
 
 from hubbub import HubbubError, asr
+from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.exports.onnx import write_onnx
-from hubbub.asr.recognizer import Decoder
 from hubbub.formats import read_kaldi, write_kaldi
 from hubbub.formats.automata import Fst
 from hubbub.formats.corpus import read_corpus
@@ -26,13 +26,13 @@ def decoder(trained):
 
 
 @pytest.fixture(scope="module")
-def banks(decoder, corpus):
+def feats(decoder, corpus):
     audio = {u.key: soundfile.read(u.audio, dtype="int16")[0] for u in read_corpus(corpus / "dev")}
     return {key: decoder.model.front_end(samples) for key, samples in audio.items()}
 
 
 @pytest.mark.parametrize("every_frame", [False, True])
-def test_vosk_hears_our_words_at_our_times(trained, decoder, corpus, banks, tmp_path, every_frame):
+def test_vosk_hears_our_words_at_our_times(trained, decoder, corpus, feats, tmp_path, every_frame):
     hubbub(
         "asr",
         "export",
@@ -45,13 +45,13 @@ def test_vosk_hears_our_words_at_our_times(trained, decoder, corpus, banks, tmp_
     )
     heard, ours = (
         vosk_words(tmp_path / "m", corpus / "dev"),
-        {k: decoder.words(b) for k, b in banks.items()},
+        {k: decoder.words(b) for k, b in feats.items()},
     )
     differing = word_errors(ours, {k: [w["word"] for w in words] for k, words in heard.items()}).wer
     assert differing < (4 if every_frame else 15)  # this tiny model has many near ties
     system, gaps = decoder.model.system, []
     for key, words in heard.items():
-        tids = best_path(ordered(decoder.lattice(banks[key])), 1 / decoder.balance.lm_weight).tids
+        tids = best_path(ordered(decoder.lattice(feats[key])), 1 / decoder.options.lm_weight).tids
         phones = system.transitions.phone[tids]
         begins = (
             system.phone_starts(tids)
@@ -67,9 +67,9 @@ def test_vosk_hears_our_words_at_our_times(trained, decoder, corpus, banks, tmp_
     assert np.percentile(np.abs(gaps), 90) < 0.05
 
 
-def test_vosks_network_follows_a_new_microphone(kaldi, trained, decoder, banks, tmp_path):
+def test_vosks_network_follows_a_new_microphone(kaldi, trained, decoder, feats, tmp_path):
     asr.export(trained, "vosk", tmp_path / "m", every_frame=True)
-    heard = np.concatenate(list(banks.values()))[:1500]
+    heard = np.concatenate(list(feats.values()))[:1500]
     coloured = heard + np.linspace(-4, 2, heard.shape[1], dtype="f4")
     write_kaldi(tmp_path / "banks", {"k": coloured})
     tables = f"ark:{tmp_path}/banks", f"ark:{tmp_path}/scores"
@@ -79,10 +79,10 @@ def test_vosks_network_follows_a_new_microphone(kaldi, trained, decoder, banks, 
     assert np.corrcoef(scores[1000:].ravel(), ours[1000:].ravel())[0, 1] > 0.99
 
 
-def test_kaldi_computes_our_scores_and_words(kaldi, trained, decoder, banks, corpus, tmp_path):
+def test_kaldi_computes_our_scores_and_words(kaldi, trained, decoder, feats, corpus, tmp_path):
     asr.export(trained, "kaldi", out := tmp_path / "out")
-    write_kaldi(tmp_path / "banks", banks)
-    centred = kaldi(
+    write_kaldi(tmp_path / "banks", feats)
+    cmvn_feats = kaldi(
         "apply-cmvn-online", out / "global_cmvn.stats", f"ark:{tmp_path}/banks", "ark:-"
     )
     nnet1 = (
@@ -93,9 +93,9 @@ def test_kaldi_computes_our_scores_and_words(kaldi, trained, decoder, banks, cor
         ("nnet3-compute", out / "nnet3/final.mdl"),
         ("nnet-forward", "--no-softmax=true", *nnet1, out / "final.nnet"),
     ):
-        kaldi(*program, "ark:-", f"ark:{tmp_path}/scores", stdin=centred)
+        kaldi(*program, "ark:-", f"ark:{tmp_path}/scores", stdin=cmvn_feats)
         for key, scores in read_kaldi(tmp_path / "scores"):
-            np.testing.assert_allclose(scores, decoder.model.scores(banks[key]), atol=2e-3)
+            np.testing.assert_allclose(scores, decoder.model.scores(feats[key]), atol=2e-3)
     search, graph = f"--config={out}/conf/decode.conf", out / "graph/HCLG.fst"
     kaldi(
         "decode-faster-mapped",
@@ -106,20 +106,20 @@ def test_kaldi_computes_our_scores_and_words(kaldi, trained, decoder, banks, cor
         f"ark:{tmp_path}/words",
     )
     names = [line.split()[0] for line in (out / "graph/words.txt").open()]
-    ours = {key: decoder.words(rows) for key, rows in banks.items()}
+    ours = {key: decoder.words(rows) for key, rows in feats.items()}
     assert {
         k: [names[n] for n in words] for k, words in read_kaldi(tmp_path / "words", "alignment")
     } == ours
 
     for utterance in read_corpus(corpus / "dev"):
         soundfile.write(tmp_path / f"{utterance.key}.wav", *soundfile.read(utterance.audio))
-    (tmp_path / "wav.scp").write_text("".join(f"{key} {tmp_path}/{key}.wav\n" for key in banks))
-    (tmp_path / "spk2utt").write_text("".join(f"{key} {key}\n" for key in banks))
+    (tmp_path / "wav.scp").write_text("".join(f"{key} {tmp_path}/{key}.wav\n" for key in feats))
+    (tmp_path / "spk2utt").write_text("".join(f"{key} {key}\n" for key in feats))
     configs = search, f"--config={out}/conf/online.conf"
     tables = f"ark:{tmp_path}/spk2utt", f"scp:{tmp_path}/wav.scp", f"ark:{tmp_path}/lattices"
     kaldi("online2-wav-nnet3-latgen-faster", *configs, out / "nnet3/final.mdl", graph, *tables)
     paths = (
-        (k, best_path(ordered(lat), 1 / decoder.balance.lm_weight))
+        (k, best_path(ordered(lat), 1 / decoder.options.lm_weight))
         for k, lat in read_kaldi(tmp_path / "lattices", "lattice")
     )
     assert word_errors(ours, {key: [names[n] for n in path.words] for key, path in paths}).wer < 5
@@ -157,8 +157,8 @@ def test_kaldi_finds_our_states_with_the_tree(kaldi, trained, decoder, tmp_path)
 
 
 @pytest.mark.parametrize("running_mean", [True, False])
-def test_onnx_runtime_computes_our_scores(trained, decoder, banks, tmp_path, running_mean):
-    model, rows = decoder.model, np.vstack(list(banks.values()))
+def test_onnx_runtime_computes_our_scores(trained, decoder, feats, tmp_path, running_mean):
+    model, rows = decoder.model, np.vstack(list(feats.values()))
     if running_mean:
         asr.export(trained, "onnx", tmp_path / "m.onnx")
     else:

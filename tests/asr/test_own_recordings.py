@@ -12,7 +12,7 @@ import soundfile
 from parselmouth.praat import call
 
 from hubbub import HubbubError, asr
-from hubbub.asr.espeak import espeak
+from hubbub.asr.lang.espeak import espeak
 from hubbub.dialogue import _spoken_in
 from hubbub.formats.audio import resample
 from hubbub.formats.automata import Lattice

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from hubbub.asr.acoustic import AcousticModel
-from hubbub.asr.network import Perceptron, Scorer, initial_layers
+from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.mlp import Mlp, Scorer, initial_layers
 from hubbub.asr.sequence.criterion import Criterion
 from hubbub.asr.sequence.learner import SequenceLearner, sequence_loss
 from hubbub.asr.sequence.minibatch import remixed
@@ -20,16 +20,16 @@ from hubbub.formats.kaldi.transitions import read_transition_model
 from hubbub.formats.kaldi.values import read_alignment, read_matrix, read_posterior
 from hubbub.runtime.local import LocalTeam
 from hubbub.search.lattice import ordered
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 from hubbub.training.feed import Feed
 from hubbub.training.step import Stepper
-from support.sequence import PDF, PHONE, SCALE, dense_objective, random_case, together
+from support.sequence import PDF, PHONE, SCALE, dense_objective, random_batch, together
 
 EXACT = Sequence(dropout=0, smoothing=0, least_gradient=1e-12, randomization="none")
 DENSE = EXACT.model_copy(
     update={"sparse_outputs": False, "skip_uncontested": False, "least_gradient": 0}
 )
-FLOAT32 = Arithmetic()
+FLOAT32 = Compute()
 
 
 def random_model(rng):
@@ -45,13 +45,13 @@ def lattice_worker(settings):
     return LatticeWorker(Criterion.of(settings, SCALE, PDF, PHONE, (1,)))
 
 
-def gradient(model, cases, settings, arithmetic=FLOAT32, seed=0):
-    module = Perceptron(model.layers, arithmetic, 0, None)
-    scorer = Scorer.of(module, model, arithmetic)
-    minibatches, tally = lattice_worker(settings)(scorer, (seed, together(cases)))
+def gradient(model, cases, settings, compute=FLOAT32, seed=0):
+    module = Mlp(model.layers, compute, 0, None)
+    scorer = Scorer.of(module, model, compute)
+    minibatches, stats = lattice_worker(settings)(scorer, (seed, together(cases)))
     for minibatch in minibatches:
         sequence_loss(module, minibatch, settings).backward()
-    return torch.cat([p.grad.flatten() for p in module.parameters()]), tally
+    return torch.cat([p.grad.flatten() for p in module.parameters()]), stats
 
 
 @pytest.mark.parametrize(
@@ -68,52 +68,52 @@ def gradient(model, cases, settings, arithmetic=FLOAT32, seed=0):
 )
 def test_the_gradient_equals_finite_differences_of_the_objective(changes):
     rng, settings = np.random.default_rng(0), EXACT.model_copy(update=changes)
-    model, cases = random_model(rng), [random_case(rng) for _ in range(3)]
-    module = Perceptron(model.layers, FLOAT32, 0, None).double()
+    model, cases = random_model(rng), [random_batch(rng) for _ in range(3)]
+    module = Mlp(model.layers, FLOAT32, 0, None).double()
     weights = torch.nn.utils.parameters_to_vector(module.parameters()).detach()
 
     def objective(step):
         torch.nn.utils.vector_to_parameters(weights + step, module.parameters())
         return sum(dense_objective(module, model, case, settings) for case in cases).item()
 
-    found, tally = gradient(model, cases, settings)
+    found, stats = gradient(model, cases, settings)
     if settings.criterion != "mmi" and not settings.smoothing:
-        assert tally.correct == pytest.approx(objective(0), rel=1e-5)
+        assert stats.correct == pytest.approx(objective(0), rel=1e-5)
     for direction in torch.from_numpy(rng.normal(size=(3, len(weights)))):
         slope = (objective(1e-7 * direction) - objective(-1e-7 * direction)) / 2e-7
         assert -SCALE * (found.double() @ direction).item() == pytest.approx(slope, rel=2e-3)
 
 
 @pytest.mark.parametrize(
-    ("changes", "arithmetic", "tolerance"),
+    ("changes", "compute", "tolerance"),
     [
         ({"randomization": "buffer", "minibatch": 5}, FLOAT32, 1e-5),
         ({"randomization": "utterance", "minibatch": 5}, FLOAT32, 1e-5),
         ({"sparse_outputs": True}, FLOAT32, 1e-5),
         ({"skip_uncontested": True}, FLOAT32, 1e-5),
         ({"least_gradient": 1e-3}, FLOAT32, 1e-2),
-        ({}, Arithmetic(bf16=True), 0.15),
+        ({}, Compute(bf16=True), 0.15),
     ],
 )
 @pytest.mark.parametrize("criterion", ["smbr", "mpe", "mmi"])
-def test_each_shortcut_keeps_the_dense_gradient(criterion, changes, arithmetic, tolerance):
+def test_each_shortcut_keeps_the_dense_gradient(criterion, changes, compute, tolerance):
     rng, dense = np.random.default_rng(0), DENSE.model_copy(update={"criterion": criterion})
-    model, cases = random_model(rng), [random_case(rng) for _ in range(20)]
-    expected, tally = gradient(model, cases, dense)
-    assert tally.kept == tally.scored == tally.frames
-    found, _ = gradient(model, cases, dense.model_copy(update=changes), arithmetic)
+    model, cases = random_model(rng), [random_batch(rng) for _ in range(20)]
+    expected, stats = gradient(model, cases, dense)
+    assert stats.kept == stats.scored == stats.frames
+    found, _ = gradient(model, cases, dense.model_copy(update=changes), compute)
     assert (found - expected).norm() < tolerance * expected.norm()
 
 
 @pytest.mark.parametrize("criterion", ["smbr", "mmi"])
 def test_thinning_drops_most_frames_and_is_right_on_average(criterion):
     rng, dense = np.random.default_rng(0), DENSE.model_copy(update={"criterion": criterion})
-    model, cases = random_model(rng), [random_case(rng) for _ in range(20)]
+    model, cases = random_model(rng), [random_batch(rng) for _ in range(20)]
     expected, whole = gradient(model, cases, dense)
     thin = dense.model_copy(update={"least_gradient": 2.5})
     draws = [gradient(model, cases, thin, seed=seed) for seed in range(200)]
-    assert all(0 < tally.kept < whole.kept / 2 for _, tally in draws)
-    assert {tally.correct for _, tally in draws} == {whole.correct}
+    assert all(0 < stats.kept < whole.kept / 2 for _, stats in draws)
+    assert {stats.correct for _, stats in draws} == {whole.correct}
     errors = torch.stack([found for found, _ in draws]) - expected
     assert errors.mean(dim=0).norm() < 0.15 * errors.norm(dim=1).mean()
 
@@ -127,8 +127,8 @@ def test_a_team_too_large_for_the_staleness_is_told_what_would_suit_it():
 
 def test_each_randomization_mixes_what_it_says():
     rng = np.random.default_rng(0)
-    model, cases = random_model(rng), [random_case(rng) for _ in range(8)]
-    scorer = Scorer.of(Perceptron(model.layers, FLOAT32, 0, None), model, FLOAT32)
+    model, cases = random_model(rng), [random_batch(rng) for _ in range(8)]
+    scorer = Scorer.of(Mlp(model.layers, FLOAT32, 0, None), model, FLOAT32)
 
     def minibatches(randomization, cases):
         settings = DENSE.model_copy(update={"randomization": randomization, "minibatch": 10})
@@ -176,17 +176,17 @@ def test_mmi_with_dropped_frames_is_kaldis(fixtures):
 
 def test_frames_on_which_all_paths_agree_cost_nothing():
     rng = np.random.default_rng(0)
-    model, case = random_model(rng), random_case(rng)
+    model, case = random_model(rng), random_batch(rng)
     lattice = replace(case.lattice, tids=np.ones_like(case.lattice.tids))
-    scorer = Scorer.of(Perceptron(model.layers, FLOAT32, 0, None), model, FLOAT32)
+    scorer = Scorer.of(Mlp(model.layers, FLOAT32, 0, None), model, FLOAT32)
     agreed = replace(case, reference=np.ones_like(case.reference), lattice=lattice)
-    minibatches, tally = lattice_worker(EXACT)(scorer, (0, agreed))
-    assert (minibatches, tally.scored, tally.accuracy) == ([], 0, pytest.approx(1))
+    minibatches, stats = lattice_worker(EXACT)(scorer, (0, agreed))
+    assert (minibatches, stats.scored, stats.accuracy) == ([], 0, pytest.approx(1))
 
 
-def fed(team, model, cases, settings, staleness, arithmetic=FLOAT32):
+def fed(team, model, cases, settings, staleness, compute=FLOAT32):
     """The layers after plain SGD, through the feed, an utterance at a time."""
-    learner = SequenceLearner(model, settings, 1, arithmetic, FLOAT32, None)
+    learner = SequenceLearner(model, settings, 1, compute, FLOAT32, None)
     optimiser = torch.optim.SGD(learner.module.parameters(), 0.01 * settings.minibatch)
     learner.stepper = Stepper(learner.module, optimiser)
     feed = Feed(
@@ -203,9 +203,9 @@ def fed(team, model, cases, settings, staleness, arithmetic=FLOAT32):
 
 def test_the_feed_with_one_worker_no_shuffling_and_no_staleness_is_plain_sgd():
     rng = np.random.default_rng(0)
-    model, cases = random_model(rng), [random_case(rng) for _ in range(12)]
+    model, cases = random_model(rng), [random_batch(rng) for _ in range(12)]
 
-    plain = Perceptron(model.layers, FLOAT32, 0, None).double()
+    plain = Mlp(model.layers, FLOAT32, 0, None).double()
     optimiser = torch.optim.SGD(plain.parameters(), 0.01)
     for case in cases:
         optimiser.zero_grad()
@@ -226,11 +226,11 @@ def test_the_feed_with_one_worker_no_shuffling_and_no_staleness_is_plain_sgd():
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("bf16", 0.2)])
 def test_a_gpu_fed_by_cpu_workers_learns_what_a_cpu_does(smoothing, precision, tolerance):
     rng, settings = np.random.default_rng(0), EXACT.model_copy(update={"smoothing": smoothing})
-    model, cases = random_model(rng), [random_case(rng) for _ in range(12)]
+    model, cases = random_model(rng), [random_batch(rng) for _ in range(12)]
     start = np.concatenate([weight.ravel() for weight, _ in model.layers])
     with LocalTeam(1) as team:
         on_cpu, on_gpu = (
-            np.concatenate([w.ravel() for w, _ in fed(team, model, cases, settings, 0, arithmetic)])
-            for arithmetic in (FLOAT32, Arithmetic.choose("cuda", precision))
+            np.concatenate([w.ravel() for w, _ in fed(team, model, cases, settings, 0, compute)])
+            for compute in (FLOAT32, Compute.choose("cuda", precision))
         )
     assert np.linalg.norm(on_gpu - on_cpu) < tolerance * np.linalg.norm(on_cpu - start)

@@ -12,8 +12,8 @@ import soundfile
 from _faults import same_weights
 
 from hubbub import asr
-from hubbub.asr.examples import Example, hold_out
-from hubbub.asr.frame_job import FrameJob
+from hubbub.asr.data.examples import Example, hold_out
+from hubbub.asr.stages.frame_job import FrameJob
 from hubbub.formats.arpa import write_arpa
 from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.hmm.ngram import unigram

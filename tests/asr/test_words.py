@@ -6,12 +6,12 @@ import unicodedata
 import pytest
 
 from hubbub import HubbubError
-from hubbub.asr.sources import read_sources
-from hubbub.asr.spelling import Spelling
+from hubbub.asr.data.corpus import read_sources
+from hubbub.asr.lang.g2p import G2p
 from hubbub.base.words import words_of
 from hubbub.formats.arpa import NgramModel
 from hubbub.formats.lexicon import read_lexicon
-from hubbub.hmm.letters import letters_of, naming_phones, with_letter_names
+from hubbub.hmm.graphemes import letters_of, naming_phones, with_letter_names
 from hubbub.scoring import word_errors
 
 
@@ -48,25 +48,23 @@ def test_letters_in_any_alphabet():
 def test_a_language_models_spellings_of_a_word_are_joined():
     chances = {"The": 0.1, "the": 0.3, "cat.": 0.2, "</s>": 0.4}
     given = NgramModel([{(word,): (math.log10(p), 0) for word, p in chances.items()}])
-    found = {
-        word: 10**p for (word,), (p, _) in Spelling(upper=True).ngrams(given).orders[0].items()
-    }
+    found = {word: 10**p for (word,), (p, _) in G2p(upper=True).ngrams(given).orders[0].items()}
     assert found == pytest.approx({"THE": 0.4, "CAT": 0.2, "</s>": 0.4})
 
 
 def test_espeak_pronounces_words_in_a_lexicons_own_phones(data):
     whole = read_lexicon(data / "data/librispeech_mini/lexicon.txt")
     known, held = ({word: whole[word] for word in sorted(whole)[at::40]} for at in (0, 20))
-    guessed = Spelling(True, "en-us", own_phones=True).completed(known, held)
+    guessed = G2p(True, "en-us", own_phones=True).completed(known, held)
     said, heard = ({word: next(iter(own[word])) for word in held} for own in (whole, guessed))
     assert word_errors(said, heard).wer < 12
 
 
 def test_a_language_is_named_by_its_code():
-    assert Spelling(language="fr-FR").completed({}, ["eau", "<unk>"]) == {"eau": {("o",): 1}}
+    assert G2p(language="fr-FR").completed({}, ["eau", "<unk>"]) == {"eau": {("o",): 1}}
     for wrong in ("xx", "../../x"):
         with pytest.raises(HubbubError, match="has no language"):
-            Spelling(language=wrong).completed({}, ["a"])
+            G2p(language=wrong).completed({}, ["a"])
 
 
 def test_plain_english_keeps_its_r(corpus):

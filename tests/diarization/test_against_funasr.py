@@ -7,7 +7,7 @@ import yaml
 from hubbub import HubbubError, diarization
 from hubbub.diarization import objective
 from hubbub.diarization.configuration import configure
-from hubbub.diarization.data.material import Folders
+from hubbub.diarization.data.corpora import Folders
 from hubbub.diarization.model import Model
 from hubbub.diarization.network.sond import Embedder, Sond
 from hubbub.diarization.start import first_model

@@ -7,7 +7,7 @@ import pytest
 
 from hubbub import HubbubError
 from hubbub.diarization.data.batching import Batching, grouped
-from hubbub.diarization.data.material import Folders, Material, with_splits
+from hubbub.diarization.data.corpora import Corpora, Folders, with_splits
 from hubbub.diarization.data.profiles import ProfileAugment, augmented
 from hubbub.diarization.sources import Sources
 from support.sond import RATE, pitch, tiny, write_recording, write_streams, write_table
@@ -18,9 +18,9 @@ QUIET = "acoustics.room_chance=0", "acoustics.noise_chance=0"
 
 def sources(folder, data, *overrides):
     settings = tiny(*QUIET, *overrides)
-    material = Material(Folders.read(data), Folders.read([]), settings.acoustics, RATE)
-    material.write(None, folder)
-    return Sources(material, folder, [], settings)
+    corpora = Corpora(Folders.read(data), Folders.read([]), settings.acoustics, RATE)
+    corpora.write(None, folder)
+    return Sources(corpora, folder, [], settings)
 
 
 def strength(samples, speaker):

@@ -10,7 +10,7 @@ from hubbub.diarization.data.example import Example
 from hubbub.diarization.network import power_set
 from hubbub.diarization.network.sond import Sond
 from hubbub.diarization.rendering import Renderer
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 from support.sond import tiny
 
 LENGTHS = [101, 90, 90, 43, 5]
@@ -77,7 +77,7 @@ def test_the_kernels_give_the_gradients_of_torchs_own_operations():
 def test_mixed_precision_is_close_and_trains_float32_weights(device):
     sond, (features, _, profiles) = network(), inputs()
     exact = sond(features, LENGTHS, profiles).logits
-    mixed = sond.use(Arithmetic(device, bf16=True))(
+    mixed = sond.use(Compute(device, bf16=True))(
         features.to(device), LENGTHS, profiles.to(device)
     ).logits
     assert 1e-4 < (mixed.cpu() - exact).abs().max() < 0.2

@@ -14,7 +14,7 @@ from hubbub.diarization.funasr.translation import Translation
 from hubbub.diarization.network.sond import Sond
 from hubbub.diarization.rendering import Renderer
 from hubbub.diarization.settings import TrainSettings
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 
 OUTPUTS = {
     "speech_enc": "speech",
@@ -54,9 +54,9 @@ def oracle(data):
     return dict(np.load(data / "sond" / "oracle.npz"))
 
 
-def run(settings, state, oracle, case, *overrides, arithmetic=None):
+def run(settings, state, oracle, case, *overrides, compute=None):
     settings = load_settings(TrainSettings, settings, overrides)
-    sond = Sond(settings.network, 80).eval().use(arithmetic or Arithmetic())
+    sond = Sond(settings.network, 80).eval().use(compute or Compute())
     sond.load_state_dict(state)
     names = "speech", "speech_lengths", "profile", "labels", "label_lengths"
     examples = [
@@ -69,7 +69,7 @@ def run(settings, state, oracle, case, *overrides, arithmetic=None):
         examples, None
     )
     arrays = batch.features, batch.profiles, batch.classes, batch.labels
-    features, profiles, classes, labels = map(sond.arithmetic.tensor, arrays)
+    features, profiles, classes, labels = map(sond.compute.tensor, arrays)
     with torch.no_grad():
         output = sond(features, batch.lengths, profiles)
     guessed = sond.members[output.logits.argmax(2)]
@@ -94,18 +94,18 @@ def test_the_tensors_are_those_of_the_reference(settings, state, data):
 
 
 @pytest.mark.parametrize(
-    ("case", "arithmetic"),
+    ("case", "compute"),
     [
-        ("a", Arithmetic()),
-        ("b", Arithmetic()),
-        ("b", Arithmetic(onednn=torch.backends.mkldnn.is_available())),
-        pytest.param("b", Arithmetic("cuda"), marks=pytest.mark.cuda),
+        ("a", Compute()),
+        ("b", Compute()),
+        ("b", Compute(onednn=torch.backends.mkldnn.is_available())),
+        pytest.param("b", Compute("cuda"), marks=pytest.mark.cuda),
     ],
 )
-def test_every_output_loss_and_statistic(settings, state, oracle, case, arithmetic):
+def test_every_output_loss_and_statistic(settings, state, oracle, case, compute):
     faults = "network.padding=seen", "objective.crowded=silence"
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        found = run(settings, state, oracle, case, *faults, arithmetic=arithmetic)
+        found = run(settings, state, oracle, case, *faults, compute=compute)
     inputs = "speech", "speech_lengths", "profile", "labels", "label_lengths"
     names = [n[2:] for n in oracle if n[0] == case and n[2:] not in inputs and "reflect" not in n]
     assert len(names) == 17

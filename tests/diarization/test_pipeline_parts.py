@@ -22,11 +22,11 @@ from hubbub.diarization.pipeline import pretrained
 from hubbub.diarization.pipeline.clustering import Clustering
 from hubbub.diarization.pipeline.first_pass import Speakers
 from hubbub.diarization.pipeline.frames import marked, smoothed, stretches, windows_in
-from hubbub.diarization.pipeline.listening import Listener
+from hubbub.diarization.pipeline.inference import Listener
 from hubbub.diarization.pipeline.resemblyzer import mel_powers
 from hubbub.diarization.pipeline.sond_pass import Verdict
 from hubbub.diarization.pipeline.sound import Sound
-from hubbub.diarization.pipeline.speech import SpeechDetector
+from hubbub.diarization.pipeline.vad import SpeechDetector
 from hubbub.diarization.thresholds import Distances, SondPass
 from support.sond import tiny
 
@@ -39,7 +39,7 @@ def noise(seconds, seed=0):
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("rate", [16000, 8000])
 def test_the_detector_gives_sileros_chances_across_blocks(data, monkeypatch, rate):
-    monkeypatch.setattr("hubbub.diarization.pipeline.speech._BLOCK", 70)
+    monkeypatch.setattr("hubbub.diarization.pipeline.vad._BLOCK", 70)
     samples = 32768 * soundfile.read(data / "data/meetings/ami/dev/audio/dev00.flac")[0]
     heard = Sound.of(soxr.resample(samples, 16000, rate), rate)
     assert heard.narrow == (rate == 8000)
@@ -146,36 +146,38 @@ def model():
 @pytest.mark.parametrize("seconds", [0.03, 2.96, 10.01])
 def test_chances_cover_any_length_and_only_the_given_speakers(model, seconds):
     heard, profiles = Sound.of(noise(seconds), 16000), np.ones((1, 12), np.float32)
-    chances = Listener(model, heard, False, False).chances(profiles)
-    assert chances.shape == (-(-heard.frames // 8), 1)
-    assert ((chances > 0) & (chances < 1)).all()
+    posteriors = Listener(model, heard, False, False).posteriors(profiles)
+    assert posteriors.shape == (-(-heard.frames // 8), 1)
+    assert ((posteriors > 0) & (posteriors < 1)).all()
     if seconds == 2.96:  # one chunk, in which the classes left are nobody and slot 0
         features = model.front_end.features(soxr.resample(32768 * heard.span(0, 296), 16000, 8000))
         logits = model.sond(
             torch.tensor(features[None]), [296], torch.tensor(profiles[None])
         ).logits
-        np.testing.assert_allclose(chances[:, 0], logits[0, :, :2].softmax(1)[:, 1].detach(), 1e-4)
+        np.testing.assert_allclose(
+            posteriors[:, 0], logits[0, :, :2].softmax(1)[:, 1].detach(), 1e-4
+        )
 
 
 def test_the_encoders_blocks_leave_no_seams(model, monkeypatch):
     heard, profiles = Sound.of(noise(20), 16000), np.eye(2, 12, dtype="f4")
-    whole = Listener(model, heard, False, True).chances(profiles)
-    monkeypatch.setattr("hubbub.diarization.pipeline.listening._BLOCK", 60)
+    whole = Listener(model, heard, False, True).posteriors(profiles)
+    monkeypatch.setattr("hubbub.diarization.pipeline.inference._BLOCK", 60)
     np.testing.assert_allclose(
-        Listener(model, heard, False, True).chances(profiles), whole, atol=1e-4
+        Listener(model, heard, False, True).posteriors(profiles), whole, atol=1e-4
     )
 
 
 def test_with_more_speakers_than_slots_each_chunk_is_asked_about_its_own(model):
     expected = np.eye(7, dtype=bool).repeat(50, 0)
     listener = Listener(model, Sound.of(noise(28), 16000), False, True)
-    chances = listener.chances(np.eye(7, 12, dtype="f4"), expected)
-    assert chances[expected].all()
-    assert not chances[:50, 6].any()
+    posteriors = listener.posteriors(np.eye(7, 12, dtype="f4"), expected)
+    assert posteriors[expected].all()
+    assert not posteriors[:50, 6].any()
 
 
 def test_sonds_chances_add_overlap_and_drop_silence():
     first = np.array([[1, 0], [1, 0], [1, 0], [1, 0], [0, 0]], bool).repeat(8, 0)
-    chances = np.array([[0.9, 0.8], [0.4, 0.6], [0.1, 0.9], [0.1, 0.1], [0.9, 0.9]], "f4")
-    found = Verdict(Speakers(first, [None, None]), chances).speakers(SondPass(median=0))
+    posteriors = np.array([[0.9, 0.8], [0.4, 0.6], [0.1, 0.9], [0.1, 0.1], [0.9, 0.9]], "f4")
+    found = Verdict(Speakers(first, [None, None]), posteriors).speakers(SondPass(median=0))
     assert found.active[::8].astype(int).tolist() == [[1, 1], [1, 0], [0, 1], [0, 0], [0, 0]]

@@ -6,8 +6,8 @@ import pytest
 import soundfile
 
 from hubbub import HubbubError, diarization
-from hubbub.diarization.data.material import Folders, Material
-from hubbub.diarization.data.surroundings import UNTOUCHED
+from hubbub.diarization.data.augmentation import UNTOUCHED
+from hubbub.diarization.data.corpora import Corpora, Folders
 from hubbub.diarization.data.turn_taking import Pattern, TurnTaking
 from hubbub.formats.conversations import read_conversations
 from hubbub.formats.rttm import Turn
@@ -56,9 +56,9 @@ def test_turn_taking_comes_from_the_rttm():
 
 
 def test_speech_comes_from_other_utterances_than_the_profile(speakers, tmp_path):
-    material = Material(Folders.read([speakers]), Folders.read([]), UNTOUCHED, RATE)
-    material.write(None, tmp_path)
-    voice = material.voices(tmp_path, "voices")[0]
+    corpora = Corpora(Folders.read([speakers]), Folders.read([]), UNTOUCHED, RATE)
+    corpora.write(None, tmp_path)
+    voice = corpora.voices(tmp_path, "voices")[0]
     assert [clip.length / RATE for clip in voice.clips] == pytest.approx([2] * 3, abs=0.06)
     speech = voice.speech(10 * RATE, np.random.default_rng(0), voice.clips[:2]).tobytes()
     heard = [voice.read([clip])[5000:5400].tobytes() in speech for clip in voice.clips]

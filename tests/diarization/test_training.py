@@ -12,11 +12,11 @@ from tensorboardX.proto.event_pb2 import Event
 from hubbub import HubbubError, diarization
 from hubbub.diarization.data.example import Example
 from hubbub.diarization.jobs import SondJob
-from hubbub.diarization.learning import Learning
 from hubbub.diarization.model import Model
 from hubbub.diarization.network.sond import Sond
 from hubbub.diarization.rendering import Work
-from hubbub.training.job import Seat
+from hubbub.diarization.trainer import Trainer
+from hubbub.training.job import ReplicaSpec
 from support.sond import TINY, tiny, write_streams
 
 LONGER = (
@@ -123,7 +123,7 @@ def test_a_resumed_or_extended_run_ends_as_one_that_was_not(streams, tmp_path, m
     )
     train((), tmp_path / "whole", *settings, "tuning.epochs=4")
     with monkeypatch.context() as patch:
-        patch.setattr(Learning, "_tell", lambda *_: pytest.exit("interrupted"))
+        patch.setattr(Trainer, "_tell", lambda *_: pytest.exit("interrupted"))
         with pytest.raises(pytest.exit.Exception):
             train((), tmp_path / "cut", *settings, "tuning.epochs=2")
     train((), tmp_path / "cut", *settings, "tuning.epochs=2")
@@ -168,7 +168,7 @@ def test_accumulated_batches_give_the_gradient_of_one_large_batch():
     ]
     examples = [Example(*pair, rng.random((8, 2)) < 0.5) for pair in arrays]
     job = SondJob(Sond(settings.network, 24), settings, settings.tuning, ["encoder"])
-    stepper, found = job.start(Seat(0, "cpu", 0)), []
+    stepper, found = job.start(ReplicaSpec(0, "cpu", 0)), []
     for batches in ([examples], [examples[:2], examples[2:]]):
         (step,) = job.batches(Work(batches, 0))
         found.append((stepper.differentiate(job.loss(step)), job.module.decoder.conv1d.weight.grad))

@@ -8,8 +8,8 @@ import pytest
 from hubbub import HubbubError
 from hubbub.base.config import flatten
 from hubbub.diarization.configuration import configure
-from hubbub.diarization.data.material import Folders
-from hubbub.diarization.learning import rate_factor
+from hubbub.diarization.data.corpora import Folders
+from hubbub.diarization.trainer import rate_factor
 
 NONE = Folders([], [])
 STREAMS = "[[s.scp, speech, {}], [p.scp, profile, kaldi_ark], [l.scp, binary_labels, kaldi_ark]]"

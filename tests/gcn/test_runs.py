@@ -152,14 +152,14 @@ def test_test_labels_have_no_effect_and_a_seed_repeats(tmp_path):
 
 
 def test_a_run_resumes_is_done_once_and_refuses_another_graph(tmp_path, monkeypatch):
-    graph, scores, calls = planted(), evaluation.Judge.scores, iter(range(10**6))
+    graph, scores, calls = planted(), evaluation.Evaluator.scores, iter(range(10**6))
 
     def interrupted(*arguments):
         if next(calls) == 5:
             raise KeyboardInterrupt
         return scores(*arguments)
 
-    monkeypatch.setattr(evaluation.Judge, "scores", interrupted)
+    monkeypatch.setattr(evaluation.Evaluator, "scores", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train(graph, tmp_path)
     with pytest.raises(HubbubError, match="holds no graph model"):

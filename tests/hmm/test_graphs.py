@@ -10,9 +10,9 @@ from hubbub.formats.arpa import BEGIN, END
 from hubbub.formats.kaldi.transitions import read_transition_model
 from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.decoding_graph import build_decoding_graph
-from hubbub.hmm.habits import Habits
 from hubbub.hmm.ngram import kneser_ney, unigram
 from hubbub.hmm.phones import PhoneSet
+from hubbub.hmm.pronunciation_stats import PronunciationStats
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.tree import Tree, grow_tree
 from hubbub.hmm.vocabulary import Vocabulary
@@ -94,14 +94,14 @@ def test_pronunciations_and_pauses_are_counted_from_alignments(system):
             loglik[frame, transitions.pdf[transitions.phone == phone]] = 0
         return words, Aligner(system, VOCABULARY).align(words, lambda needed: loglik[:, needed])
 
-    habits = Habits.of(
+    pronunciation_stats = PronunciationStats.of(
         system,
         [
             said(("ba", "ba", "ab"), "SIL b_B a_I c_E SIL b_B a_I c_E a_B b_E"),
             said(("ba", "c"), "b_B a_I c_E SIL c_S SIL"),
         ],
     )
-    counted, ids = habits.applied_to(VOCABULARY), VOCABULARY.ids
+    counted, ids = pronunciation_stats.applied_to(VOCABULARY), VOCABULARY.ids
     costs = [cost for _, cost in counted.pronunciations[ids["ba"]]]
     assert costs == pytest.approx([math.log(4), math.log(2)])
     usual = 4 / 7  # three pauses after five words, and one more of each kind

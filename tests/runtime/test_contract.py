@@ -14,7 +14,7 @@ from hubbub.runtime.machines import Machines
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.pool import WorkPool
 from hubbub.runtime.team import Departure
-from hubbub.runtime.wire import Kept, Rough
+from hubbub.runtime.wire import Bf16, Cached
 
 MACHINES = Machines(os.environ.get("HUBBUB_TEST_CLUSTER"))
 
@@ -124,8 +124,8 @@ def test_tasks_and_letters_keep_their_order_whatever_their_size(team):
 def test_rough_values_and_kept_data_save_bytes_only_between_machines(team):
     rank, loads, weights = team.ranks[0], [], np.random.default_rng(0).random((64, 64), "f4")
     for collection in "aab":
-        kept = Kept(collection, 7, lambda: loads.append(1) or weights)
-        found = call(team, rank, lambda _, rows: Rough((rows.__imul__(2), np.arange(9))), kept)
+        cached = Cached(collection, 7, lambda: loads.append(1) or weights)
+        found = call(team, rank, lambda _, rows: Bf16((rows.__imul__(2), np.arange(9))), cached)
         np.testing.assert_allclose(found.value[0], 2 * weights, rtol=2**-8 * team.remote)
         np.testing.assert_array_equal(found.value[1], np.arange(9), strict=True)
     assert np.array_equal(found.value[0], 2 * weights) != team.remote

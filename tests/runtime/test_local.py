@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import psutil
 
-from hubbub.runtime import parcel
+from hubbub.runtime import shared_memory
 from hubbub.runtime.local import LocalTeam
 from hubbub.runtime.mapping import parallel_map
 
@@ -39,4 +39,10 @@ def test_busy_worker_ends_when_its_parent_is_killed():
 def test_parcels_work_where_there_is_no_memfd(monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     for shared in (False, True):
-        assert parcel.unpack(parcel.pack(np.arange(5)), shared=shared).tolist() == [0, 1, 2, 3, 4]
+        assert shared_memory.unpack(shared_memory.pack(np.arange(5)), shared=shared).tolist() == [
+            0,
+            1,
+            2,
+            3,
+            4,
+        ]

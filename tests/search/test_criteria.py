@@ -25,7 +25,7 @@ def dense(cells, values, width):
     return matrix
 
 
-def random_case(seed):
+def random_batch(seed):
     rng = np.random.default_rng(seed)
     lattice = random_lattice(rng, labels=6, extra_arcs=rng.integers(1, 9))
     return lattice, rng.normal(size=(7, 4)), rng.integers(1, 7, 7)
@@ -43,7 +43,7 @@ def test_occupancies_equal_a_sum_over_all_paths(criterion, one_class, contested_
         return unit[tid] == unit[wanted] and PHONE[tid] != 1
 
     for seed in range(40):
-        lattice, loglik, reference = random_case(seed)
+        lattice, loglik, reference = random_batch(seed)
         walks, frames = lattice_walks(lattice), np.arange(7)
         scores = [SCALE * loglik[frames, PDF[[*w.tids]]].sum() - LM_SCALE * w.graph for w in walks]
         weights = np.exp(scores) / np.exp(scores).sum()
@@ -67,7 +67,7 @@ def test_occupancies_equal_a_sum_over_all_paths(criterion, one_class, contested_
 
 @pytest.mark.parametrize("seed", range(10))
 def test_occupancies_are_the_gradient_by_finite_differences(seed):
-    lattice, loglik, reference = random_case(seed)
+    lattice, loglik, reference = random_batch(seed)
     cells = Cells.of(ordered(lattice), PDF)
     by_arc = Accuracy.of("smbr", PDF, PHONE, (1,)).of_arcs(cells, reference)
     scored = loglik[cell_index(cells)]
@@ -83,7 +83,7 @@ def test_occupancies_are_the_gradient_by_finite_differences(seed):
 
 
 def test_reference_of_another_length_is_refused():
-    lattice, _, reference = random_case(0)
+    lattice, _, reference = random_batch(0)
     with pytest.raises(UtteranceError, match="7 frames and its alignment 6"):
         Accuracy.of("smbr", PDF, PHONE).of_arcs(Cells.of(ordered(lattice), PDF), reference[1:])
 

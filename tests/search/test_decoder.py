@@ -20,7 +20,7 @@ SCALE = 0.7
 
 
 @cache
-def random_case(seed):
+def random_batch(seed):
     rng = np.random.default_rng(seed)
     fst = random_graph(rng, labels=4)
     loglik = rng.normal(size=(rng.integers(1, 5), 3)).astype(np.float32)
@@ -30,7 +30,7 @@ def random_case(seed):
 
 
 def random_cases(count):
-    return map(random_case, range(count))
+    return map(random_batch, range(count))
 
 
 def test_best_path_is_the_cheapest_of_all_paths():

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from hubbub.asr.sequence.lattices import Case
+from hubbub.asr.sequence.lattices import LatticeBatch
 from hubbub.search.lattice import ordered, state_times
 from support.brute_force import lattice_walks, random_lattice
 
@@ -12,21 +12,23 @@ PHONE = np.array([0, 1, 1, 1, 1, 2, 2, 3, 3], np.int32)  # the first is silence
 SCALE = 0.3
 
 
-def random_case(rng):
+def random_batch(rng):
     lattice = ordered(random_lattice(rng, len(PDF) - 1))
     frames = state_times(lattice)[-1]
     reference = rng.integers(1, len(PDF), frames).astype(np.int32)
-    centred = rng.normal(size=(frames, 4)).astype("f4")
-    return Case(centred, np.array([0, frames]), reference, lattice)
+    cmvn_feats = rng.normal(size=(frames, 4)).astype("f4")
+    return LatticeBatch(cmvn_feats, np.array([0, frames]), reference, lattice)
 
 
 def together(cases):
-    return Case.of(*zip(*((c.centred, c.reference, c.lattice) for c in cases), strict=True))
+    return LatticeBatch.of(
+        *zip(*((c.cmvn_feats, c.reference, c.lattice) for c in cases), strict=True)
+    )
 
 
 def dense_objective(module, model, case, settings):
     """What the criterion maximises."""
-    values = torch.from_numpy(model.transform.of_centred(case.centred)).double()
+    values = torch.from_numpy(model.transform.of_cmvn(case.cmvn_feats)).double()
     for index, (weight, bias) in enumerate(zip(module.weights, module.biases, strict=True)):
         values = (values.relu() if index else values) @ weight.T + bias
     log_posteriors = values.log_softmax(dim=1)

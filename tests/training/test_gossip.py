@@ -5,16 +5,16 @@ from collections import deque
 import numpy as np
 import pytest
 
-from hubbub.training.gossip import Gossip
+from hubbub.training.replicas.gossip import Gossip
 
 
 class Peer:
     """A replica and its post. A call that waited would hang the simulation's one thread."""
 
-    def __init__(self, network, rank, weights, exchange, circle=0):
+    def __init__(self, network, rank, weights, exchange, generation=0):
         self.network, self.rank, self.weights, self.heard = network, rank, weights, []
         self.mailbox = deque()
-        self.gossip = Gossip(self, self, exchange, network.rng, circle)
+        self.gossip = Gossip(self, self, exchange, network.rng, generation)
 
     def send(self, rank, letter):
         wire = self.network.wires[self.rank, rank]
@@ -144,6 +144,6 @@ def test_gradients_go_both_ways(exchange):
 
 def test_letters_from_earlier_training_are_ignored():
     network = Network(0, 2)
-    network.peers[1] = Peer(network, 1, np.zeros(3), "parameters", circle=1)
+    network.peers[1] = Peer(network, 1, np.zeros(3), "parameters", generation=1)
     network.rounds(3, [0, 1])
     assert not network.peers[1].weights.any()

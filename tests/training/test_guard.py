@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 from hubbub.training.guard import Collapse, Guard
 from hubbub.training.muon import Muon, orthogonalised
 from hubbub.training.step import NonFiniteStep, Stepper
@@ -51,7 +51,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path):
         path.mkdir(exist_ok=True)
         torch.manual_seed(0)
         module, inputs = torch.nn.Linear(3, 3), torch.randn(8, 3)
-        muon = Muon([module.weight], 0.1, 0.1, Arithmetic())
+        muon = Muon([module.weight], 0.1, 0.1, Compute())
         stepper = Stepper(module, torch.optim.Adam([module.bias], 0.1, fused=True), muon)
         guard = Guard(stepper, path, 60)
         for index, _ in guard.rounds(5, lambda _: stepper.step(module(inputs).square().sum()) or 1):
@@ -74,15 +74,15 @@ def test_muon_keeps_singular_vectors_and_evens_their_values(shape):
 
 
 @pytest.mark.parametrize(
-    ("arithmetic", "tolerance"), [(Arithmetic(onednn=True), 1e-4), (Arithmetic(bf16=True), 0.2)]
+    ("compute", "tolerance"), [(Compute(onednn=True), 1e-4), (Compute(bf16=True), 0.2)]
 )
-def test_every_product_agrees_with_float64(arithmetic, tolerance):
-    if arithmetic.onednn and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+def test_every_product_agrees_with_float64(compute, tolerance):
+    if compute.onednn and not hasattr(torch.ops.mkldnn, "_linear_pointwise"):
         pytest.skip("this PyTorch has no oneDNN")
     torch.manual_seed(0)
     given = [torch.randn(shape, requires_grad=True) for shape in ((9, 20), (7, 20), (7,))]
     pull = torch.randn(9, 7)
-    found = arithmetic.linear(*given).double()
+    found = compute.linear(*given).double()
     exact = torch.nn.functional.linear(*(value.double() for value in given))
     ours, truth = ([y, *torch.autograd.grad((y * pull).sum(), given)] for y in (found, exact))
     torch.testing.assert_close(ours, truth, atol=tolerance, rtol=0)

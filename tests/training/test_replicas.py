@@ -17,10 +17,10 @@ from hubbub.runtime.faults import Faults
 from hubbub.runtime.local import LocalTeam
 from hubbub.training import train_module
 from hubbub.training.adam import CompiledAdam
-from hubbub.training.job import Keeper, Standing
-from hubbub.training.replicas import Replicas
+from hubbub.training.job import CheckpointHook, TrainState
+from hubbub.training.replicas.driver import Replicas
+from hubbub.training.replicas.sync import Sync
 from hubbub.training.step import Stepper
-from hubbub.training.sync import Sync
 
 
 @pytest.fixture(scope="module")
@@ -29,19 +29,19 @@ def team():
         yield team
 
 
-def job_of(diary=None, trouble=lambda seat, item: None):
+def job_of(diary=None, trouble=lambda spec, item: None):
     """An item is a list of points, and each pulls the weights a tenth of the way toward itself."""
 
     class Pull:
-        def start(self, seat):
-            self.seat, self.module = seat, torch.nn.Linear(2, 1, bias=False, device=seat.device)
+        def start(self, spec):
+            self.spec, self.module = spec, torch.nn.Linear(2, 1, bias=False, device=spec.device)
             return Stepper(self.module, Descent(self.module.weight))
 
         def batches(self, item):
-            trouble(self.seat.index, item)
+            trouble(self.spec.index, item)
             if diary:
                 with diary.open("a") as file:
-                    file.write(f"{self.seat.index} {item[0][0]}\n")
+                    file.write(f"{self.spec.index} {item[0][0]}\n")
             return item
 
         def loss(self, point):
@@ -67,7 +67,7 @@ def job_of(diary=None, trouble=lambda seat, item: None):
 
 
 def train(team, job, plan, devices=("cpu",) * 3, **sync):
-    replicas = Replicas(team, job, Standing(np.zeros(2, "f4")), Sync(**sync), list(devices), 0)
+    replicas = Replicas(team, job, TrainState(np.zeros(2, "f4")), Sync(**sync), list(devices), 0)
     return list(replicas.epochs(plan))
 
 
@@ -102,8 +102,8 @@ def test_all_reduce_listens_on_loopback_only(team):
 
 @pytest.mark.parametrize("exchange", ["parameters", "gradients", "both"])
 def test_gossip_pulls_replicas_together_that_their_data_pulls_apart(team, exchange):
-    def by_seat(seat, item):
-        item[0] = (10.0 * seat, 10.0)
+    def by_seat(spec, item):
+        item[0] = (10.0 * spec, 10.0)
         time.sleep(0.003)
 
     def distance(**sync):
@@ -114,7 +114,7 @@ def test_gossip_pulls_replicas_together_that_their_data_pulls_apart(team, exchan
 
 
 def test_each_item_is_done_once_and_a_slow_worker_does_fewer(team, tmp_path):
-    job = job_of(tmp_path / "diary", lambda seat, _: time.sleep(0.002 if seat else 0.1))
+    job = job_of(tmp_path / "diary", lambda spec, _: time.sleep(0.002 if spec else 0.1))
     epochs = train(team, job, numbered(4, 25))
     seats, items = zip(*diary_of(tmp_path / "diary"), strict=True)
     assert sorted(items) == list(range(100))
@@ -185,13 +185,13 @@ def test_replicas_go_on_from_where_they_stood(team, tmp_path, method):
     def run(start, name):
         job, kept = job_of(tmp_path / name), []
         replicas = Replicas(team, job, start, Sync(method=method), ["cpu"] * 3, 0)
-        keeper = Keeper(lambda: True, kept.append, each_epoch=True)
-        *_, last = replicas.epochs(numbered(2, 30)[start.epochs :], keeper=keeper)
+        hook = CheckpointHook(lambda: True, kept.append, each_epoch=True)
+        *_, last = replicas.epochs(numbered(2, 30)[start.epochs :], hook=hook)
         return last, kept, sorted(item for _, item in diary_of(tmp_path / name))
 
-    whole, kept, _ = run(Standing(np.zeros(2, "f4")), "whole")
+    whole, kept, _ = run(TrainState(np.zeros(2, "f4")), "whole")
     midway = next(each for each in kept if each.epochs == 1 and each.items)
-    resumed, _, items = run(Standing.of(*midway.saved()), "resumed")
+    resumed, _, items = run(TrainState.of(*midway.saved()), "resumed")
     assert items == list(range(30 + midway.items, 60))
     assert (resumed.number, resumed.work.steps) == (2, midway.work.steps + len(items))
     if method == "allreduce":

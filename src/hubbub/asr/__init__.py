@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 from hubbub.base.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from hubbub.asr.checking import check
-    from hubbub.asr.demonstration import demo
+    from hubbub.asr.decoding.forced_alignment import align
+    from hubbub.asr.decoding.output import write, write_alignments
+    from hubbub.asr.decoding.recognizer import Recognizer
+    from hubbub.asr.decoding.transcription import Transcript, transcribe
+    from hubbub.asr.demos.run import demo
     from hubbub.asr.exports.export import export
-    from hubbub.asr.forced import align
     from hubbub.asr.kaldi.posteriors import lattice_posteriors
     from hubbub.asr.kaldi.sequence_training import sequence_train
     from hubbub.asr.recipe import train
-    from hubbub.asr.recognizer import Recognizer
     from hubbub.asr.sequence.feeding import feed_module
     from hubbub.asr.sequence.loss import SequenceLoss
-    from hubbub.asr.transcription import Transcript, transcribe
-    from hubbub.asr.writing import write, write_alignments
+    from hubbub.asr.stages.checks import check
     from hubbub.formats.timed import Word
 
 __all__ = [
@@ -38,20 +38,20 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Recognizer": "recognizer",
+    "Recognizer": "decoding.recognizer",
     "SequenceLoss": "sequence.loss",
-    "Transcript": "transcription",
-    "Word": "recognizer",
-    "align": "forced",
-    "check": "checking",
-    "demo": "demonstration",
+    "Transcript": "decoding.transcription",
+    "Word": "decoding.recognizer",
+    "align": "decoding.forced_alignment",
+    "check": "stages.checks",
+    "demo": "demos.run",
     "export": "exports.export",
     "feed_module": "sequence.feeding",
     "lattice_posteriors": "kaldi.posteriors",
     "sequence_train": "kaldi.sequence_training",
     "train": "recipe",
-    "transcribe": "transcription",
-    "write": "writing",
-    "write_alignments": "writing",
+    "transcribe": "decoding.transcription",
+    "write": "decoding.output",
+    "write_alignments": "decoding.output",
 }
 __getattr__ = lazy_names(__name__, _HOMES)

@@ -8,41 +8,41 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hubbub.asr import cross_entropy
-from hubbub.asr.acoustic import AcousticModel
-from hubbub.asr.alignment import Alignments
-from hubbub.asr.checking import checked_sources
-from hubbub.asr.dictionary import Dictionary
-from hubbub.asr.examples import HOUR, total_frames
-from hubbub.asr.preparation import prepare
-from hubbub.asr.recognizer import USUAL_WEIGHT, Balance, Decoder, WordGraph
-from hubbub.asr.sequence.passes import SequenceTraining
+from hubbub.asr.data.corpus import Sources, digest
+from hubbub.asr.data.examples import HOUR, total_frames
+from hubbub.asr.decoding.recognizer import USUAL_WEIGHT, DecodeOptions, Decoder, WordGraph
+from hubbub.asr.lang.dictionary import Dictionary
+from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.settings import TrainSettings
-from hubbub.asr.sources import Sources, digest
-from hubbub.asr.tuning import tune
-from hubbub.asr.workshop import Workshop
+from hubbub.asr.stages import cross_entropy
+from hubbub.asr.stages.alignments import Alignments
+from hubbub.asr.stages.checks import checked_sources
+from hubbub.asr.stages.context import StageContext
+from hubbub.asr.stages.prepare import prepare
+from hubbub.asr.stages.sequence import SequenceTraining
+from hubbub.asr.stages.tuning import tune
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, write_json, write_text
+from hubbub.base.files import StrPath, write_json, write_text
 from hubbub.base.progress import log
 from hubbub.base.skips import Skips
-from hubbub.hmm.habits import Habits
+from hubbub.hmm.pronunciation_stats import PronunciationStats
 from hubbub.runtime.machines import Machines
-from hubbub.training.arithmetic import Arithmetic, devices_of, prepare_process, replica_devices
+from hubbub.training.compute import Compute, devices_of, prepare_process, replica_devices
 from hubbub.training.run import open_run
 
 
 def train(
-    corpus: Place,
-    out: Place,
+    corpus: StrPath,
+    out: StrPath,
     *,
-    dev: Place | None = None,
-    lexicon: Place | None = None,
+    dev: StrPath | None = None,
+    lexicon: StrPath | None = None,
     language: str | None = None,
     digraphs: str | Sequence[str] = (),
     tier: str | Sequence[str] = (),
-    lm: Place | None = None,
-    config: Place | Mapping[str, Any] | None = None,
+    lm: StrPath | None = None,
+    config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     workers: int | None = None,
     sync: str | None = None,
@@ -71,7 +71,7 @@ def train(
         workers = workers or max(len(replicas), 1 if cluster else machines.capacity())
         if workers < len(replicas):
             raise HubbubError(f"{len(replicas)} devices need as many workers: raise --workers")
-    arithmetic = Arithmetic.choose(devices[0], settings.precision)
+    compute = Compute.choose(devices[0], settings.precision)
     prepare_process()
     sources = checked_sources(settings, corpus, dev, lexicon, lm, language, digraphs, tier)
     with (
@@ -80,12 +80,12 @@ def train(
     ):
         totals = {"train": len(sources.train)} | ({"dev": len(sources.dev)} if dev else {})
         skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
-        shop, untrained = prepare(run, team, sources, settings, arithmetic, skips)
-        summary = _train(replace(shop, replicas=replicas), untrained, sources)
+        ctx, untrained = prepare(run, team, sources, settings, compute, skips)
+        summary = _train(replace(ctx, replicas=replicas), untrained, sources)
         summary |= {
-            "train_utterances": len(shop.train),
-            "train_hours": total_frames(shop.train) / HOUR,
-            "dev_utterances": len(shop.dev),
+            "train_utterances": len(ctx.train),
+            "train_hours": total_frames(ctx.train) / HOUR,
+            "dev_utterances": len(ctx.dev),
             "sample_rate": untrained.front_end.sample_rate,
             "states": untrained.system.pdfs,
             "skipped": skips.counts,
@@ -98,12 +98,12 @@ def train(
         return summary
 
 
-def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[str, Any]:
-    run, values = shop.run, shop.settings.model_dump()
+def _train(ctx: StageContext, untrained: AcousticModel, sources: Sources) -> dict[str, Any]:
+    run, values = ctx.run, ctx.settings.model_dump()
 
     def begin(folder: Path, outdated: Sequence[str] = ("ce", "model")) -> Path:
         """Models of earlier settings must not pass for this run's."""
-        write_text(run.path / "config.yaml", dump_settings(shop.settings))
+        write_text(run.path / "config.yaml", dump_settings(ctx.settings))
         for name in outdated:
             shutil.rmtree(run.path / name, ignore_errors=True)
         (run.path / "summary.json").unlink(missing_ok=True)
@@ -113,25 +113,29 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
     training = run.stage(
         "cross-entropy",
         {name: values[name] for name in ("network", "ce", "sync")},
-        lambda folder: cross_entropy.train_cross_entropy(shop, untrained, first, begin(folder)),
+        lambda folder: cross_entropy.train_cross_entropy(ctx, untrained, first, begin(folder)),
         precious=True,
     )
     model = AcousticModel.load(run.folder("cross-entropy") / cross_entropy.MODEL)
     references = Alignments(run.folder("cross-entropy") / cross_entropy.ALIGNMENTS)
 
     @cache
-    def habits() -> Habits:
-        return references.habits(shop.train if shop.sizes.learns_habits else [], model.system)
+    def pronunciation_stats() -> PronunciationStats:
+        return references.pronunciation_stats(
+            ctx.train if ctx.sizes.learns_pronunciations else [], model.system
+        )
 
     def dictionary() -> Dictionary:
-        return Dictionary(shop.language.lexicon, sources.spelling, habits())
+        return Dictionary(ctx.language.lexicon, sources.g2p, pronunciation_stats())
 
     def tune_cross_entropy(folder: Path) -> dict[str, Any]:
         begin(folder)
-        wanted = shop.settings.decoding
-        balance = Balance(USUAL_WEIGHT, 0.0, wanted.beam, wanted.max_active)
-        decoder = Decoder(model, _decoding_graph(shop, model, sources, habits()), balance)
-        decoder, result = tune(shop.team, decoder, shop.dev, shop.banks)
+        wanted = ctx.settings.decoding
+        options = DecodeOptions(USUAL_WEIGHT, 0.0, wanted.beam, wanted.max_active)
+        decoder = Decoder(
+            model, _decoding_graph(ctx, model, sources, pronunciation_stats()), options
+        )
+        decoder, result = tune(ctx.team, decoder, ctx.dev, ctx.feats)
         log.info("  dev WER %.2f%%", result["wer"])
         decoder.save(run.path / "ce")
         dictionary().save(run.path / "ce")
@@ -146,9 +150,11 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
     def train_sequence(folder: Path) -> dict[str, Any] | None:
         begin(folder, ["model"])
         start, result = Decoder.load(run.path / "ce"), None
-        if shop.sizes.passes:
-            competitors = shop.language.competitor_graph(model.system, shop.train, habits())
-            training = SequenceTraining(shop, start, references, competitors, folder)
+        if ctx.sizes.passes:
+            denominator = ctx.language.denominator_graph(
+                model.system, ctx.train, pronunciation_stats()
+            )
+            training = SequenceTraining(ctx, start, references, denominator, folder)
             result = training.run(before, run.path / "model")
         else:
             start.save(run.path / "model")
@@ -164,7 +170,10 @@ def _train(shop: Workshop, untrained: AcousticModel, sources: Sources) -> dict[s
 
 
 def _decoding_graph(
-    shop: Workshop, model: AcousticModel, sources: Sources, habits: Habits
+    ctx: StageContext,
+    model: AcousticModel,
+    sources: Sources,
+    pronunciation_stats: PronunciationStats,
 ) -> WordGraph:
-    lm = sources.lm or shop.language.ngram(shop.train, shop.settings.decoding.order)
-    return WordGraph(*shop.language.decoding_graph(model.system, lm, habits))
+    lm = sources.lm or ctx.language.ngram(ctx.train, ctx.settings.decoding.order)
+    return WordGraph(*ctx.language.decoding_graph(model.system, lm, pronunciation_stats))

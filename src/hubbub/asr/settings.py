@@ -7,7 +7,7 @@ from pydantic import Field, ValidationInfo, field_validator
 from hubbub.base.config import Settings
 from hubbub.features.augment import Augmentation
 from hubbub.runtime.faults import Faults
-from hubbub.training.sync import Sync
+from hubbub.training.replicas.sync import Sync
 
 _FURTHEST = 50
 

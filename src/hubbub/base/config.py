@@ -11,7 +11,7 @@ import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place
+from hubbub.base.files import StrPath
 from hubbub.base.text import raw_lines
 
 _KEY = re.compile(r"\w: ")
@@ -63,7 +63,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
 
 def load_settings(
     kind: type[S],
-    source: S | Mapping[str, Any] | Place | None = None,
+    source: S | Mapping[str, Any] | StrPath | None = None,
     overrides: Sequence[str] = (),
     flags: Mapping[str, Any] | None = None,
     defaults: S | None = None,

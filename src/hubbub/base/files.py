@@ -12,12 +12,12 @@ from typing import Any, BinaryIO, TypeAlias
 
 from hubbub.base.errors import Damaged, HubbubError
 
-Place: TypeAlias = str | os.PathLike[str]
+StrPath: TypeAlias = str | os.PathLike[str]
 
 _UNSAFE = re.compile(r'^\.|[\x00-\x1f%/\\:*?"<>|]')
 
 
-def paths(places: Place | Sequence[Place]) -> list[Path]:
+def paths(places: StrPath | Sequence[StrPath]) -> list[Path]:
     return [Path(places)] if isinstance(places, str | os.PathLike) else list(map(Path, places))
 
 

@@ -187,7 +187,7 @@ def _check_outputs(
     inputs: list[Path], out: Path | None, plot: Path | None, reference: Path | None
 ) -> None:
     """Before the work, which may take minutes."""
-    from hubbub.diarization.pipeline.picture import check_plot
+    from hubbub.diarization.pipeline.plotting import check_plot
     from hubbub.formats.corpus import whole_recordings
 
     recordings = whole_recordings(inputs)

@@ -50,10 +50,10 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """Synthesise a small corpus, train on it, and transcribe unseen voices."""
-    from hubbub.asr import demonstration
+    from hubbub.asr.demos import run
 
-    summary = demonstration.demo(out, workers=workers)
-    options.show(summary, as_json, demonstration.describe(summary))
+    summary = run.demo(out, workers=workers)
+    options.show(summary, as_json, run.describe(summary))
 
 
 @app.command()

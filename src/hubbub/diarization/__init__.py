@@ -7,7 +7,7 @@ from hubbub.base.lazy import lazy_names
 if TYPE_CHECKING:
     from hubbub.diarization.funasr.exporting import export
     from hubbub.diarization.pipeline.diarizer import Diarizer
-    from hubbub.diarization.pipeline.picture import plot
+    from hubbub.diarization.pipeline.plotting import plot
     from hubbub.diarization.pipeline.running import Timeline, diarize
     from hubbub.diarization.pipeline.tuning import tune
     from hubbub.diarization.recipe import train
@@ -20,7 +20,7 @@ _HOMES = {
     "Timeline": "pipeline.running",
     "diarize": "pipeline.running",
     "export": "funasr.exporting",
-    "plot": "pipeline.picture",
+    "plot": "pipeline.plotting",
     "simulate": "simulating",
     "train": "recipe",
     "tune": "pipeline.tuning",

@@ -37,7 +37,7 @@ def nearest_profile_der(embedder: Embedder, batches: Iterable[Batch]) -> float:
     counts = {window: Counter[str]() for window in WINDOWS}
     for batch in batches:
         arrays = batch.features, batch.profiles, batch.labels
-        features, profiles, labels = map(embedder.arithmetic.tensor, arrays)
+        features, profiles, labels = map(embedder.compute.tensor, arrays)
         found = nearest_profiles(embedder, features, batch.lengths, profiles, labels.any(2))
         for window, guessed in found.items():
             counts[window].update(

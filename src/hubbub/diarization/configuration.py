@@ -8,9 +8,9 @@ from typing import Any
 
 from hubbub.base.config import dump_settings, load_settings, read_yaml
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, write_text
+from hubbub.base.files import StrPath, write_text
 from hubbub.base.progress import log
-from hubbub.diarization.data.material import Folders
+from hubbub.diarization.data.corpora import Folders
 from hubbub.diarization.funasr.exporting import EMBEDDER
 from hubbub.diarization.funasr.translation import REPORT, Translation, is_funasr, is_theirs
 from hubbub.diarization.model import Model
@@ -40,7 +40,7 @@ def configure(
     dev: Folders,
     init: Path | None,
     preset: str | None,
-    config: Place | Mapping[str, Any] | None,
+    config: StrPath | Mapping[str, Any] | None,
     overrides: Sequence[str],
     flags: Mapping[str, Any],
 ) -> Configuration:

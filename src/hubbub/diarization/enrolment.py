@@ -14,7 +14,7 @@ from hubbub.diarization.network.sond import Embedder
 from hubbub.features.mixing import at_speed
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
-from hubbub.training.arithmetic import prepare_process
+from hubbub.training.compute import prepare_process
 
 
 @torch.no_grad()
@@ -23,7 +23,7 @@ def embed(embedder: Embedder, front_end: FrontEnd, clips: Iterable[Array]) -> Ar
     features = [torch.from_numpy(front_end.features(clip)) for clip in clips]
     batch = torch.nn.utils.rnn.pad_sequence(features, batch_first=True)
     lengths = [len(item) for item in features]
-    return embedder.eval().embed(batch.to(embedder.arithmetic.device), lengths).cpu().numpy()
+    return embedder.eval().embed(batch.to(embedder.compute.device), lengths).cpu().numpy()
 
 
 def embed_voices(

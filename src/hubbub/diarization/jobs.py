@@ -15,8 +15,8 @@ from hubbub.diarization import objective
 from hubbub.diarization.network.sond import Embedder, Output, Sond, output_lengths
 from hubbub.diarization.rendering import Batch, Renderer, Work
 from hubbub.diarization.settings import Stage, TrainSettings
-from hubbub.training.arithmetic import Arithmetic
-from hubbub.training.job import Seat
+from hubbub.training.compute import Compute
+from hubbub.training.job import ReplicaSpec
 from hubbub.training.muon import Muon
 from hubbub.training.step import Optimiser, Stepper
 
@@ -37,11 +37,11 @@ class StageJob(ABC):
         self.plain_renderer = Renderer(*terms)
         self.renderer = Renderer(*terms, (settings.spec_augment, settings.profiles))
 
-    def start(self, seat: Seat) -> Stepper:
+    def start(self, spec: ReplicaSpec) -> Stepper:
         settings = self._settings.optimiser
-        arithmetic = Arithmetic.choose(seat.device, self._settings.precision)
-        self.network.use(arithmetic)
-        self.module.to(seat.device)
+        compute = Compute.choose(spec.device, self._settings.precision)
+        self.network.use(compute)
+        self.module.to(spec.device)
         self.resume_training()
         trained = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
         hidden = [
@@ -58,7 +58,7 @@ class StageJob(ABC):
             adam([{"params": list(trained.values())}], *terms, fused=True)
         ]
         if hidden:
-            optimisers.append(Muon(hidden, self._rate, settings.weight_decay, arithmetic))
+            optimisers.append(Muon(hidden, self._rate, settings.weight_decay, compute))
         clip, order = settings.clip or math.inf, settings.clip_order or math.inf
         return Stepper(self.module, *optimisers, clip=clip, norm_order=order)
 
@@ -94,8 +94,8 @@ class SpeakerJob(StageJob):
 
     def _loss(self, batch: Batch) -> Tensor:
         network, stage, ends = self.network, self._settings.speakers, output_lengths(batch.lengths)
-        moments = network.moments(network.arithmetic.tensor(batch.features), batch.lengths)
-        voices, centres = network.arithmetic.tensor(batch.classes), normalize(self._centres).T
+        moments = network.moments(network.compute.tensor(batch.features), batch.lengths)
+        voices, centres = network.compute.tensor(batch.classes), normalize(self._centres).T
         cosines = normalize(network.encoder.whole(moments, ends)) @ centres
         angles = cosines.gather(1, voices[:, None]).clamp(-0.9999, 0.9999).acos()
         cosines = cosines.scatter(1, voices[:, None], (angles + stage.margin).cos())
@@ -107,7 +107,7 @@ class SpeakerJob(StageJob):
         """The equal error rate over all pairs of examples."""
         network = self.network
         found = [
-            (network.embed(network.arithmetic.tensor(b.features), b.lengths), b.classes)
+            (network.embed(network.compute.tensor(b.features), b.lengths), b.classes)
             for b in batches
         ]
         vectors = torch.cat([vectors for vectors, _ in found]).cpu().numpy()
@@ -146,7 +146,7 @@ class SondJob(StageJob):
         for batch in batches:
             output, losses = self._forward(batch)
             guessed = self._sond.members[output.logits.argmax(2)[output.real]]
-            labels = self._sond.arithmetic.tensor(batch.labels)[output.real]
+            labels = self._sond.compute.tensor(batch.labels)[output.real]
             counts.update(objective.frame_counts(guessed, labels))
             sums.update({name: len(labels) * float(loss) for name, loss in losses.items()})
             frames += len(labels)
@@ -156,6 +156,6 @@ class SondJob(StageJob):
 
     def _forward(self, batch: Batch) -> tuple[Output, dict[str, Tensor]]:
         arrays = batch.features, batch.profiles, batch.classes, batch.labels
-        features, profiles, classes, labels = map(self._sond.arithmetic.tensor, arrays)
+        features, profiles, classes, labels = map(self._sond.compute.tensor, arrays)
         output = self._sond(features, batch.lengths, profiles)
         return output, objective.losses(output, classes, labels, self._settings.objective)

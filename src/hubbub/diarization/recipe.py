@@ -8,38 +8,38 @@ from pathlib import Path
 from typing import Any
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, paths, write_json
+from hubbub.base.files import StrPath, paths, write_json
 from hubbub.base.skips import Skip, Skips
 from hubbub.diarization import stages
 from hubbub.diarization.configuration import Configuration, configure
-from hubbub.diarization.data.material import Folders, Material, with_splits
+from hubbub.diarization.data.audio_cache import content_digest, fingerprint
+from hubbub.diarization.data.corpora import Corpora, Folders, with_splits
 from hubbub.diarization.data.simulation import Embeddings
-from hubbub.diarization.data.taping import content_digest, fingerprint
-from hubbub.diarization.learning import Site
 from hubbub.diarization.model import FILE, Model
 from hubbub.diarization.settings import TrainSettings
 from hubbub.diarization.sources import Sources
 from hubbub.diarization.start import estimate_statistics, file_of, first_model
+from hubbub.diarization.trainer import StageContext
 from hubbub.formats.rttm import read_rttm
 from hubbub.runtime.machines import Machines
-from hubbub.training.arithmetic import devices_of, prepare_process, replica_devices
+from hubbub.training.compute import devices_of, prepare_process, replica_devices
 from hubbub.training.run import open_run
 
 _FEW_FILES = 100  # are decoded sooner than workers start
 
 
 def train(
-    data: Place | Sequence[Place] = (),
-    out: Place | None = None,
+    data: StrPath | Sequence[StrPath] = (),
+    out: StrPath | None = None,
     *,
-    dev: Place | Sequence[Place] = (),
-    init: Place | None = None,
+    dev: StrPath | Sequence[StrPath] = (),
+    init: StrPath | None = None,
     preset: str | None = None,
-    config: Place | Mapping[str, Any] | None = None,
+    config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
-    turns: Place | None = None,
-    rooms: Place | None = None,
-    noises: Place | None = None,
+    turns: StrPath | None = None,
+    rooms: StrPath | None = None,
+    noises: StrPath | None = None,
     workers: int | None = None,
     sync: str | None = None,
     device: str = "auto",
@@ -73,20 +73,20 @@ def train(
     devices = replica_devices(machines, device, workers)
     if sync and not workers and len(devices) == 1:
         devices *= 2
-    material = Material(given, held, settings.acoustics, settings.features.sample_rate)
+    corpora = Corpora(given, held, settings.acoustics, settings.features.sample_rate)
     patterns = list(read_rttm(Path(path)).values()) if (path := settings.simulation.turns) else []
     prepare_process()
     model, unnormalised = first_model(settings, embeds=not settings.data.train.speech)
 
     with open_run(Path(out), "diar", redo=redo) as run:
-        skips = Skips(run.path / "skipped.tsv", material.totals, settings.data.most_skipped)
-        inputs = material.fingerprints | {"features.sample_rate": settings.features.sample_rate}
-        skips.add(run.stage("audio", inputs, partial(_write_tapes, material, machines)))
-        sources = Sources(material, run.folder("audio"), patterns, settings)
+        skips = Skips(run.path / "skipped.tsv", corpora.totals, settings.data.most_skipped)
+        inputs = corpora.fingerprints | {"features.sample_rate": settings.features.sample_rate}
+        skips.add(run.stage("audio", inputs, partial(_write_tapes, corpora, machines)))
+        sources = Sources(corpora, run.folder("audio"), patterns, settings)
         if unnormalised:
             estimate_statistics(model, sources.plain())
-        site = Site(run, run.path, settings, devices, machines)
-        summary = _Recipe(site, found, model, sources).train(fingerprint([], patterns))
+        ctx = StageContext(run, run.path, settings, devices, machines)
+        summary = _Recipe(ctx, found, model, sources).train(fingerprint([], patterns))
         skips.report()
         summary["skipped"] = skips.counts
         summary["seconds"] = round(time.perf_counter() - started, 2)
@@ -94,15 +94,17 @@ def train(
     return summary
 
 
-def _write_tapes(material: Material, machines: Machines, folder: Path) -> list[Skip]:
-    with machines.helpers(needed=sum(material.totals.values()) > _FEW_FILES) as team:
-        return material.write(team, folder)
+def _write_tapes(corpora: Corpora, machines: Machines, folder: Path) -> list[Skip]:
+    with machines.helpers(needed=sum(corpora.totals.values()) > _FEW_FILES) as team:
+        return corpora.write(team, folder)
 
 
 class _Recipe:
-    def __init__(self, site: Site, found: Configuration, model: Model, sources: Sources) -> None:
-        self._run, self._found, self._settings = site.run, found, found.settings
-        self._home, self._model, self._sources = site, model, sources
+    def __init__(
+        self, ctx: StageContext, found: Configuration, model: Model, sources: Sources
+    ) -> None:
+        self._run, self._found, self._settings = ctx.run, found, found.settings
+        self._home, self._model, self._sources = ctx, model, sources
         self._results: dict[str, Any] = {}
 
     def train(self, turns: str) -> dict[str, Any]:
@@ -136,13 +138,16 @@ class _Recipe:
     def _profiles(self, inputs: dict[str, Any], simulating: bool) -> Embeddings:
         def make(folder: Path) -> None:
             wanted = self._sources.enrolled(simulating)
-            stages.write_profiles(wanted, self._site(folder), self._model)
+            stages.write_profiles(wanted, self._ctx(folder), self._model)
 
         self._run.stage("profiles", inputs | {"simulating": simulating}, make)
         return stages.read_profiles(self._run.folder("profiles"))
 
     def _stage(
-        self, name: str, inputs: dict[str, Any], make: Callable[[Site, Model], dict[str, Any]]
+        self,
+        name: str,
+        inputs: dict[str, Any],
+        make: Callable[[StageContext, Model], dict[str, Any]],
     ) -> None:
         run, stage = self._run, getattr(self._settings, name)
 
@@ -150,7 +155,7 @@ class _Recipe:
             self._found.write(run.path)
             for outdated in (FILE, "summary.json"):
                 (run.path / outdated).unlink(missing_ok=True)
-            return make(self._site(folder), self._model)
+            return make(self._ctx(folder), self._model)
 
         # Unless the rate's fall depends on it, a stage can be given more epochs and go on.
         growing = {} if stage.decay == "linear" else {f"{name}.epochs": stage.epochs}
@@ -158,7 +163,7 @@ class _Recipe:
         self._results[name] = run.stage(name, inputs, begin, precious=True, growing=growing)
         self._model = Model.load(run.folder(name))
 
-    def _site(self, folder: Path) -> Site:
+    def _ctx(self, folder: Path) -> StageContext:
         return replace(self._home, folder=folder)
 
 

@@ -4,9 +4,9 @@ import math
 from pathlib import Path
 
 from hubbub.base.progress import log
-from hubbub.diarization.learning import History
 from hubbub.diarization.model import Model, averaged
 from hubbub.diarization.settings import Selection
+from hubbub.diarization.trainer import History
 
 
 def ranked(history: History, by: str) -> list[int]:

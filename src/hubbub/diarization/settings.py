@@ -5,18 +5,18 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from hubbub.base.config import Settings
+from hubbub.diarization.data.augmentation import Acoustics
 from hubbub.diarization.data.batching import Batching
 from hubbub.diarization.data.profiles import ProfileAugment
 from hubbub.diarization.data.simulation import Simulation
 from hubbub.diarization.data.streams import Labels, Streams
-from hubbub.diarization.data.surroundings import Acoustics
 from hubbub.diarization.front_end import FrontEnd
 from hubbub.diarization.network.shape import Shape
 from hubbub.diarization.objective import Objective
 from hubbub.features.spec_augment import SpecAugment
 from hubbub.runtime.faults import Faults
-from hubbub.training.arithmetic import Precision
-from hubbub.training.sync import Sync
+from hubbub.training.compute import Precision
+from hubbub.training.replicas.sync import Sync
 
 Measure = Literal[
     "der", "acc", "loss", "loss_diar", "loss_spk_dis", "loss_inter_ci", "loss_inter_cd", "mi", "fa",

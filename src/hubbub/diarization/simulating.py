@@ -14,12 +14,12 @@ from pydantic import Field
 
 from hubbub.base.config import Settings, load_settings
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, atomic_folder, check_unused, paths
+from hubbub.base.files import StrPath, atomic_folder, check_unused, paths
 from hubbub.base.progress import progress
 from hubbub.base.skips import Skips
-from hubbub.diarization.data.material import Folders, Material
+from hubbub.diarization.data.augmentation import Acoustics
+from hubbub.diarization.data.corpora import Corpora, Folders
 from hubbub.diarization.data.simulation import Simulation, Simulator
-from hubbub.diarization.data.surroundings import Acoustics
 from hubbub.diarization.data.turn_taking import Pattern, TurnTaking
 from hubbub.diarization.data.voices import Voice
 from hubbub.features.mixing import Mix, Track
@@ -47,17 +47,17 @@ class _Settings(Settings):
 
 
 def simulate(
-    corpora: Place | Sequence[Place],
-    out: Place,
+    corpora: StrPath | Sequence[StrPath],
+    out: StrPath,
     *,
     count: int = 100,
     seconds: float = 60,
     speakers: tuple[int, int] | None = None,
     overlap: tuple[float, float] | None = None,
-    turns: Place | None = None,
-    rooms: Place | None = None,
-    noises: Place | None = None,
-    config: Place | Mapping[str, Any] | None = None,
+    turns: StrPath | None = None,
+    rooms: StrPath | None = None,
+    noises: StrPath | None = None,
+    config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     workers: int | None = None,
     seed: int | None = None,
@@ -85,23 +85,23 @@ def simulate(
     check_unused(out := Path(out))
     real = read_rttm(Path(simulation.turns)).values() if simulation.turns else ()
     fewest, most = simulation.speakers
-    material = Material(folders, Folders([], []), settings.acoustics, rate)
+    audio = Corpora(folders, Folders([], []), settings.acoustics, rate)
 
     with (
         atomic_folder(out) as folder,
         tempfile.TemporaryDirectory(dir=folder) as scratch,
         Machines().helpers(workers) as team,
     ):
-        skips = Skips(None, material.totals, settings.data.most_skipped)
-        skips.add(material.write(team, Path(scratch)))
-        if len(voices := material.voices(Path(scratch), "voices")) < fewest:
+        skips = Skips(None, audio.totals, settings.data.most_skipped)
+        skips.add(audio.write(team, Path(scratch)))
+        if len(voices := audio.voices(Path(scratch), "voices")) < fewest:
             raise HubbubError(
                 f"the corpora have {len(voices)} speakers: lower --speakers, or add some"
             )
         turn_taking = TurnTaking(
             real, seconds, (fewest, min(most, len(voices))), simulation.overlap
         )
-        simulator = Simulator(voices, simulation, turn_taking, material.surroundings(Path(scratch)))
+        simulator = Simulator(voices, simulation, turn_taking, audio.augmenter(Path(scratch)))
         references: dict[str, list[Turn]] = {}
         sounds = _sounds(simulator, count, settings.seed, references)
         with progress("conversations", count) as advance:

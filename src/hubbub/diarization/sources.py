@@ -9,12 +9,12 @@ import numpy as np
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
+from hubbub.diarization.data.augmentation import UNTOUCHED, Augmenter
+from hubbub.diarization.data.corpora import Corpora
 from hubbub.diarization.data.example import Source
-from hubbub.diarization.data.material import Material
 from hubbub.diarization.data.recordings import Chunks
 from hubbub.diarization.data.simulation import Conversations, Embeddings, Monologues, Simulator
 from hubbub.diarization.data.streams import Streams, StreamSource
-from hubbub.diarization.data.surroundings import UNTOUCHED, Surroundings
 from hubbub.diarization.data.turn_taking import TurnTaking
 from hubbub.diarization.data.voices import CLIP_SECONDS, Voice, chances
 from hubbub.diarization.settings import Stage, TrainSettings
@@ -32,20 +32,20 @@ _FEWEST_DEV_VOICES, _FEWEST_TO_HOLD_OUT = 4, {"voices": 24, "recordings": 5}
 class Sources:
     def __init__(
         self,
-        material: Material,
+        corpora: Corpora,
         tapes: Path,
         turns: Sequence[Sequence[Turn]],
         settings: TrainSettings,
     ) -> None:
         self._settings, self._turns = settings, turns
-        self._surroundings = material.surroundings(tapes)
-        self._untouched = Surroundings(UNTOUCHED, settings.features.sample_rate)
-        self.meetings = material.meetings(tapes, "recordings")
-        self._dev_meetings = material.meetings(tapes, "dev-recordings")
+        self._augmenter = corpora.augmenter(tapes)
+        self._untouched = Augmenter(UNTOUCHED, settings.features.sample_rate)
+        self.meetings = corpora.meetings(tapes, "recordings")
+        self._dev_meetings = corpora.meetings(tapes, "dev-recordings")
         if not self._dev_meetings:
             self.meetings, self._dev_meetings = self._split(self.meetings, "recordings", 1)
-        self.voices = material.voices(tapes, "voices")
-        self._dev_voices = material.voices(tapes, "dev-voices")
+        self.voices = corpora.voices(tapes, "voices")
+        self._dev_voices = corpora.voices(tapes, "dev-voices")
         if not self.voices:
             self.voices = [voice for meeting in self.meetings for voice in meeting.solos.values()]
         elif not self._dev_voices:
@@ -64,11 +64,11 @@ class Sources:
     def plain(self) -> Source:
         """Audio like that of training, for which no profiles are needed."""
         if self._settings.data.train.speech:
-            return self._stream(self._settings.data.train, self._surroundings)
+            return self._stream(self._settings.data.train, self._augmenter)
         voices = self.voices or [v for meeting in self.meetings for v in meeting.voices.values()]
         if not voices:
             raise HubbubError("nobody speaks in the recordings: check their RTTM")
-        terms = self._settings.simulation.speeds, CLIP_SECONDS, self._surroundings
+        terms = self._settings.simulation.speeds, CLIP_SECONDS, self._augmenter
         return Monologues(_SIMULATED_BATCHES, 16, voices, chances(voices), *terms)
 
     def monologues(self) -> Pair:
@@ -80,27 +80,25 @@ class Sources:
             )
         count, size, voices = stage.batches or _SIMULATED_BATCHES, stage.batch_size, self.voices
         train = Monologues(
-            count, size, voices, chances(voices), speeds, stage.seconds, self._surroundings
+            count, size, voices, chances(voices), speeds, stage.seconds, self._augmenter
         )
         if len(voices := self._dev_voices) < 2:
             return train, None
         count = -(-min(_DEV_MONOLOGUES, 16 * len(voices)) // size)
         return train, Monologues(
-            count, size, voices, chances(voices), [1.0], CLIP_SECONDS, self._surroundings
+            count, size, voices, chances(voices), [1.0], CLIP_SECONDS, self._augmenter
         )
 
     def conversations(self, stage: Stage, embeddings: Embeddings) -> Pair:
         settings, slots = self._settings, self._settings.network.slots
         count, size = stage.batches or _SIMULATED_BATCHES, stage.batch_size
-        simulator = Simulator(
-            self.voices, settings.simulation, self._turn_taking, self._surroundings
-        )
+        simulator = Simulator(self.voices, settings.simulation, self._turn_taking, self._augmenter)
         train = Conversations(count, size, simulator, embeddings, slots)
         if not self._dev_voices:
             return train, self._dev_chunks(stage, embeddings)
         natural = settings.simulation.model_copy(update={"speeds": (1.0,), "absent": 0})
         turns = self._turn_taking_among(len(self._dev_voices))
-        simulator = Simulator(self._dev_voices, natural, turns, self._surroundings)
+        simulator = Simulator(self._dev_voices, natural, turns, self._augmenter)
         count = min(round(_DEV_SECONDS / settings.data.chunk_seconds / size), count)
         return train, Conversations(max(count, 1), size, simulator, embeddings, slots)
 
@@ -108,10 +106,10 @@ class Sources:
         settings, data = self._settings, self._settings.data
         dev = self._stream(data.dev, self._untouched) if data.dev.speech else None
         if data.train.speech:
-            return self._stream(data.train, self._surroundings), dev
+            return self._stream(data.train, self._augmenter), dev
         seconds = data.chunk_seconds, data.shift_seconds
         batching = settings.batching, settings.tuning.batch_size, settings.features.bins
-        terms = embeddings, settings.network, seconds, batching, self._surroundings
+        terms = embeddings, settings.network, seconds, batching, self._augmenter
         return Chunks(self.meetings, *terms), self._dev_chunks(settings.tuning, embeddings)
 
     @cached_property
@@ -140,13 +138,13 @@ class Sources:
             self._dev_meetings, embeddings, settings.network, seconds, batching, self._untouched
         )
 
-    def _stream(self, streams: Streams, surroundings: Surroundings) -> Source:
+    def _stream(self, streams: Streams, augmenter: Augmenter) -> Source:
         settings = self._settings
         sizes, batching = (
             (settings.network, settings.features),
             (settings.batching, settings.tuning.batch_size),
         )
-        return StreamSource(streams, settings.data.labels, sizes, batching, surroundings)
+        return StreamSource(streams, settings.data.labels, sizes, batching, augmenter)
 
     def _split(self, items: list[Item], kind: str, fewest: int) -> tuple[list[Item], list[Item]]:
         share = self._settings.data.held_out

@@ -17,41 +17,41 @@ from hubbub.diarization.data.simulation import Embeddings
 from hubbub.diarization.data.voices import Voice
 from hubbub.diarization.enrolment import embed_voices
 from hubbub.diarization.jobs import SondJob, SpeakerJob
-from hubbub.diarization.learning import Learning, Site, evaluate, fixed_batches
 from hubbub.diarization.model import Model
 from hubbub.diarization.selection import Selector
 from hubbub.diarization.sources import Sources
+from hubbub.diarization.trainer import StageContext, Trainer, evaluate, fixed_batches
 from hubbub.formats.store import load_arrays, save_arrays
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 
 _PROFILES, _KIND, _VERSION = "profiles.safetensors", "hubbub-profiles", 1
 _REPORTED = {"mi": "miss", "fa": "false_alarm", "cf": "confusion"}
 _REPORTED |= {name: name for name in ("der", "overlap_precision", "overlap_recall")}
 
 
-def pretrain(sources: Sources, site: Site, model: Model) -> dict[str, Any]:
+def pretrain(sources: Sources, ctx: StageContext, model: Model) -> dict[str, Any]:
     """Train the encoder to tell speakers apart. It then makes the profiles, and starts SOND's."""
-    settings, embedder = site.settings, copy.deepcopy(model.embedder)
+    settings, embedder = ctx.settings, copy.deepcopy(model.embedder)
     assert embedder is not None
     torch.manual_seed(settings.seed)
     job = SpeakerJob(embedder, len(sources.voices) * len(settings.simulation.speeds), settings)
-    learning = Learning(site, job, *sources.monologues())
-    learning.learn()
+    trainer = Trainer(ctx, job, *sources.monologues())
+    trainer.learn()
     model.sond.load_state_dict(embedder.state_dict(), strict=False)
-    replace(model, embedder=embedder).save(site.folder / models.FILE)
-    return {"epochs": len(learning.history), "speakers": len(sources.voices)} | {
-        name: 100 * value for name, value in learning.history[-1].items() if name == "eer"
+    replace(model, embedder=embedder).save(ctx.folder / models.FILE)
+    return {"epochs": len(trainer.history), "speakers": len(sources.voices)} | {
+        name: 100 * value for name, value in trainer.history[-1].items() if name == "eer"
     }
 
 
-def write_profiles(wanted: list[tuple[Voice, float]], site: Site, model: Model) -> None:
-    device = site.devices[0]
+def write_profiles(wanted: list[tuple[Voice, float]], ctx: StageContext, model: Model) -> None:
+    device = ctx.devices[0]
     assert model.embedder is not None
-    embedder = copy.deepcopy(model.embedder).use(Arithmetic.choose(device, "float32"))
-    with site.machines.helpers(len(site.devices)) if device == "cpu" else nullcontext() as team:
+    embedder = copy.deepcopy(model.embedder).use(Compute.choose(device, "float32"))
+    with ctx.machines.helpers(len(ctx.devices)) if device == "cpu" else nullcontext() as team:
         found = embed_voices(team, embedder, model.front_end, wanted)
     arrays = {str(number): vectors for number, vectors in enumerate(found.values())}
-    save_arrays(site.folder / _PROFILES, arrays, stamp(_KIND, _VERSION) | {"keys": list(found)})
+    save_arrays(ctx.folder / _PROFILES, arrays, stamp(_KIND, _VERSION) | {"keys": list(found)})
 
 
 def read_profiles(folder: Path) -> Embeddings:
@@ -60,36 +60,38 @@ def read_profiles(folder: Path) -> Embeddings:
 
 
 def on_simulation(
-    sources: Sources, embeddings: Embeddings, site: Site, model: Model
+    sources: Sources, embeddings: Embeddings, ctx: StageContext, model: Model
 ) -> dict[str, Any]:
-    return _train_sond(site, model, *sources.conversations(site.stage, embeddings))
+    return _train_sond(ctx, model, *sources.conversations(ctx.stage, embeddings))
 
 
 def on_real_data(
-    sources: Sources, embeddings: Embeddings, site: Site, model: Model
+    sources: Sources, embeddings: Embeddings, ctx: StageContext, model: Model
 ) -> dict[str, Any]:
     """A little real data can do harm, so the model is also scored as it was before."""
-    settings, (train, dev) = site.settings, sources.real(embeddings)
-    result = _train_sond(site, model, train, dev)
+    settings, (train, dev) = ctx.settings, sources.real(embeddings)
+    result = _train_sond(ctx, model, train, dev)
     if dev and (settings.start.weights or settings.frozen.epochs or settings.joint.epochs):
-        sond = copy.deepcopy(model.sond).use(Arithmetic.choose(site.devices[0], settings.precision))
-        result["der_before"] = 100 * evaluate(SondJob(sond, settings, site.stage, ()), dev)["der"]
+        sond = copy.deepcopy(model.sond).use(Compute.choose(ctx.devices[0], settings.precision))
+        result["der_before"] = 100 * evaluate(SondJob(sond, settings, ctx.stage, ()), dev)["der"]
     return result
 
 
-def _train_sond(site: Site, model: Model, train: Source, dev: Source | None) -> dict[str, Any]:
-    settings, model = site.settings, replace(model, sond=copy.deepcopy(model.sond))
-    frozen = [*settings.optimiser.frozen, *(["encoder"] if site.folder.name == "frozen" else [])]
-    job = SondJob(model.sond, settings, site.stage, frozen)
-    learning = Learning(site, job, train, dev)
-    selector = Selector(model, settings.selection, site.folder)
+def _train_sond(
+    ctx: StageContext, model: Model, train: Source, dev: Source | None
+) -> dict[str, Any]:
+    settings, model = ctx.settings, replace(model, sond=copy.deepcopy(model.sond))
+    frozen = [*settings.optimiser.frozen, *(["encoder"] if ctx.folder.name == "frozen" else [])]
+    job = SondJob(model.sond, settings, ctx.stage, frozen)
+    trainer = Trainer(ctx, job, train, dev)
+    selector = Selector(model, settings.selection, ctx.folder)
     if dev is None:
         log.warning("there is nothing to validate on, so the last epochs are kept: give --dev")
-    learning.learn(selector.keep, selector.enough)
+    trainer.learn(selector.keep, selector.enough)
 
-    history = learning.history
+    history = trainer.history
     best, average = selector.best(history), selector.average(history)
-    average.save(site.folder / models.FILE)
+    average.save(ctx.folder / models.FILE)
     selector.tidy(history)
     result: dict[str, Any] = {"epochs": len(history), "averaged": sorted(best)}
     if dev is None:
@@ -100,7 +102,7 @@ def _train_sond(site: Site, model: Model, train: Source, dev: Source | None) -> 
         selector.compare(history, scores := evaluate(job, dev))
     result |= {ours: 100 * scores[name] for name, ours in _REPORTED.items()}
     if model.embedder:
-        embedder = copy.deepcopy(model.embedder).use(model.sond.arithmetic)
+        embedder = copy.deepcopy(model.embedder).use(model.sond.compute)
         batches = fixed_batches(dev, job.plain_renderer)
         result["nearest_profile_der"] = 100 * nearest_profile_der(embedder, batches)
     return result

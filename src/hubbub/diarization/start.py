@@ -13,11 +13,11 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.diarization.data.example import Source
-from hubbub.diarization.learning import fixed_batches
 from hubbub.diarization.model import Model
 from hubbub.diarization.network.sond import Embedder, Sond
 from hubbub.diarization.rendering import Renderer
 from hubbub.diarization.settings import TrainSettings
+from hubbub.diarization.trainer import fixed_batches
 
 State = dict[str, Tensor]
 

@@ -28,10 +28,10 @@ class Augmentation(Settings):
 
 
 def distorted(
-    banks: Array, settings: Augmentation, rng: np.random.Generator
+    feats: Array, settings: Augmentation, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     """As many frames as before, and for each the frame that it came from."""
-    count, bins = banks.shape
+    count, bins = feats.shape
     speed = 1 + settings.tempo * _curve(rng.uniform(-1, 1, count // _SLOW + 2), _SLOW, count)
     place = np.cumsum(speed) - speed[0]
     source = np.rint(place * (count - 1) / max(place[-1], 1e-9)).astype(np.int64)
@@ -43,7 +43,7 @@ def distorted(
     channel = rng.normal(0, [settings.gain, *3 * [settings.colour]]) @ ripples[:4]
     spread = settings.flutter * np.sqrt(2 / _RIPPLES)
     shapes = channel + rng.normal(0, spread, (count // _QUICK + 2, _RIPPLES)) @ ripples
-    result = _resampled(banks, source, (axis + reach).clip(0, bins - 1), shapes.astype(np.float32))
+    result = _resampled(feats, source, (axis + reach).clip(0, bins - 1), shapes.astype(np.float32))
 
     if rng.random() < settings.noise:
         energy = np.exp(result)
@@ -51,7 +51,7 @@ def distorted(
         level = energy.mean() * 10 ** (-rng.uniform(*_NOISE_DECIBELS) / 10) / shape.mean()
         # A filter's energy varies less from frame to frame the wider it is.
         roughness = np.linspace(0.8, 0.3, bins, dtype=np.float32)
-        variation = np.exp(roughness * rng.standard_normal(banks.shape, np.float32))
+        variation = np.exp(roughness * rng.standard_normal(feats.shape, np.float32))
         result = np.log(energy + (level * shape).astype(np.float32) * variation)
     return result, source
 
@@ -61,16 +61,16 @@ def _curve(knots: Array, step: int, count: int) -> Array:
 
 
 @vector_kernel
-def _resampled(banks: Array, source: Array, axis: Array, shapes: Array) -> Array:
-    bins = banks.shape[1]
+def _resampled(feats: Array, source: Array, axis: Array, shapes: Array) -> Array:
+    bins = feats.shape[1]
     below, share = np.empty(bins, np.uint32), np.empty(bins, np.float32)
     for b in range(bins):
         below[b] = min(int(axis[b]), bins - 2)
         share[b] = axis[b] - below[b]
-    result = np.empty(banks.shape, np.float32)
+    result = np.empty(feats.shape, np.float32)
     for frame in range(len(source)):
         row, before, after = (
-            banks[source[frame]],
+            feats[source[frame]],
             shapes[frame // _QUICK],
             shapes[frame // _QUICK + 1],
         )

@@ -10,7 +10,7 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
-from hubbub.base.files import Place, paths
+from hubbub.base.files import StrPath, paths
 from hubbub.base.progress import log, progress
 from hubbub.features.fbank import features
 from hubbub.features.options import Options, conf_entries, options_of
@@ -26,11 +26,11 @@ _FEW_FILES = 200  # are done sooner than workers start
 
 
 def extract(
-    inputs: Place | Sequence[Place],
-    out: Place,
+    inputs: StrPath | Sequence[StrPath],
+    out: StrPath,
     *,
     kind: str = "fbank",
-    config: Place | None = None,
+    config: StrPath | None = None,
     options: Mapping[str, Any] | None = None,
     compress: bool = False,
     workers: int | None = None,

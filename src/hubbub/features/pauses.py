@@ -14,16 +14,16 @@ _AROUND, _QUIET = 301, 0.3
 _PAUSE, _SHORTEST = 30, 50
 
 
-def pieces(banks: Array, usual: int) -> list[slice]:
+def pieces(feats: Array, usual: int) -> list[slice]:
     """A piece of over ``usual`` frames is cut in its longest pause, if it has one."""
-    if len(banks) <= WHOLE:
-        return [slice(0, len(banks))]
-    level = uniform_filter1d(banks.mean(axis=1), 5)
+    if len(feats) <= WHOLE:
+        return [slice(0, len(feats))]
+    level = uniform_filter1d(feats.mean(axis=1), 5)
     floor, peak = minimum_filter1d(level, _AROUND), maximum_filter1d(level, _AROUND)
     quiet = level < floor + _QUIET * (peak - floor)
     starts, ends = np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2).T
     middles, lengths = (starts + ends) // 2, ends - starts
-    cuts, waiting = [0, len(banks)], [(0, len(banks))]
+    cuts, waiting = [0, len(feats)], [(0, len(feats))]
     while waiting:
         first, end = waiting.pop()
         low, high = np.searchsorted(middles, [first + _SHORTEST, end - _SHORTEST])

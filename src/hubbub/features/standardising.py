@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, stamp, write_bytes
+from hubbub.base.files import StrPath, stamp, write_bytes
 from hubbub.base.progress import log
 from hubbub.features.statistics import statistics_of
 from hubbub.features.transform import InputTransform
@@ -25,7 +25,7 @@ _MOST_SPLICE = 100
 
 def global_transform(
     table: Tables,
-    out: Place,
+    out: StrPath,
     *,
     splice: int = 0,
     by_coefficient: bool = False,

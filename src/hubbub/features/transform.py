@@ -96,19 +96,19 @@ class InputTransform:
         offsets, shift, scale = (arrays[f"transform.{n}"] for n in ("offsets", "shift", "scale"))
         return cls(offsets, shift, scale, arrays.get("transform.global_mean"))
 
-    def centred(self, features: Array) -> Array:
+    def cmvn(self, features: Array) -> Array:
         if self.global_mean is None:
             return features
         return without_running_mean(features, self.global_mean)
 
     def __call__(self, features: Array, frames: Array | None = None) -> Array:
         """The input for every frame of an utterance, or for ``frames`` alone."""
-        return self.of_centred(self.centred(features), frames)
+        return self.of_cmvn(self.cmvn(features), frames)
 
-    def of_centred(
-        self, centred: Array, frames: Array | None = None, bounds: Array | None = None
+    def of_cmvn(
+        self, cmvn_feats: Array, frames: Array | None = None, bounds: Array | None = None
     ) -> Array:
-        inputs = splice(centred, self.offsets, frames, bounds)
+        inputs = splice(cmvn_feats, self.offsets, frames, bounds)
         inputs += self.shift
         inputs *= self.scale
         return inputs

@@ -8,7 +8,7 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place
+from hubbub.base.files import StrPath
 from hubbub.base.progress import log
 from hubbub.base.text import raw_lines
 
@@ -30,7 +30,7 @@ def nerv_bytes(vectors: Mapping[str, Array], decimals: int | None = None) -> byt
     return b"".join(chunks)
 
 
-def read_nerv(path: Place) -> dict[str, Array]:
+def read_nerv(path: StrPath) -> dict[str, Array]:
     """The matrices of a ``.nerv`` file, by id. Chunks of other types are named and left out."""
     # Lengths count one byte for a line's end, whatever an editor has made of it since.
     text = "".join(f"{line}\n" for _, line in raw_lines(Path(path)))

@@ -6,10 +6,10 @@ from typing import Any
 from hubbub.base.files import check_stamp, read_json
 
 KIND, VERSION = "hubbub-run", 1
-LEDGER, METRICS, ACTIVITY = "run.json", "metrics.jsonl", "activity.jsonl"
+MANIFEST, METRICS, ACTIVITY = "run.json", "metrics.jsonl", "activity.jsonl"
 
 
-def read_ledger(run: Path) -> dict[str, Any]:
+def read_manifest(run: Path) -> dict[str, Any]:
     """The task, and each stage's name, inputs and result."""
-    check_stamp(run / LEDGER, ledger := read_json(run / LEDGER), KIND, VERSION)
-    return ledger
+    check_stamp(run / MANIFEST, manifest := read_json(run / MANIFEST), KIND, VERSION)
+    return manifest

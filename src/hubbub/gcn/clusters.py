@@ -11,14 +11,14 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from hubbub.base.arrays import Array, gather_runs, offsets_of
 from hubbub.formats.graphs.graph import Labels
+from hubbub.gcn.defaults import Sizes
 from hubbub.gcn.dropout import rows_of
 from hubbub.gcn.network import Network
 from hubbub.gcn.settings import TrainSettings
-from hubbub.gcn.sizes import Sizes
 from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.subgraph import Cutter, Subgraph
 from hubbub.training.adam import CompiledAdam
-from hubbub.training.job import Seat
+from hubbub.training.job import ReplicaSpec
 from hubbub.training.step import Stepper
 
 
@@ -66,10 +66,10 @@ class ClusterJob:
             network.biases[-1].data.copy_(torch.from_numpy(shares).logit())
         return network
 
-    def start(self, seat: Seat) -> Stepper:
-        self._network = network = self.network(seat.device)
+    def start(self, spec: ReplicaSpec) -> Stepper:
+        self._network = network = self.network(spec.device)
         self._cutter = Cutter(self._edges, self._settings.adjacency)
-        self.rng = np.random.default_rng(seat.seed)
+        self.rng = np.random.default_rng(spec.seed)
         self._whole: list[Batch] = []
         groups: list[dict[str, Any]] = [
             {"params": list(network.weights), "weight_decay": self._sizes.weight_decay},
@@ -77,10 +77,10 @@ class ClusterJob:
         ]
         rate = self._settings.training.rate
         # Each of N replicas sees every Nth batch, so Adam must forget in fewer of its own steps.
-        betas = max(0.9**seat.replicas, 0.5), 0.999**seat.replicas
-        if seat.device == "cpu":
+        betas = max(0.9**spec.replicas, 0.5), 0.999**spec.replicas
+        if spec.device == "cpu":
             return Stepper(network, CompiledAdam(groups, rate, betas))
-        torch.cuda.manual_seed_all(seat.seed)  # there the dropout is torch's
+        torch.cuda.manual_seed_all(spec.seed)  # there the dropout is torch's
         return Stepper(network, torch.optim.Adam(groups, rate, betas, fused=True))
 
     def batches(self, data: Array) -> list[Batch]:

@@ -11,15 +11,19 @@ from hubbub.base.arrays import Array
 from hubbub.gcn.inference import Inference
 from hubbub.gcn.preparation import Prepared
 from hubbub.scoring.classes import accuracy, best_threshold, micro_f1, roc_auc
-from hubbub.training.flat import Flat
+from hubbub.training.flat import FlatParameters
 
 _COMMONEST = 12
 
 
-class Judge:
+class Evaluator:
     def __init__(self, prepared: Prepared, device: str) -> None:
         problem, self.network = prepared.problem, prepared.job.network(device)
-        self._labels, self._split, self.flat = problem.labels, problem.split, Flat(self.network)
+        self._labels, self._split, self.flat = (
+            problem.labels,
+            problem.split,
+            FlatParameters(self.network),
+        )
         mixed = problem.sizes.precompute
         self._inference = Inference(self.network, prepared.adjacency, prepared.inputs, mixed)
         two = len(self._labels.classes) == 2  # often one is rare, and then accuracy says little

@@ -12,7 +12,7 @@ from scipy import special
 from hubbub.base.arrays import Array
 from hubbub.base.config import Settings, load_settings
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, atomic_file
+from hubbub.base.files import StrPath, atomic_file
 from hubbub.base.progress import log, progress
 from hubbub.formats.delimited import is_number
 from hubbub.formats.graphs.columns import Columns
@@ -21,7 +21,7 @@ from hubbub.gcn.inference import Inference
 from hubbub.gcn.model import Model
 from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.subgraph import normalised
-from hubbub.training.arithmetic import devices_of
+from hubbub.training.compute import devices_of
 
 _FORMULA = re.compile(r"\s*(=|[-+@](?![\w.]*\Z))")  # a handle such as @ann computes nothing
 _NEEDS_QUOTES = re.compile('[",\t\r\n]')
@@ -44,10 +44,10 @@ class Predictions:
 
 
 def predict(
-    model: Place,
+    model: StrPath,
     graph: Any,
     *,
-    features: Place | None = None,
+    features: StrPath | None = None,
     overrides: Sequence[str] = (),
     embeddings: bool = False,
     device: str = "auto",
@@ -68,11 +68,11 @@ def predict(
 
 
 def write_predictions(
-    model: Place,
+    model: StrPath,
     graph: Any,
-    out: Place,
+    out: StrPath,
     *,
-    features: Place | None = None,
+    features: StrPath | None = None,
     overrides: Sequence[str] = (),
     embeddings: bool = False,
     device: str = "auto",
@@ -115,9 +115,9 @@ def write_predictions(
 
 
 def _blocks(
-    place: Place,
+    place: StrPath,
     source: Any,
-    features: Place | None,
+    features: StrPath | None,
     overrides: Sequence[str],
     embeddings: bool,
     device: str,

@@ -11,10 +11,10 @@ from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.formats.graphs.graph import SET_NAMES, TRAIN, Graph, Labels
 from hubbub.gcn.clusters import ClusterJob
+from hubbub.gcn.defaults import Sizes
 from hubbub.gcn.encoding import Encoding
 from hubbub.gcn.partition import parts_of
 from hubbub.gcn.settings import TrainSettings
-from hubbub.gcn.sizes import Sizes
 from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.splits import settled_split
 from hubbub.gcn.subgraph import normalised

@@ -11,18 +11,18 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from hubbub.base.config import dump_settings, load_settings
-from hubbub.base.files import Place, write_json, write_text
+from hubbub.base.files import StrPath, write_json, write_text
 from hubbub.base.progress import log
 from hubbub.formats.graphs.graph import TEST, VALIDATION, Graph
 from hubbub.formats.graphs.reading import read_graph
 from hubbub.gcn import model
-from hubbub.gcn.evaluation import Judge
-from hubbub.gcn.learning import Learning
+from hubbub.gcn.evaluation import Evaluator
 from hubbub.gcn.partition import digest
 from hubbub.gcn.preparation import Prepared, Problem
 from hubbub.gcn.settings import TrainSettings
+from hubbub.gcn.trainer import Trainer
 from hubbub.runtime.machines import Machines
-from hubbub.training.arithmetic import prepare_process, replica_devices
+from hubbub.training.compute import prepare_process, replica_devices
 from hubbub.training.run import Run, open_run
 
 _WORTH_WORKERS = 20_000  # training nodes: with fewer, starting workers takes longer than training
@@ -32,12 +32,12 @@ _BATCHES_A_WORKER = 4  # an epoch: more workers than that make too few steps eac
 
 def train(
     graph: Any,
-    out: Place,
+    out: StrPath,
     *,
-    features: Place | None = None,
-    labels: Place | None = None,
-    split: Place | None = None,
-    config: Place | Mapping[str, Any] | None = None,
+    features: StrPath | None = None,
+    labels: StrPath | None = None,
+    split: StrPath | None = None,
+    config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     workers: int | None = None,
     sync: str | None = None,
@@ -97,26 +97,26 @@ def _train(
         problem.sizes.batches,
         f"{len(devices)} workers by {method}" if method else f"one worker on {devices[0]}",
     )
-    judge = Judge(prepared, devices[0])
-    learning = Learning(prepared, judge, run, folder)
+    evaluator = Evaluator(prepared, devices[0])
+    trainer = Trainer(prepared, evaluator, run, folder)
     wide = problem.sizes.width >= _WIDE
     with (
         _threads(blas=wide and not method),
         machines.team(len(devices), gpus=devices[0] != "cpu") if method else nullcontext() as team,
     ):
-        best = learning.learn(team, devices)
-    notes = learning.notes
+        best = trainer.learn(team, devices)
+    notes = trainer.notes
     threshold = notes["val"].get("threshold", 0.0) if problem.labels.multi else None
-    test = judge.scores(best, TEST, threshold)
+    test = evaluator.scores(best, TEST, threshold)
     # Nodes without features must be as welcome to the model later as they were now.
     columns = settings.columns.model_copy(update={"missing": "zeros"} if blank else {})
-    parts = judge.network, problem.encoding, settings.adjacency, columns, problem.labels.classes
+    parts = evaluator.network, problem.encoding, settings.adjacency, columns, problem.labels.classes
     model.Model(*parts, threshold).save(run.path / model.FILE)
     return {
-        "metric": judge.metric,
+        "metric": evaluator.metric,
         "val": notes["val"],
         "test": test,
-        "commonest_errors": judge.commonest_errors(best, VALIDATION, threshold),
+        "commonest_errors": evaluator.commonest_errors(best, VALIDATION, threshold),
         "epochs": notes["epochs"],
         "best_epoch": notes["best_epoch"],
         "workers": len(devices),

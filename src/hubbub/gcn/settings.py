@@ -7,7 +7,7 @@ from pydantic import Field
 from hubbub.base.config import Settings
 from hubbub.formats.graphs.columns import Columns
 from hubbub.runtime.faults import Faults
-from hubbub.training.sync import Sync
+from hubbub.training.replicas.sync import Sync
 
 
 class Adjacency(Settings):

@@ -6,7 +6,7 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.kernel import inlined, kernel
-from hubbub.base.lanes import add_scaled, load, store, zeros
+from hubbub.base.simd import add_scaled, load, store, zeros
 
 _CACHE_LINE, _WORTH_ALIGNING = 64, 1 << 17
 

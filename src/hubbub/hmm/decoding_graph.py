@@ -24,7 +24,7 @@ _Arc = tuple[int, int, int, int, float]
 
 def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, model: NgramModel) -> Fst:
     """From tids to the vocabulary's words. The model's other words are left out."""
-    lexicon, marks = _lexicon_fst(vocabulary, len(system.phones))
+    lexicon, disambig = _lexicon_fst(vocabulary, len(system.phones))
     grammar = _grammar_fst(vocabulary, model)
     with tempfile.TemporaryDirectory(prefix="hubbub-") as folder:
         # kaldifst has no bulk access to arcs, so graphs pass to and from it as files.
@@ -50,7 +50,7 @@ def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, model: Ngram
         graph = kaldifst.compose(left, right)
         if not graph.num_states:
             raise HubbubError("the language model allows no sentence of the lexicon's words")
-        graph, contexts = kaldifst.compose_context(marks, 3, 1, optimised(graph))
+        graph, contexts = kaldifst.compose_context(disambig, 3, 1, optimised(graph))
         triphones = np.array([row if len(row) == 3 else (0, 0, 0) for row in contexts], np.int32)
         graph = to_openfst(expand_hmms(from_openfst(graph), triphones, system))
         fst = from_openfst(optimised(graph))
@@ -58,7 +58,7 @@ def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, model: Ngram
     return add_self_loops(replace(fst, label=tids), system.transitions)
 
 
-def _lexicon_fst(vocabulary: Vocabulary, first_mark: int) -> tuple[Fst, list[int]]:
+def _lexicon_fst(vocabulary: Vocabulary, first_disambig: int) -> tuple[Fst, list[int]]:
     """L, and its marks: labels that tell homophones apart, and one that passes back-off to G.
 
     Word-position phones already keep a word from being the start of another.
@@ -72,21 +72,21 @@ def _lexicon_fst(vocabulary: Vocabulary, first_mark: int) -> tuple[Fst, list[int
     arcs: list[_Arc] = [
         *((start, to, 0, 0, cost) for to, cost in after(0)),
         (pause, between, SILENCE, 0, 0.0),
-        (between, between, first_mark, len(vocabulary.words), 0.0),
+        (between, between, first_disambig, len(vocabulary.words), 0.0),
     ]
     sharing = Counter(phones for variants in vocabulary.pronunciations for phones, _ in variants)
     marked: Counter[tuple[int, ...]] = Counter()
     for word, variants in enumerate(vocabulary.pronunciations):
         for phones, cost in variants:
             marked[phones] += 1
-            labels = phones + (first_mark + marked[phones],) * (sharing[phones] > 1)
+            labels = phones + (first_disambig + marked[phones],) * (sharing[phones] > 1)
             source, output = between, word
             for label in labels[:-1]:
                 arcs.append((source, states, label, output, cost))
                 source, output, cost, states = states, 0, 0.0, states + 1
             arcs += [(source, to, labels[-1], output, cost + more) for to, more in after(word)]
-    marks = list(range(first_mark, first_mark + max(sharing.values(), default=0) + 1))
-    return Fst.from_arcs(arcs, {between: 0.0}), marks
+    disambig = list(range(first_disambig, first_disambig + max(sharing.values(), default=0) + 1))
+    return Fst.from_arcs(arcs, {between: 0.0}), disambig
 
 
 def _grammar_fst(vocabulary: Vocabulary, model: NgramModel) -> Fst:

@@ -46,16 +46,16 @@ class GmmAligner:
     gmm: Gmm
     system: HmmSystem
 
-    def __call__(self, words: Sequence[str], banks: Array) -> Array:
-        return self.system.convert(self.own_tids(words, frame_moments(banks)), self.aligner.system)
+    def __call__(self, words: Sequence[str], feats: Array) -> Array:
+        return self.system.convert(self.own_tids(words, frame_moments(feats)), self.aligner.system)
 
     def own_tids(self, words: Sequence[str], moments: Array) -> Array:
         return self.aligner.align(words, lambda pdfs: self.gmm.score(moments, pdfs))
 
     def aligned(self, batch: _Loaded) -> Iterator[tuple[Array, Array]]:
         """Moments and tids. What will not align yet may with a better model, so it is passed by."""
-        for words, banks in batch:
-            moments = frame_moments(banks)
+        for words, feats in batch:
+            moments = frame_moments(feats)
             try:
                 yield moments, self.own_tids(words, moments)
             except UtteranceError:
@@ -132,19 +132,19 @@ def flat_start(
 
 
 def _even_split(
-    system: HmmSystem, vocabulary: Vocabulary, words: Sequence[str], banks: Array
+    system: HmmSystem, vocabulary: Vocabulary, words: Sequence[str], feats: Array
 ) -> tuple[Array, Array]:
     """Moments by pdf: the quiet frames are silence, and the words' states share the rest."""
     phones = [p for word in words for p in vocabulary.pronunciations[vocabulary.ids[word]][0][0]]
     topology, roots = system.phones.topology, system.tree.roots
     states = np.concatenate([~roots[phone, : len(topology[phone])] for phone in phones])
-    level = np.log(np.exp(banks - banks.max()).sum(axis=1) + 1e-30)
+    level = np.log(np.exp(feats - feats.max()).sum(axis=1) + 1e-30)
     low, high = np.quantile(level, [0.05, 0.95])
     # Only long quiet stretches are pauses; short ones are stops and soft sounds.
     loud = np.convolve(level >= low + 0.35 * (high - low), np.ones(11))[5:-5] > 0
-    pdfs = ~roots[SILENCE, np.arange(len(banks)) % MOST_STATES]
+    pdfs = ~roots[SILENCE, np.arange(len(feats)) % MOST_STATES]
     pdfs[loud] = states[np.arange(loud.sum()) * len(states) // loud.sum()]
-    return sums_by_key(pdfs, frame_moments(banks))
+    return sums_by_key(pdfs, frame_moments(feats))
 
 
 def _gaussian_sums(model: GmmAligner, batch: _Loaded) -> list[tuple[Array, Array]]:

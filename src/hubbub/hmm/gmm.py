@@ -14,13 +14,13 @@ _SPLIT_DISTANCE = 0.2  # in standard deviations
 _UNUSED = -1e30
 
 
-def frame_moments(banks: Array) -> Array:
+def frame_moments(feats: Array) -> Array:
     """For each frame: one, its cepstra with deltas, and their squares.
 
     Sums of such rows are a Gaussian's statistics, and its log-density is linear in them.
     """
-    features = with_deltas(cepstra(banks))
-    return np.hstack([np.ones((len(banks), 1), np.float32), features, np.square(features)])
+    features = with_deltas(cepstra(feats))
+    return np.hstack([np.ones((len(feats), 1), np.float32), features, np.square(features)])
 
 
 @dataclass(frozen=True)

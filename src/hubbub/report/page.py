@@ -7,8 +7,8 @@ from typing import Any
 
 from hubbub.base import activity
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, check_stamp, damaged, read_json, read_json_lines, write_text
-from hubbub.formats.run_files import ACTIVITY, LEDGER, METRICS, read_ledger
+from hubbub.base.files import StrPath, check_stamp, damaged, read_json, read_json_lines, write_text
+from hubbub.formats.run_files import ACTIVITY, MANIFEST, METRICS, read_manifest
 from hubbub.report.curves import curves
 from hubbub.report.markup import Markup, table, tag
 from hubbub.report.timeline import timeline
@@ -39,10 +39,10 @@ _RESULTS = {  # by their places in a summary
 _KINDS_OF_DER = {"miss": "Missed speech", "false_alarm": "False alarms", "confusion": "Confusion"}
 
 
-def write_report(run: Place, out: Place | None = None) -> Path:
+def write_report(run: StrPath, out: StrPath | None = None) -> Path:
     """Of any run, finished or not. Returns the file, which by default is ``report.html`` in it."""
     folder, path = Path(run), Path(out) if out else Path(run) / "report.html"
-    if not (folder / LEDGER).is_file():
+    if not (folder / MANIFEST).is_file():
         raise HubbubError(f"{folder} is not a run: name the folder that a training command wrote")
     try:
         body = tag("body", *_sections(folder))
@@ -68,13 +68,13 @@ def _name(folder: Path) -> str:
 
 
 def _sections(folder: Path) -> Iterator[Markup]:
-    ledger, metrics = read_ledger(folder), list(read_json_lines(folder / METRICS))
+    manifest, metrics = read_manifest(folder), list(read_json_lines(folder / METRICS))
     for line in (samples := list(read_json_lines(folder / ACTIVITY))):
         check_stamp(folder / ACTIVITY, line, activity.KIND, activity.VERSION)
     summary = read_json(path) if (path := folder / "summary.json").exists() else {}
-    stages = [stage["name"] for stage in ledger["stages"]]
+    stages = [stage["name"] for stage in manifest["stages"]]
     yield tag("h1", _name(folder))
-    yield tag("p", f"A run of hubbub {ledger['task']}{'' if summary else ', not yet finished'}")
+    yield tag("p", f"A run of hubbub {manifest['task']}{'' if summary else ', not yet finished'}")
     results = [
         (label, value)
         for key, label in _RESULTS.items()
@@ -83,7 +83,7 @@ def _sections(folder: Path) -> Iterator[Markup]:
     figures = [
         f for s in stages for f in curves(s, [line for line in metrics if line["stage"] == s])
     ]
-    times = ((stage["name"], stage.get("seconds", "unfinished")) for stage in ledger["stages"])
+    times = ((stage["name"], stage.get("seconds", "unfinished")) for stage in manifest["stages"])
     for title, parts in {
         "Results": [table(("", ""), results)] if results else [],
         "Learning curves": [tag("div", *figures, class_="figures")] if figures else [],

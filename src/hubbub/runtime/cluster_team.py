@@ -17,7 +17,7 @@ from hubbub.runtime.cluster import Cluster
 from hubbub.runtime.cluster_worker import Actor, Change
 from hubbub.runtime.faults import Faults, WorkersLost
 from hubbub.runtime.team import Departure, News, Task, Team
-from hubbub.runtime.wire import Shelf, decode, encode
+from hubbub.runtime.wire import WorkerCache, decode, encode
 
 _SECONDS_BETWEEN_LOOKS = 2.0
 _UNREACHABLE, _NODE_GONE = "its node cannot be reached", "its node is gone"
@@ -32,7 +32,7 @@ class _Member:
     """Known once Ray has placed it."""
     behind: set[str] = field(default_factory=set)
     """Names whose newest value this worker has not been sent."""
-    shelf: Shelf = field(default_factory=Shelf)
+    cache: WorkerCache = field(default_factory=WorkerCache)
 
 
 class ClusterTeam(Team):
@@ -102,7 +102,7 @@ class ClusterTeam(Team):
 
     def _submit(self, rank: int, ticket: int, task: Task, argument: Any) -> None:
         member = self._members[rank]
-        work, names = encode((task, argument), member.shelf), sorted(member.behind)
+        work, names = encode((task, argument), member.cache), sorted(member.behind)
         values = (self._published[name] for name in names)
         answer = member.actor.run.remote(ticket, self._changes, work, names, *values)
         member.behind.clear()

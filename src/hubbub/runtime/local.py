@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from hubbub.runtime import parcel
+from hubbub.runtime import shared_memory
 from hubbub.runtime.faults import Faults
 from hubbub.runtime.team import Departure, News, Task, Team
 
@@ -111,7 +111,7 @@ class LocalTeam(Team):
 
     def publish(self, name: str, value: Any) -> None:
         # Values go out with the next task, so a stalled worker holds no pile of old ones.
-        old, self._published[name] = self._published.get(name), parcel.pack(value)
+        old, self._published[name] = self._published.get(name), shared_memory.pack(value)
         if old is not None:
             os.close(old)
         for member in self._members.values():
@@ -122,7 +122,7 @@ class LocalTeam(Team):
         while member.behind:
             name = member.behind.pop()
             _tell(member, ("value", name), self._published[name])
-        work = parcel.pack((task, argument))
+        work = shared_memory.pack((task, argument))
         try:
             _tell(member, ("task", ticket), work)
         finally:
@@ -137,8 +137,8 @@ class LocalTeam(Team):
             if (rank := ready.data) is None:
                 self._alarm.recv(4096)
                 news.append((None, None))
-            elif descriptors := parcel.collect(self._members[rank].control):
-                news.append((rank, parcel.unpack(descriptors[0])))
+            elif descriptors := shared_memory.collect(self._members[rank].control):
+                news.append((rank, shared_memory.unpack(descriptors[0])))
             else:
                 given, status = self._members[rank].ended_because, self._dismiss(rank)
                 news.append((rank, Departure(rank, given or _cause(status))))
@@ -172,7 +172,7 @@ class LocalTeam(Team):
 
 def _tell(member: _Member, order: tuple[str, object], attached: int | None = None) -> None:
     with suppress(ConnectionError):  # ``events`` reports the departure
-        parcel.post(member.control, order, attached)
+        shared_memory.post(member.control, order, attached)
 
 
 def _cause(status: int) -> str:

@@ -8,7 +8,7 @@ import threading
 import traceback
 from typing import Any
 
-from hubbub.runtime import parcel
+from hubbub.runtime import shared_memory
 from hubbub.runtime.team import Answer, Worker
 
 
@@ -25,7 +25,7 @@ class _LocalWorker(Worker):
         with self._swapping:
             descriptor = self._unopened.pop(name, None)
         if descriptor is not None:
-            self._values[name] = parcel.unpack(descriptor, shared=True)
+            self._values[name] = shared_memory.unpack(descriptor, shared=True)
         return self._values[name]
 
     def peers(self) -> list[int]:
@@ -33,7 +33,7 @@ class _LocalWorker(Worker):
 
     def send(self, rank: int, message: Any) -> bool:
         try:
-            parcel.post(self._peers[rank], (self.rank, message))
+            shared_memory.post(self._peers[rank], (self.rank, message))
         except (KeyError, OSError):
             return False
         return True
@@ -41,14 +41,14 @@ class _LocalWorker(Worker):
     def receive(self, timeout: float = 0.0) -> tuple[int, Any] | None:
         if not select.select([self._mailbox], [], [], timeout)[0]:
             return None
-        descriptors = parcel.collect(self._mailbox)
-        return parcel.unpack(descriptors[0]) if descriptors else None
+        descriptors = shared_memory.collect(self._mailbox)
+        return shared_memory.unpack(descriptors[0]) if descriptors else None
 
     def listen(self) -> None:
         """Take orders until the parent is gone, and then go too, even in the middle of a task."""
         try:
-            while descriptors := parcel.collect(self._control):
-                order, subject = parcel.unpack(descriptors[0])
+            while descriptors := shared_memory.collect(self._control):
+                order, subject = shared_memory.unpack(descriptors[0])
                 self._obey(order, subject, descriptors[-1])
         except ConnectionError:
             pass
@@ -66,7 +66,7 @@ class _LocalWorker(Worker):
                     os.close(self._unopened[subject])
                 self._unopened[subject] = attached
         elif order == "ping":
-            parcel.post(self._control, None)
+            shared_memory.post(self._control, None)
         elif order == "peer":
             peer = socket.socket(fileno=attached)
             peer.setblocking(False)
@@ -80,10 +80,10 @@ class _LocalWorker(Worker):
             for outdated in list(self._unopened):  # frees it, even if no task asks for the new one
                 self._values.pop(outdated, None)
             try:
-                task, argument = parcel.unpack(descriptor)
-                parcel.post(self._control, Answer(ticket, task(self, argument)))
+                task, argument = shared_memory.unpack(descriptor)
+                shared_memory.post(self._control, Answer(ticket, task(self, argument)))
             except Exception as error:
-                parcel.post(self._control, Answer.of_failure(ticket, error, self.rank))
+                shared_memory.post(self._control, Answer.of_failure(ticket, error, self.rank))
 
 
 def serve(rank: int, control: int, mailbox: int) -> None:

@@ -16,20 +16,20 @@ Value = TypeVar("Value")
 Message = list[Array]
 """A pickle, and then the bytes of its arrays."""
 
-_SHELF_BYTES = 1 << 30  # a worker
+_CACHE_BYTES = 1 << 30  # a worker
 _LEAST_MATRIX, _LEAST_VECTOR = 1 << 10, 1 << 15  # biases and scales stay exact
-_shelf: dict[Hashable, Message] = {}
+_cache: dict[Hashable, Message] = {}
 
 
 @dataclass(frozen=True)
-class Rough(Generic[Value]):
+class Bf16(Generic[Value]):
     """A value whose large float32 arrays may be rounded to bf16 on their way to another machine."""
 
     value: Value
 
 
 @dataclass(frozen=True)
-class Kept:
+class Cached:
     """Arrives as ``load()``. A worker on another machine keeps it, and is then sent only the key.
 
     It forgets all that it has when the ``collection`` changes.
@@ -44,31 +44,31 @@ class Kept:
 
 
 @dataclass
-class Shelf:
+class WorkerCache:
     """The sender's record of what one worker keeps. Messages must be decoded in their order."""
 
     collection: Hashable = None
     keys: set[Hashable] = field(default_factory=set)
     size: int = 0
 
-    def reduced(self, kept: Kept) -> tuple[Any, ...]:
-        if anew := kept.collection != self.collection:
-            self.collection, self.keys, self.size = kept.collection, set(), 0
-        if kept.key in self.keys:
-            return _from_shelf, (kept.key,)
-        if self.size > _SHELF_BYTES:  # passes go round, so making room would only spoil the rest
-            return kept.__reduce__()
-        message = encode(kept.load())
-        self.keys.add(kept.key)
+    def reduced(self, cached: Cached) -> tuple[Any, ...]:
+        if anew := cached.collection != self.collection:
+            self.collection, self.keys, self.size = cached.collection, set(), 0
+        if cached.key in self.keys:
+            return _from_cache, (cached.key,)
+        if self.size > _CACHE_BYTES:  # passes go round, so making room would only spoil the rest
+            return cached.__reduce__()
+        message = encode(cached.load())
+        self.keys.add(cached.key)
         self.size += sum(map(len, message))
-        return _onto_shelf, (kept.key, message, anew)
+        return _into_cache, (cached.key, message, anew)
 
 
-def encode(value: Any, shelf: Shelf | None = None, *, rough: bool = False) -> Message:
+def encode(value: Any, cache: WorkerCache | None = None, *, bf16: bool = False) -> Message:
     """The message shares the memory of the value's arrays."""
     file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
     pickler = _Pickler(file, 5, buffers.append)
-    pickler.shelf, pickler.rough = shelf, rough
+    pickler.cache, pickler.bf16 = cache, bf16
     pickler.dump(value)
     buffers.insert(0, pickle.PickleBuffer(file.getvalue()))
     return [np.frombuffer(part.raw(), np.uint8) for part in buffers]
@@ -80,15 +80,15 @@ def decode(message: Message, *, copy: bool = True) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    shelf: Shelf | None
-    rough: bool
+    cache: WorkerCache | None
+    bf16: bool
 
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is Kept and self.shelf:
-            return self.shelf.reduced(value)
-        if type(value) is Rough:
-            return _rough, (encode(value.value, rough=True),)
-        if self.rough and type(value) is np.ndarray:
+        if type(value) is Cached and self.cache:
+            return self.cache.reduced(value)
+        if type(value) is Bf16:
+            return _bf16, (encode(value.value, bf16=True),)
+        if self.bf16 and type(value) is np.ndarray:
             least = _LEAST_MATRIX if value.ndim > 1 else _LEAST_VECTOR
             if value.dtype == np.float32 and value.size >= least:
                 return _widened, (_halves(value.ravel().view(np.uint32)), value.shape)
@@ -101,19 +101,19 @@ def _itself(value: Any) -> Any:
     return value
 
 
-def _rough(message: Message) -> Rough[Any]:
-    return Rough(decode(message, copy=False))
+def _bf16(message: Message) -> Bf16[Any]:
+    return Bf16(decode(message, copy=False))
 
 
-def _onto_shelf(key: Hashable, message: Message, anew: bool) -> Any:
+def _into_cache(key: Hashable, message: Message, anew: bool) -> Any:
     if anew:
-        _shelf.clear()
-    _shelf[key] = message
+        _cache.clear()
+    _cache[key] = message
     return decode(message)
 
 
-def _from_shelf(key: Hashable) -> Any:
-    return decode(_shelf[key])
+def _from_cache(key: Hashable) -> Any:
+    return decode(_cache[key])
 
 
 def _widened(halves: Array, shape: tuple[int, ...]) -> Array:

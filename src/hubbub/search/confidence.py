@@ -14,13 +14,16 @@ _DRAWS = 200
 
 def confidences(lattice: Lattice, costs: Array, words: list[int]) -> Array:
     """The share of the paths, by their chances, that have the same word in its place."""
-    chances = arc_posteriors(lattice, -costs)
-    chances /= np.bincount(lattice.source, chances)[lattice.source].clip(1e-300)
-    reached, first = np.cumsum(chances), np.searchsorted(lattice.source, np.arange(lattice.states))
+    posteriors = arc_posteriors(lattice, -costs)
+    posteriors /= np.bincount(lattice.source, posteriors)[lattice.source].clip(1e-300)
+    reached, first = (
+        np.cumsum(posteriors),
+        np.searchsorted(lattice.source, np.arange(lattice.states)),
+    )
     rng, states, steps = np.random.default_rng(0), np.zeros(_DRAWS, np.int64), []
     while (going := states < lattice.states - 1).any():
         low, high = first[states[going]], first[states[going] + 1] - 1
-        drawn = reached[low] - chances[low] + rng.random(len(low))
+        drawn = reached[low] - posteriors[low] + rng.random(len(low))
         arcs = np.searchsorted(reached, drawn).clip(low, high)
         steps.append(np.zeros(_DRAWS, np.int64))
         steps[-1][going], states[going] = lattice.word[arcs], lattice.target[arcs]

@@ -22,7 +22,7 @@ from hubbub.base.progress import log
 from hubbub.runtime.local import usable_cores
 from hubbub.runtime.pool import SetAside, WorkPool
 from hubbub.runtime.team import Team, Worker
-from hubbub.runtime.wire import Rough
+from hubbub.runtime.wire import Bf16
 
 Item = TypeVar("Item")
 Producer = Callable[[Any, Any], tuple[list[Any], Any]]
@@ -47,7 +47,7 @@ class Learner(Protocol):
 @dataclass(frozen=True)
 class _Delivery:
     version: int
-    minibatches: Rough[list[Any]]
+    minibatches: Bf16[list[Any]]
     report: Any
     seconds: float
 
@@ -231,7 +231,7 @@ class _Exchange(threading.Thread, Generic[Item]):
             if full or ahead - applied > feed.bound // 2:
                 return
             if version != self._published:
-                feed.team.publish("weights", (version, Rough(weights())))
+                feed.team.publish("weights", (version, Bf16(weights())))
                 self._published = version
             pool.lend(rank, _make, feed.load)
 
@@ -269,4 +269,4 @@ def _make(worker: Worker, data: Any) -> _Delivery:
     started = time.perf_counter()
     version, weights = worker.newest("weights")
     minibatches, report = worker.newest("producer")(weights.value, data)
-    return _Delivery(version, Rough(minibatches), report, time.perf_counter() - started)
+    return _Delivery(version, Bf16(minibatches), report, time.perf_counter() - started)

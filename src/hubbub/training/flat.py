@@ -8,7 +8,7 @@ from torch import Tensor
 from hubbub.base.arrays import Array
 
 
-class Flat:
+class FlatParameters:
     """All that training changes: the trainable parameters, then the floating-point buffers."""
 
     def __init__(self, module: torch.nn.Module) -> None:

@@ -68,7 +68,7 @@ class Guard:
             state["lowest"] = loss_before
         self._resume_midway()
         while (index := self.done) < count:
-            self._stepper.caution = _RATE_CUT**-self.setbacks
+            self._stepper.lr_scale = _RATE_CUT**-self.setbacks
             try:
                 loss = train(index)
             except NonFiniteStep:

@@ -23,7 +23,7 @@ def factors(schedule: Schedule, epochs_done: int, items: int) -> list[float]:
 
 
 @dataclass(frozen=True)
-class Seat:
+class ReplicaSpec:
     """Where a replica trains."""
 
     index: int
@@ -37,7 +37,7 @@ class Seat:
 class Job(Protocol):
     """It travels once to each worker. The workers of a machine share one copy of its arrays."""
 
-    def start(self, seat: Seat) -> Stepper:
+    def start(self, spec: ReplicaSpec) -> Stepper:
         """A module and its optimisers. The weights are then overwritten."""
 
     def batches(self, data: Any) -> Iterable[Any]:
@@ -48,7 +48,7 @@ class Job(Protocol):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepStats:
     """Of some work items."""
 
     steps: int = 0
@@ -60,18 +60,18 @@ class Outcome:
     """Of the steps, those that were not finite, and so not taken."""
 
     @classmethod
-    def of(cls, losses: list[Tensor | None], seconds: float) -> "Outcome":
+    def of(cls, losses: list[Tensor | None], seconds: float) -> "StepStats":
         """None stands for a refused step."""
         taken = [loss for loss in losses if loss is not None]
         return cls(len(losses), float(sum(taken)), 0, seconds, len(losses) - len(taken))
 
-    def __add__(self, other: "Outcome") -> "Outcome":
+    def __add__(self, other: "StepStats") -> "StepStats":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Outcome(*(ours + theirs for ours, theirs in pairs))
+        return StepStats(*(ours + theirs for ours, theirs in pairs))
 
 
 @dataclass(frozen=True)
-class Standing:
+class TrainState:
     """How far training has come: all that it needs to go on."""
 
     weights: Array
@@ -81,7 +81,7 @@ class Standing:
     epochs: int = 0
     items: int = 0
     """Of the next epoch."""
-    work: Outcome = field(default_factory=Outcome)
+    work: StepStats = field(default_factory=StepStats)
     """On those."""
 
     def saved(self) -> Saved:
@@ -89,17 +89,17 @@ class Standing:
         return arrays, {"epochs": self.epochs, "items": self.items, "work": asdict(self.work)}
 
     @classmethod
-    def of(cls, arrays: Record, notes: dict[str, Any]) -> "Standing":
-        place = notes["epochs"], notes["items"], Outcome(**notes["work"])
+    def of(cls, arrays: Record, notes: dict[str, Any]) -> "TrainState":
+        place = notes["epochs"], notes["items"], StepStats(**notes["work"])
         return cls(arrays["weights"], part(arrays, "optimiser."), *place)
 
 
 @dataclass(frozen=True)
-class Keeper:
+class CheckpointHook:
     """Gets the standing between items, on the caller's thread, once it is ``due``."""
 
     due: Callable[[], bool] = lambda: False
-    keep: Callable[[Standing], None] = lambda _: None
+    keep: Callable[[TrainState], None] = lambda _: None
     each_epoch: bool = False
     """Whether every epoch must bring the optimiser's state."""
 
@@ -112,18 +112,18 @@ class Epoch:
     """The mean of the replicas that did the epoch's last items, flat."""
     distance: float | None
     """Their root-mean-square distance from it, over its length. None if there was only one."""
-    work: Outcome
+    work: StepStats
     seconds: float
     """Since the first item was lent."""
     optimiser: Record = field(default_factory=dict)
     """The newest state that is known. It may be the live one, so use it before the next epoch."""
 
     @property
-    def standing(self) -> Standing:
-        return Standing(self.weights, self.optimiser, self.number)
+    def state(self) -> TrainState:
+        return TrainState(self.weights, self.optimiser, self.number)
 
     @classmethod
-    def of(cls, number: int, replicas: list[Array], work: Outcome, seconds: float) -> "Epoch":
+    def of(cls, number: int, replicas: list[Array], work: StepStats, seconds: float) -> "Epoch":
         if len(replicas) == 1:
             return cls(number, replicas[0], None, work, seconds)
         first = replicas[0]  # by differences, the mean of equal replicas is exactly theirs

@@ -14,12 +14,12 @@ from torch import Tensor
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.runtime.machines import Machines
-from hubbub.training.arithmetic import replica_devices
-from hubbub.training.flat import Flat
-from hubbub.training.job import Seat, Standing
-from hubbub.training.replicas import Replicas
+from hubbub.training.compute import replica_devices
+from hubbub.training.flat import FlatParameters
+from hubbub.training.job import ReplicaSpec, TrainState
+from hubbub.training.replicas.driver import Replicas
+from hubbub.training.replicas.sync import Sync
 from hubbub.training.step import Stepper
-from hubbub.training.sync import Sync
 
 
 @dataclass
@@ -29,9 +29,9 @@ class _ModuleJob:
     optimiser_of: Callable[[Any], torch.optim.Optimizer]
     device: str = "cpu"
 
-    def start(self, seat: Seat) -> Stepper:
-        self.device = seat.device
-        self.module.to(seat.device).train()
+    def start(self, spec: ReplicaSpec) -> Stepper:
+        self.device = spec.device
+        self.module.to(spec.device).train()
         return Stepper(self.module, self.optimiser_of(self.module.parameters()))
 
     def batches(self, data: Any) -> Iterable[Any]:
@@ -67,7 +67,7 @@ def train_module(
     settings = load_settings(Sync, {"method": sync} if isinstance(sync, str) else sync)
     machines = Machines(cluster)
     devices = replica_devices(machines, device, workers)
-    flat, rng, history = Flat(module), np.random.default_rng(seed), []
+    flat, rng, history = FlatParameters(module), np.random.default_rng(seed), []
     if not flat.trained or not len(batches):
         raise HubbubError("there is nothing to train: give some batches, and a module with weights")
 
@@ -78,7 +78,7 @@ def train_module(
     plan = (rng.permutation(len(batches)).tolist() for _ in range(epochs))
     job = _ModuleJob(copy.deepcopy(module).cpu(), loss, optimiser)
     with machines.team(len(devices), gpus=devices[0] != "cpu") as team:
-        replicas = Replicas(team, job, Standing(flat.read()), settings, devices, seed)
+        replicas = Replicas(team, job, TrainState(flat.read()), settings, devices, seed)
         with closing(replicas.epochs(plan, schedule or (lambda _: 1.0), data_of)) as finished:
             for epoch in finished:
                 if not math.isfinite(epoch.loss):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 
 _MOMENTUM = 0.9
 # An odd polynomial that, repeated, takes every singular value from 0.01 up into 0.7 to 1.2.
@@ -22,10 +22,10 @@ class Muon(torch.optim.Optimizer):
     """For the matrices of hidden layers. A convolution's has a row for each filter."""
 
     def __init__(
-        self, matrices: Iterable[Tensor], rate: float, weight_decay: float, arithmetic: Arithmetic
+        self, matrices: Iterable[Tensor], rate: float, weight_decay: float, compute: Compute
     ) -> None:
         super().__init__(matrices, {"lr": rate, "weight_decay": weight_decay})
-        self._dtype = arithmetic.dtype
+        self._dtype = compute.dtype
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]

@@ -17,7 +17,7 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.files import read_json_lines, stamp, write_json, write_text
 from hubbub.base.progress import log
 from hubbub.base.text import some
-from hubbub.formats.run_files import ACTIVITY, KIND, LEDGER, METRICS, VERSION, read_ledger
+from hubbub.formats.run_files import ACTIVITY, KIND, MANIFEST, METRICS, VERSION, read_manifest
 from hubbub.training.checkpoints import holds_checkpoint
 
 
@@ -46,19 +46,19 @@ class Run:
     def __init__(self, path: Path, task: str, redo: bool) -> None:
         self.path, self._redo, self._reached = path, redo, 0
         self._recording: set[tuple[str, str]] = set()
-        self._ledger: dict[str, Any] = stamp(KIND, VERSION) | {"task": task, "stages": []}
-        if (path / LEDGER).exists():
-            self._ledger = read_ledger(path)
+        self._manifest: dict[str, Any] = stamp(KIND, VERSION) | {"task": task, "stages": []}
+        if (path / MANIFEST).exists():
+            self._manifest = read_manifest(path)
         elif any(not entry.name.startswith(".") for entry in path.iterdir()):
             raise HubbubError(f"{path} holds files and is not a run: name a new or empty folder")
-        if self._ledger["task"] != task:
-            raise HubbubError(f"{path} is a run of '{self._ledger['task']}': name another folder")
+        if self._manifest["task"] != task:
+            raise HubbubError(f"{path} is a run of '{self._manifest['task']}': name another folder")
         self._write()
 
     @property
     def seconds(self) -> dict[str, float]:
         """The wall time of each finished stage, in the command that finished it."""
-        return {s["name"]: s["seconds"] for s in self._ledger["stages"] if "result" in s}
+        return {s["name"]: s["seconds"] for s in self._manifest["stages"] if "result" in s}
 
     def folder(self, stage: str) -> Path:
         return self.path / "stages" / stage
@@ -78,7 +78,7 @@ class Run:
         all later ones, which needs ``redo`` if a ``precious`` one has trained at all. Those
         in ``growing``, such as the epochs, may rise: the stage then goes on from its folder.
         """
-        stages, index = self._ledger["stages"], self._reached
+        stages, index = self._manifest["stages"], self._reached
         self._reached += 1
         inputs = json.loads(json.dumps(dict(flatten({**inputs, **(growing or {})}))))
         entry, folder = {"name": name, "inputs": inputs, "precious": precious}, self.folder(name)
@@ -107,7 +107,7 @@ class Run:
         cut short, and go.
         """
         stage, (counter, count) = (
-            self._ledger["stages"][self._reached - 1]["name"],
+            self._manifest["stages"][self._reached - 1]["name"],
             next(iter(metrics.items())),
         )
         if (stage, counter) not in self._recording:
@@ -120,7 +120,7 @@ class Run:
 
     def _reconcile(self, index: int, entry: dict[str, Any], growing: list[str]) -> None:
         """Discard what the stage's new inputs outdate."""
-        stages, folder = self._ledger["stages"], self.folder(entry["name"])
+        stages, folder = self._manifest["stages"], self.folder(entry["name"])
         old, new = stages[index]["inputs"], entry["inputs"]
         changed = sorted(key for key in old | new if old.get(key) != new.get(key))
         grown = sorted(key for key in growing if old.get(key, math.inf) < new[key])
@@ -137,7 +137,7 @@ class Run:
             self._write()
 
     def _discard_from(self, index: int, cause: str) -> None:
-        stages = self._ledger["stages"]
+        stages = self._manifest["stages"]
         begun = (
             s for s in stages[index:] if "result" in s or holds_checkpoint(self.folder(s["name"]))
         )
@@ -159,4 +159,4 @@ class Run:
             write_text(path, "".join(json.dumps(line) + "\n" for line in kept))
 
     def _write(self) -> None:
-        write_json(self.path / LEDGER, self._ledger)
+        write_json(self.path / MANIFEST, self._manifest)

@@ -38,7 +38,7 @@ class Stepper:
         self._clip, self._norm_order = clip, norm_order
         self._parameters = list(module.parameters())
         self._rates = [group["lr"] for group in self._groups()]
-        self.caution = 1.0
+        self.lr_scale = 1.0
         """A factor on every rate, which the guard lowers."""
 
     def step(self, loss: Tensor, schedule: float = 1.0) -> None:
@@ -71,7 +71,7 @@ class Stepper:
             for gradient in gradients:
                 gradient.mul_(shrink)
         for group, rate in zip(self._groups(), self._rates, strict=True):
-            group["lr"] = rate * schedule * self.caution
+            group["lr"] = rate * schedule * self.lr_scale
         for optimiser in self._optimisers:
             optimiser.step()
 

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.exports.kaldi import write_kaldi_folder
 from hubbub.asr.exports.onnx import write_onnx
 from hubbub.asr.exports.vosk import write_vosk_folder
-from hubbub.asr.recognizer import Decoder
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, atomic_folder, check_unused
+from hubbub.base.files import StrPath, atomic_folder, check_unused
 
 
-def export(model: Place, to: str, out: Place, *, every_frame: bool = False) -> None:
+def export(model: StrPath, to: str, out: StrPath, *, every_frame: bool = False) -> None:
     """Write a run's recognizer as a ``vosk`` or ``kaldi`` folder, or an ``onnx`` file.
 
     Vosk reckons word times at 30 ms a frame, so its model scores three frames as one. With

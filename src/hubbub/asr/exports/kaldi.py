@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hubbub.asr.acoustic import Layers
-from hubbub.asr.exports import parts
-from hubbub.asr.recognizer import Decoder
+from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.exports import nnet3
+from hubbub.asr.models.acoustic import Layers
 from hubbub.base.files import write_bytes, write_text
 from hubbub.formats.kaldi.fst import write_fst
 from hubbub.formats.kaldi.nnet import Component, input_components, nnet_bytes
@@ -20,7 +20,7 @@ _PRIOR_FRAMES = 1e8
 
 def write_kaldi_folder(decoder: Decoder, folder: Path, home: Path) -> None:
     """``home`` is where the folder will be, which one config has to name."""
-    model, balance, transform = decoder.model, decoder.balance, decoder.model.transform
+    model, options, transform = decoder.model, decoder.options, decoder.model.transform
     write_transition_model(transitions := Sink(True), model.system.transitions)
     counts = np.exp(model.log_priors.astype(np.float64)) * _PRIOR_FRAMES
     online: dict[str, object] = {"feature-type": "fbank", "fbank-config": home / "conf/fbank.conf"}
@@ -31,28 +31,28 @@ def write_kaldi_folder(decoder: Decoder, folder: Path, home: Path) -> None:
             input_components(transform.offsets, transform.shift, transform.scale)
         ),
         "ali_train_pdf.counts": bytes(Sink(False).reals(counts).data),
-        "nnet3/final.mdl": parts.nnet3_model(model),
+        "nnet3/final.mdl": nnet3.nnet3_model(model),
     }
-    if statistics := parts.cmvn_statistics(model):
+    if statistics := nnet3.cmvn_statistics(model):
         contents |= {"global_cmvn.stats": statistics, "conf/online_cmvn.conf": b""}
         online["cmvn-config"] = home / "conf/online_cmvn.conf"
         online["global-cmvn-stats"] = home / "global_cmvn.stats"
-    search = {"acoustic-scale": 1 / balance.lm_weight, "beam": decoder.beam}
+    search = {"acoustic-scale": 1 / options.lm_weight, "beam": decoder.beam}
     texts = {
         "tree": _tree(model.system),
-        "graph/words.txt": parts.symbols(decoder.graph.words),
-        "graph/phones.txt": parts.symbols(model.system.phones.names),
-        "graph/phones/word_boundary.int": parts.word_boundaries(model.system.phones),
+        "graph/words.txt": nnet3.symbols(decoder.graph.words),
+        "graph/phones.txt": nnet3.symbols(model.system.phones.names),
+        "graph/phones/word_boundary.int": nnet3.word_boundaries(model.system.phones),
         "graph/phones/silence.csl": ":".join(map(str, model.system.silence_phones)) + "\n",
-        "conf/fbank.conf": parts.fbank_options(model),
-        "conf/decode.conf": parts.options({**search, "max-active": balance.max_active}),
-        "conf/online.conf": parts.options(online),
+        "conf/fbank.conf": nnet3.fbank_options(model),
+        "conf/decode.conf": nnet3.options({**search, "max-active": options.max_active}),
+        "conf/online.conf": nnet3.options(online),
     }
     for name, content in contents.items():
         write_bytes(folder / name, content)
     for name, text in texts.items():
         write_text(folder / name, text)
-    write_fst(folder / "graph/HCLG.fst", parts.graph_with_penalty(decoder))
+    write_fst(folder / "graph/HCLG.fst", nnet3.graph_with_penalty(decoder))
 
 
 def nnet1(layers: Layers) -> list[Component]:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import hubbub
-from hubbub.asr.acoustic import AcousticModel
-from hubbub.asr.exports.parts import fbank_options
+from hubbub.asr.exports.nnet3 import fbank_options
+from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.base.errors import missing_extra
 from hubbub.base.files import write_bytes
 from hubbub.features.transform import PRIOR_FRAMES, WINDOW_FRAMES

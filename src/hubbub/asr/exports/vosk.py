@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hubbub.asr.exports import parts
-from hubbub.asr.recognizer import Decoder
+from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.exports import nnet3
 from hubbub.base.files import write_bytes, write_text
 from hubbub.formats.automata import Fst
 from hubbub.formats.kaldi.fst import write_fst
@@ -19,27 +19,27 @@ _SHARPNESS = 4.0  # on all costs: Vosk sums over paths, and our balance is for t
 
 
 def write_vosk_folder(decoder: Decoder, folder: Path, every_frame: bool) -> None:
-    model, balance, frames = decoder.model, decoder.balance, 1 if every_frame else _VOSK_FRAMES
+    model, options, frames = decoder.model, decoder.options, 1 if every_frame else _VOSK_FRAMES
     search = {
-        "acoustic-scale": _SHARPNESS * _VOSK_GRAPH_SCALE / balance.lm_weight,
+        "acoustic-scale": _SHARPNESS * _VOSK_GRAPH_SCALE / options.lm_weight,
         "beam": _SHARPNESS * decoder.beam,
-        "max-active": balance.max_active,
+        "max-active": options.max_active,
         "lattice-beam": 4,
         "frame-subsampling-factor": frames,
         "frames-per-chunk": 51,
         "endpoint.silence-phones": ":".join(map(str, model.system.silence_phones)),
     }
-    write_text(folder / "conf/model.conf", parts.options(search))
-    write_text(folder / "conf/fbank.conf", parts.fbank_options(model))
+    write_text(folder / "conf/model.conf", nnet3.options(search))
+    write_text(folder / "conf/fbank.conf", nnet3.fbank_options(model))
     # Given global_cmvn.stats, Vosk takes off little more than the global mean.
-    write_bytes(folder / "am/final.mdl", parts.nnet3_model(model, frames, own_mean=True))
-    graph = parts.graph_with_penalty(decoder)
+    write_bytes(folder / "am/final.mdl", nnet3.nnet3_model(model, frames, own_mean=True))
+    graph = nnet3.graph_with_penalty(decoder)
     graph = graph if every_frame else _for_long_frames(graph, model.system)
     sharper = replace(graph, cost=_SHARPNESS * graph.cost, final=_SHARPNESS * graph.final)
     write_fst(folder / "graph/HCLG.fst", sharper)
-    write_text(folder / "graph/words.txt", parts.symbols(decoder.graph.words))
+    write_text(folder / "graph/words.txt", nnet3.symbols(decoder.graph.words))
     write_text(
-        folder / "graph/phones/word_boundary.int", parts.word_boundaries(model.system.phones)
+        folder / "graph/phones/word_boundary.int", nnet3.word_boundaries(model.system.phones)
     )
 
 

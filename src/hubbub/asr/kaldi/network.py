@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hubbub.formats.kaldi.nnet import Component
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 
 _RATES = {
     # For each array, the number that scales its learning rate, and that number's default.
@@ -23,15 +23,15 @@ _UNITS = "Sigmoid", "Tanh", "ParametricRelu"
 
 
 class _Affine(nn.Linear):
-    def __init__(self, component: Component, arithmetic: Arithmetic) -> None:
+    def __init__(self, component: Component, compute: Compute) -> None:
         super().__init__(1, 1)
         self.weight, self.bias = (nn.Parameter(torch.tensor(array)) for array in component.arrays)
-        self._arithmetic = arithmetic
+        self._compute = compute
 
     def forward(self, values: Tensor) -> Tensor:
         if not values.is_cpu or not len(values):
             return nn.functional.linear(values, self.weight, self.bias)
-        return self._arithmetic.linear(values, self.weight, self.bias)
+        return self._compute.linear(values, self.weight, self.bias)
 
 
 class _Other(nn.Module):
@@ -77,10 +77,10 @@ class Nnet:
     """``module`` gives what the components do, with dropout after the hidden units in training."""
 
     def __init__(self, components: Sequence[Component], dropout: float = 0.0) -> None:
-        arithmetic = Arithmetic.choose("cpu", "float32")
+        compute = Compute.choose("cpu", "float32")
         self._components, self.module = components, nn.Sequential()
         self._layers = [
-            _Affine(each, arithmetic) if each.kind == "AffineTransform" else _Other(each)
+            _Affine(each, compute) if each.kind == "AffineTransform" else _Other(each)
             for each in components
         ]
         for component, layer in zip(components, self._layers, strict=True):

@@ -14,14 +14,14 @@ from hubbub.asr.kaldi.settings import SequenceTrainSettings
 from hubbub.asr.kaldi.system import System
 from hubbub.asr.sequence.any_module import FrameNetwork, ModuleFeed, Utterance
 from hubbub.asr.sequence.criterion import Criterion
-from hubbub.asr.sequence.worker import Tally
+from hubbub.asr.sequence.worker import SequenceStats
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import write_bytes
 from hubbub.base.progress import log, progress
 from hubbub.formats.kaldi.nnet import nnet_bytes
 from hubbub.runtime.team import Team
-from hubbub.training.arithmetic import Arithmetic
 from hubbub.training.checkpoints import Saved
+from hubbub.training.compute import Compute
 from hubbub.training.guard import Collapse, Guard
 from hubbub.training.run import Run
 from hubbub.training.step import Stepper
@@ -48,7 +48,7 @@ class Passes:
             Nnet(system.network[:body], terms.dropout),
             system.network[body:],
         )
-        network = FrameNetwork(self._nnet.module.to(device), system.log_priors, Arithmetic(device))
+        network = FrameNetwork(self._nnet.module.to(device), system.log_priors, Compute(device))
         if not (groups := self._nnet.groups(terms.rate)):
             raise HubbubError("every <LearnRateCoef> of the network is 0: raise some")
         kind = torch.optim.Adam if terms.optimiser == "adam" else torch.optim.SGD
@@ -98,10 +98,10 @@ class Passes:
         settings, feed = self._settings, self._feed
         rng, frames = np.random.default_rng([self._seed, index]), sum(self._frames[k] for k in keys)
         torch.manual_seed(rng.integers(2**31))
-        total, mean, done = Tally(), feed.flat.read(), set[str]()
+        total, mean, done = SequenceStats(), feed.flat.read(), set[str]()
         if guard.place:
             arrays, place = guard.place
-            total, mean, done = Tally(*place["tally"]), arrays["mean"], set(place["done"])
+            total, mean, done = SequenceStats(*place["tally"]), arrays["mean"], set(place["done"])
             torch.set_rng_state(torch.from_numpy(arrays["rng"]))
 
         def now() -> Saved:
@@ -115,14 +115,14 @@ class Passes:
         with (
             progress(f"pass {index + 1} of {settings.passes}", frames - total.frames) as advance,
             guard.stepping(now) as pause,
-            closing(feed.train(left, rng, settings.shuffle, pause)) as tallies,
+            closing(feed.train(left, rng, settings.shuffle, pause)) as reports,
         ):
-            for tally in tallies:
-                total += tally
+            for stats in reports:
+                total += stats
                 if settings.average:
-                    mean += tally.frames / total.frames * (feed.flat.read() - mean)
+                    mean += stats.frames / total.frames * (feed.flat.read() - mean)
                 feed.schedule = schedule()
-                advance(tally.frames)
+                advance(stats.frames)
         last = feed.flat.read()
         feed.flat.write(result := mean if settings.average else last)
         write_bytes(

@@ -11,7 +11,7 @@ from hubbub.asr.sequence.criterion import Criterion, checked
 from hubbub.base.arrays import Array, offsets_of
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError, UtteranceError
-from hubbub.base.files import Place
+from hubbub.base.files import StrPath
 from hubbub.base.progress import log
 from hubbub.formats.automata import Lattice
 from hubbub.formats.kaldi.lattice import read_lattice
@@ -22,10 +22,10 @@ from hubbub.search.criteria import Cells
 
 
 def lattice_posteriors(
-    transitions: Place,
+    transitions: StrPath,
     alignments: Tables,
     lattices: Tables,
-    out: Place,
+    out: StrPath,
     *,
     criterion: str = "smbr",
     acoustic_scale: float = 1.0,

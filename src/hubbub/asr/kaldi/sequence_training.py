@@ -10,39 +10,39 @@ from typing import Any
 
 import numpy as np
 
-from hubbub.asr.kaldi.cases import Cases, Cmvn, fingerprint, write_cases
 from hubbub.asr.kaldi.passes import Passes
 from hubbub.asr.kaldi.settings import AS_KALDI, SequenceTrainSettings
 from hubbub.asr.kaldi.system import System
+from hubbub.asr.kaldi.tables import Cmvn, KaldiUtterances, fingerprint, store_utterances
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, write_bytes, write_json, write_text
+from hubbub.base.files import StrPath, write_bytes, write_json, write_text
 from hubbub.base.progress import log
 from hubbub.base.skips import Skips
 from hubbub.base.text import lines, some, tokens
 from hubbub.formats.kaldi.table import Tables
 from hubbub.runtime.machines import Machines
-from hubbub.training.arithmetic import Arithmetic, prepare_process
+from hubbub.training.compute import Compute, prepare_process
 from hubbub.training.run import open_run
 
 
 def sequence_train(
-    model: Place,
-    transitions: Place,
+    model: StrPath,
+    transitions: StrPath,
     feats: Tables,
     alignments: Tables,
     lattices: Tables,
-    out: Place,
+    out: StrPath,
     *,
-    feature_transform: Place | None = None,
-    class_frame_counts: Place | None = None,
+    feature_transform: StrPath | None = None,
+    class_frame_counts: StrPath | None = None,
     cmvn: Tables | None = None,
-    utt2spk: Place | None = None,
+    utt2spk: StrPath | None = None,
     norm_vars: bool = False,
     silence_phones: Sequence[int] | None = None,
-    dev: Place | None = None,
+    dev: StrPath | None = None,
     as_kaldi: bool = False,
-    config: Place | Mapping[str, Any] | None = None,
+    config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     workers: int | None = None,
     device: str = "auto",
@@ -61,7 +61,7 @@ def sequence_train(
     if (utt2spk or norm_vars) and not cmvn:
         raise HubbubError("--utt2spk and --norm-vars apply to statistics: add --cmvn")
     system = System.read(model, transitions, feature_transform, class_frame_counts, silence_phones)
-    device = Arithmetic.choose(device, "float32").device
+    device = Compute.choose(device, "float32").device
     normaliser = Cmvn.read(cmvn, utt2spk, norm_vars) if cmvn else None
     held = [tokens(line)[0] for _, line in lines(Path(dev))] if dev else None
     tables = {"--feats": feats, "--alignments": alignments, "--lattices": lattices}
@@ -72,7 +72,7 @@ def sequence_train(
 
     with open_run(Path(out), "asr sequence-train", redo=redo) as run:
         terms = (feats, alignments, lattices), system.transitions, system.width, normaliser
-        cases = run.stage("cases", inputs, partial(write_cases, *terms))
+        cases = run.stage("cases", inputs, partial(store_utterances, *terms))
         frames, totals = cases["frames"], {"training": len(cases["frames"]) + len(cases["skips"])}
         skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
         skips.add(cases["skips"])
@@ -86,7 +86,9 @@ def sequence_train(
             for outdated in ("final.nnet", "final.feature_transform", "cmvn_opts", "summary.json"):
                 (run.path / outdated).unlink(missing_ok=True)
             with Machines(cluster, settings.faults).team(workers) as team:
-                passes = Passes(team, system, settings, device, frames, Cases(run.folder("cases")))
+                passes = Passes(
+                    team, system, settings, device, frames, KaldiUtterances(run.folder("cases"))
+                )
                 return passes.run(run, folder, train_keys, dev_keys)
 
         inputs = _digests(system) | settings.model_dump(include={"seed", "sequence"})

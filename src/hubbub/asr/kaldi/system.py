@@ -8,7 +8,7 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place
+from hubbub.base.files import StrPath
 from hubbub.base.progress import log
 from hubbub.formats.kaldi.nnet import Component, nnet_bytes, read_nnet
 from hubbub.formats.kaldi.places import open_object
@@ -33,10 +33,10 @@ class System:
     @classmethod
     def read(
         cls,
-        model: Place,
-        transitions: Place,
-        transform: Place | None,
-        counts: Place | None,
+        model: StrPath,
+        transitions: StrPath,
+        transform: StrPath | None,
+        counts: StrPath | None,
         silence: Sequence[int] | None,
     ) -> Self:
         network, hmm = read_nnet(model), read_transition_model(transitions, nnet1=True)
@@ -87,7 +87,7 @@ class System:
         return np.where(shares < 1e-10, _UNSEEN, np.log(shares + 1e-20)).astype(np.float32)
 
 
-def _read_counts(place: Place, pdfs: int) -> Array:
+def _read_counts(place: StrPath, pdfs: int) -> Array:
     with open_object(place) as stream:
         counts = stream.reals("f8").astype(np.float64)
     if len(counts) != pdfs or not (0 <= counts.min() <= counts.max() < np.inf and counts.any()):

@@ -13,18 +13,18 @@ import torch
 from torch import Tensor, nn
 
 from hubbub.asr.sequence.criterion import Criterion
-from hubbub.asr.sequence.lattices import Case
+from hubbub.asr.sequence.lattices import LatticeBatch
 from hubbub.asr.sequence.learner import sequence_loss
-from hubbub.asr.sequence.minibatch import Frames, remixed
-from hubbub.asr.sequence.worker import LatticeWorker, Tally
+from hubbub.asr.sequence.minibatch import FrameBatch, remixed
+from hubbub.asr.sequence.worker import LatticeWorker, SequenceStats
 from hubbub.base.arrays import Array
 from hubbub.formats.automata import Lattice
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.team import Team
-from hubbub.runtime.wire import Kept
-from hubbub.training.arithmetic import Arithmetic, prepare_process
+from hubbub.runtime.wire import Cached
+from hubbub.training.compute import Compute, prepare_process
 from hubbub.training.feed import Feed
-from hubbub.training.flat import Flat
+from hubbub.training.flat import FlatParameters
 from hubbub.training.step import Stepper
 
 Utterance = tuple[Array, Lattice, Array]
@@ -38,9 +38,9 @@ class FrameNetwork(nn.Module):
     If it is a ``Sequential`` that ends in a ``Linear``, that layer can be computed sparsely.
     """
 
-    def __init__(self, module: nn.Module, log_priors: Array, arithmetic: Arithmetic) -> None:
+    def __init__(self, module: nn.Module, log_priors: Array, compute: Compute) -> None:
         super().__init__()
-        self.module, self.log_priors, self.arithmetic = module, log_priors, arithmetic
+        self.module, self.log_priors, self.compute = module, log_priors, compute
         plain = type(module) is nn.Sequential and isinstance(module[-1], nn.Linear)
         self.sparse = plain and self._parts[-1].bias is not None
 
@@ -63,8 +63,8 @@ class FrameNetwork(nn.Module):
         weight, bias = (tensor.numpy(force=True) for tensor in self.head)
         return weight, bias - self.log_priors
 
-    def inputs(self, centred: Array, frames: Array, bounds: Array) -> Tensor:
-        return torch.from_numpy(centred[frames])
+    def inputs(self, cmvn_feats: Array, frames: Array, bounds: Array) -> Tensor:
+        return torch.from_numpy(cmvn_feats[frames])
 
     def scores(self, inputs: Tensor) -> Array:
         return self(inputs).numpy() - self.log_priors if len(inputs) else np.zeros((0, 0), "f4")
@@ -79,18 +79,20 @@ class _Worker:
     @torch.no_grad()
     def __call__(
         self, weights: Array, work: tuple[int, list[Utterance]]
-    ) -> tuple[list[Frames], Tally]:
+    ) -> tuple[list[FrameBatch], SequenceStats]:
         return self.worker(self.network, (work[0], self._case(weights, work[1])))
 
     @torch.no_grad()
-    def measure(self, weights: Array, utterances: list[Utterance]) -> Tally:
+    def measure(self, weights: Array, utterances: list[Utterance]) -> SequenceStats:
         return self.worker.measure(self.network, self._case(weights, utterances))
 
-    def _case(self, weights: Array, utterances: list[Utterance]) -> Case:
+    def _case(self, weights: Array, utterances: list[Utterance]) -> LatticeBatch:
         prepare_process()
-        Flat(self.network).write(weights)
+        FlatParameters(self.network).write(weights)
         inputs = [self.transform(torch.from_numpy(rows)).numpy() for rows, _, _ in utterances]
-        return Case.of(inputs, [each[2] for each in utterances], [each[1] for each in utterances])
+        return LatticeBatch.of(
+            inputs, [each[2] for each in utterances], [each[1] for each in utterances]
+        )
 
 
 class ModuleFeed:
@@ -109,11 +111,11 @@ class ModuleFeed:
         sparse = criterion.settings.sparse_outputs and network.sparse
         self._settings = settings = criterion.settings.model_copy(update={"sparse_outputs": sparse})
         theirs = copy.deepcopy(network).cpu().eval()
-        theirs.arithmetic = Arithmetic()
+        theirs.compute = Compute()
         worker = LatticeWorker(replace(criterion, settings=settings))
         self._worker = _Worker(theirs, transform or nn.Identity(), worker)
         self._buffer = settings.buffer_for(team.size)
-        self.flat, self.schedule = Flat(network), 1.0
+        self.flat, self.schedule = FlatParameters(network), 1.0
         self.statistics: dict[str, float] = {}
         self._holders: dict[Hashable, int] = {}
         self._feed: Feed[_Item] | None = None
@@ -124,7 +126,7 @@ class ModuleFeed:
         rng: np.random.Generator,
         shuffle: bool = True,
         pause: Callable[[], None] = lambda: None,
-    ) -> Generator[Tally, None, None]:
+    ) -> Generator[SequenceStats, None, None]:
         """One pass. Yields each item's tally once it has been learnt from."""
         settings, remote = self._settings, self._team.remote
         if shuffle:  # workers elsewhere keep their buffers, so only the order of those changes
@@ -136,8 +138,8 @@ class ModuleFeed:
         order = rng.permutation(len(buffers)) if shuffle and remote else range(len(buffers))
         items = [(int(rng.integers(2**32)), buffers[n]) for n in order]
 
-        def load(item: _Item) -> tuple[int, Kept]:
-            return item[0], Kept(id(self), item[1], lambda: list(map(self._load, item[1])))
+        def load(item: _Item) -> tuple[int, Cached]:
+            return item[0], Cached(id(self), item[1], lambda: list(map(self._load, item[1])))
 
         self._feed = feed = Feed[_Item](
             self._team,
@@ -154,8 +156,8 @@ class ModuleFeed:
             holders=self._holders,
         )
         self._network.train()
-        with closing(feed.run(items, pause)) as tallies:
-            yield from tallies
+        with closing(feed.run(items, pause)) as reports:
+            yield from reports
         self.statistics = feed.statistics.summary(len(self._team.ranks))
 
     @property
@@ -166,11 +168,13 @@ class ModuleFeed:
     def accuracy(self, weights: Array, keys: Sequence[Any]) -> float:
         """The expected share of correct frames."""
         work = (list(map(self._load, own)) for own in batches(keys, self._frames, self._buffer))
-        return sum(parallel_map(self._team, self._worker.measure, weights, work), Tally()).accuracy
+        return sum(
+            parallel_map(self._team, self._worker.measure, weights, work), SequenceStats()
+        ).accuracy
 
     def snapshot(self) -> Callable[[], Array]:
         weights = self.flat.read()
         return lambda: weights
 
-    def learn(self, minibatch: Frames) -> None:
+    def learn(self, minibatch: FrameBatch) -> None:
         self._stepper.step(sequence_loss(self._network, minibatch, self._settings), self.schedule)

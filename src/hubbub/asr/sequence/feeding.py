@@ -11,11 +11,11 @@ from hubbub.asr import settings as asr_settings
 from hubbub.asr.sequence.any_module import FrameNetwork, ModuleFeed, Utterance
 from hubbub.asr.sequence.criterion import checked
 from hubbub.asr.sequence.loss import SequenceLoss
-from hubbub.asr.sequence.worker import Tally
+from hubbub.asr.sequence.worker import SequenceStats
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.runtime.local import LocalTeam, default_workers
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 from hubbub.training.step import NonFiniteStep, Stepper
 
 _FEED_SETTINGS = {
@@ -63,13 +63,11 @@ def feed_module(
         except UtteranceError as error:
             raise HubbubError(f"utterance {index}: {error}") from None
 
-    arithmetic = Arithmetic(Arithmetic.choose(device, "float32").device)
+    compute = Compute(Compute.choose(device, "float32").device)
     priors = torch.zeros(loss.pdfs) if log_priors is None else torch.as_tensor(log_priors)
-    network = FrameNetwork(
-        module.to(arithmetic.device), priors.float().numpy(force=True), arithmetic
-    )
+    network = FrameNetwork(module.to(compute.device), priors.float().numpy(force=True), compute)
     with torch.no_grad():
-        shape = network.eval()(arithmetic.tensor(load(0)[0][:1])).shape
+        shape = network.eval()(compute.tensor(load(0)[0][:1])).shape
     if shape != (1, loss.pdfs) or priors.shape != (loss.pdfs,):
         raise HubbubError(f"the module and the priors must give {loss.pdfs} values for each frame")
     frames = [len(utterances[index][2]) for index in range(len(utterances))]
@@ -80,7 +78,7 @@ def feed_module(
         feed = ModuleFeed(team, network, stepper, replace(criterion, settings=terms), data)
         for number in range(1, passes + 1):
             try:
-                total = sum(feed.train(range(len(frames)), rng), Tally())
+                total = sum(feed.train(range(len(frames)), rng), SequenceStats())
             except NonFiniteStep:
                 raise HubbubError(
                     f"in pass {number} a step was not finite: lower the rate"

@@ -11,11 +11,11 @@ from typing import Self
 
 import numpy as np
 
-from hubbub.asr.alignment import Alignments
-from hubbub.asr.examples import Example, total_frames
-from hubbub.asr.network import Scorer
+from hubbub.asr.data.examples import Example, total_frames
+from hubbub.asr.models.mlp import Scorer
 from hubbub.asr.settings import Lattices
-from hubbub.asr.workshop import Workshop
+from hubbub.asr.stages.alignments import Alignments
+from hubbub.asr.stages.context import StageContext
 from hubbub.base.arrays import Array, offsets_of
 from hubbub.base.progress import progress
 from hubbub.features.augment import distorted
@@ -31,14 +31,14 @@ _SANE_SCORE = 1e5
 
 
 @dataclass(frozen=True)
-class Case:
+class LatticeBatch:
     """Utterances end to end, with their reference alignments and their competitors.
 
     The criteria add up over lattices in series, so a worker's buffer costs only one round of calls.
     """
 
-    centred: Array
-    """Filter banks, after ``InputTransform.centred``."""
+    cmvn_feats: Array
+    """Filter banks, after ``InputTransform.cmvn_feats``."""
     bounds: Array
     """The frame at which each utterance starts, and the total."""
     reference: Array
@@ -48,15 +48,18 @@ class Case:
 
     @classmethod
     def of(
-        cls, centred: Sequence[Array], references: Sequence[Array], lattices: Sequence[Lattice]
+        cls, cmvn_feats: Sequence[Array], references: Sequence[Array], lattices: Sequence[Lattice]
     ) -> Self:
-        bounds = offsets_of(np.array([len(rows) for rows in centred]))
+        bounds = offsets_of(np.array([len(rows) for rows in cmvn_feats]))
         return cls(
-            np.concatenate(centred), bounds, np.concatenate(references), Lattice.in_series(lattices)
+            np.concatenate(cmvn_feats),
+            bounds,
+            np.concatenate(references),
+            Lattice.in_series(lattices),
         )
 
     def to_arrays(self) -> Record:
-        own = {"centred": self.centred, "bounds": self.bounds, "reference": self.reference}
+        own = {"centred": self.cmvn_feats, "bounds": self.bounds, "reference": self.reference}
         return self.lattice.to_arrays() | own
 
     @classmethod
@@ -74,18 +77,18 @@ class LatticeMaker:
     graph: SearchGraph
     settings: Lattices
 
-    def __call__(self, scorer: Scorer, seed: int | None, batch: Aligned) -> Case:
+    def __call__(self, scorer: Scorer, seed: int | None, batch: Aligned) -> LatticeBatch:
         """The utterances are distorted, unless there is no seed."""
         settings, rng = self.settings, np.random.default_rng(seed)
-        centred, references = [], []
-        for banks, reference in batch:
+        cmvn_feats, references = [], []
+        for feats, reference in batch:
             if seed is not None:
-                banks, source = distorted(banks, settings.augmentation, rng)
+                feats, source = distorted(feats, settings.augmentation, rng)
                 reference = reference[source]
-            centred.append(scorer.transform.centred(banks))
+            cmvn_feats.append(scorer.transform.cmvn(feats))
             references.append(reference)
-        scores = scorer.scores_of_each(centred)
-        case = Case.of(centred, references, list(map(self._lattice, scores)))
+        scores = scorer.scores_of_each(cmvn_feats)
+        case = LatticeBatch.of(cmvn_feats, references, list(map(self._lattice, scores)))
         return replace(case, scores=np.concatenate(scores))
 
     def _lattice(self, scores: Array) -> Lattice:
@@ -100,7 +103,7 @@ class LatticeMaker:
 
 
 def store_lattices(
-    shop: Workshop,
+    ctx: StageContext,
     buffers: list[list[Example]],
     references: Alignments,
     maker: LatticeMaker,
@@ -112,7 +115,7 @@ def store_lattices(
     items = (
         (
             int(rng.integers(2**32)) if rng else None,
-            [(shop.banks(e), references(e)) for e in buffer],
+            [(ctx.feats(e), references(e)) for e in buffer],
         )
         for buffer in buffers
     )
@@ -120,7 +123,7 @@ def store_lattices(
         store_writer(path) as add,
         progress("lattices", sum(map(total_frames, buffers))) as advance,
     ):
-        for number, record in enumerate(parallel_map(shop.team, _record, (maker, scorer), items)):
+        for number, record in enumerate(parallel_map(ctx.team, _record, (maker, scorer), items)):
             add(str(number), record)
             advance(total_frames(buffers[number]))
 

@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hubbub.asr.acoustic import AcousticModel
-from hubbub.asr.network import Perceptron, Scorer
-from hubbub.asr.sequence.minibatch import Frames
+from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.mlp import Mlp, Scorer
+from hubbub.asr.sequence.minibatch import FrameBatch
 from hubbub.asr.sequence.networks import Trained
 from hubbub.asr.sequence.outputs import weighted_logits
 from hubbub.asr.settings import Sequence
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 from hubbub.training.step import Stepper
 
 
-def sequence_loss(module: Trained, minibatch: Frames, settings: Sequence) -> Tensor:
+def sequence_loss(module: Trained, minibatch: FrameBatch, settings: Sequence) -> Tensor:
     """Its gradient is the criterion's, negated and over the acoustic scale. Its value is moot."""
-    tensor = module.arithmetic.tensor
+    tensor = module.compute.tensor
     inputs, labels = tensor(minibatch.inputs), tensor(minibatch.labels)
     occupancies = tensor(minibatch.occupancies)
     if settings.sparse_outputs and not settings.smoothing:  # smoothing needs the whole softmax
@@ -40,16 +40,16 @@ class SequenceLearner:
         model: AcousticModel,
         settings: Sequence,
         rate: float,
-        arithmetic: Arithmetic,
-        worker_arithmetic: Arithmetic,
+        compute: Compute,
+        worker_compute: Compute,
         rng: np.random.Generator,
     ) -> None:
-        self._model, self._settings, self._worker_arithmetic = model, settings, worker_arithmetic
-        self.module = Perceptron(model.layers, arithmetic, settings.dropout, rng)
+        self._model, self._settings, self._worker_compute = model, settings, worker_compute
+        self.module = Mlp(model.layers, compute, settings.dropout, rng)
         optimiser = torch.optim.Adam(self.module.parameters(), rate, fused=True)
         self.stepper = Stepper(self.module, optimiser)
         self.schedule = 1.0
-        self.average = Perceptron(model.layers, arithmetic, 0.0, rng)
+        self.average = Mlp(model.layers, compute, 0.0, rng)
         """Of recent weights. It is what gets judged and kept, as single steps are noisy."""
 
     @torch.no_grad()
@@ -61,8 +61,8 @@ class SequenceLearner:
                 mean.copy_(now)
 
     def snapshot(self) -> Callable[[], Scorer]:
-        return Scorer.soon(self.module, self._model, self._worker_arithmetic)
+        return Scorer.soon(self.module, self._model, self._worker_compute)
 
-    def learn(self, minibatch: Frames) -> None:
+    def learn(self, minibatch: FrameBatch) -> None:
         loss = sequence_loss(self.module, minibatch, self._settings)
         self.stepper.step(loss / self._settings.minibatch, self.schedule)

@@ -13,7 +13,7 @@ from hubbub.asr.sequence.criterion import Criterion, checked
 from hubbub.base.arrays import Array
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError, UtteranceError
-from hubbub.base.files import Place
+from hubbub.base.files import StrPath
 from hubbub.formats.automata import Lattice
 from hubbub.formats.kaldi.transitions import read_transition_model
 
@@ -28,7 +28,7 @@ class SequenceLoss:
 
     def __init__(
         self,
-        transitions: Place,
+        transitions: StrPath,
         criterion: str = "smbr",
         *,
         acoustic_scale: float = 0.1,

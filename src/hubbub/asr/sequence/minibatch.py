@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from hubbub.asr.network import ROW_MULTIPLE
+from hubbub.asr.models.mlp import ROW_MULTIPLE
 from hubbub.base.arrays import Array, gather_runs, offsets_of
 
 
 @dataclass(frozen=True)
-class Frames:
+class FrameBatch:
     """Row ``i`` has the occupancies ``offsets[i] : offsets[i + 1]``. Padding has none."""
 
     inputs: Array
@@ -30,10 +30,10 @@ class Frames:
         if not threshold:
             return self, np.arange(len(self.targets))
         sizes = np.add.reduceat(np.abs(np.append(self.occupancies, 0.0)), self.offsets[:-1])
-        chance = np.fmin(sizes / threshold, 1)  # NaN is kept, and reaches the guard
-        kept = np.flatnonzero(np.diff(np.floor(rng.random() + np.cumsum(chance)), prepend=0))
-        scale = np.zeros(len(chance), np.float32)
-        scale[kept] = 1 / chance[kept]
+        prob = np.fmin(sizes / threshold, 1)  # NaN is kept, and reaches the guard
+        kept = np.flatnonzero(np.diff(np.floor(rng.random() + np.cumsum(prob)), prepend=0))
+        scale = np.zeros(len(prob), np.float32)
+        scale[kept] = 1 / prob[kept]
         scaled = self.occupancies * np.repeat(scale, np.diff(self.offsets))
         return replace(self, occupancies=scaled), kept
 
@@ -55,11 +55,11 @@ class Frames:
         return type(self)(self.inputs[rows], offsets, labels, self.occupancies[cells], targets)
 
 
-def remixed(minibatches: list[Frames], size: int, rng: np.random.Generator) -> list[Frames]:
+def remixed(minibatches: list[FrameBatch], size: int, rng: np.random.Generator) -> list[FrameBatch]:
     """The same frames, shuffled together."""
     if not minibatches:
         return []
-    together = Frames(
+    together = FrameBatch(
         np.concatenate([each.inputs for each in minibatches]),
         offsets_of(np.concatenate([np.diff(each.offsets) for each in minibatches])),
         np.concatenate([each.labels for each in minibatches]),

@@ -5,12 +5,12 @@ from typing import Protocol
 from torch import Tensor
 
 from hubbub.base.arrays import Array
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 
 
 class _Layered(Protocol):
     @property
-    def arithmetic(self) -> Arithmetic: ...
+    def compute(self) -> Compute: ...
 
     def hidden(self, inputs: Tensor) -> Tensor:
         """The last hidden layer. It and the head are used only for sparse outputs."""
@@ -30,7 +30,7 @@ class Scoring(_Layered, Protocol):
     def scoring_head(self) -> tuple[Array, Array]:
         """The same, with the log priors taken off the bias."""
 
-    def inputs(self, centred: Array, frames: Array, bounds: Array) -> Tensor: ...
+    def inputs(self, cmvn_feats: Array, frames: Array, bounds: Array) -> Tensor: ...
 
     def scores(self, inputs: Tensor) -> Array:
         """Log-likelihoods."""

@@ -17,8 +17,8 @@ def cell_scores(scorer: Scoring, hidden: Tensor, offsets: Array, labels: Array) 
     """The scores of ``labels[offsets[i] : offsets[i + 1]]`` for each row ``i`` of ``hidden``."""
     weight, bias = scorer.scoring_head
     scores = bias[labels]
-    add_products = _add_bf16_products if scorer.arithmetic.bf16 else _add_products
-    add_products(scorer.arithmetic.array(hidden), weight, offsets, labels, scores)
+    add_products = _add_bf16_products if scorer.compute.bf16 else _add_products
+    add_products(scorer.compute.array(hidden), weight, offsets, labels, scores)
     return scores
 
 

@@ -4,17 +4,17 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from hubbub.asr.network import Scorer
+from hubbub.asr.models.mlp import Scorer
 from hubbub.asr.sequence.criterion import Criterion
-from hubbub.asr.sequence.lattices import Aligned, Case, LatticeMaker
-from hubbub.asr.sequence.minibatch import Frames
+from hubbub.asr.sequence.lattices import Aligned, LatticeBatch, LatticeMaker
+from hubbub.asr.sequence.minibatch import FrameBatch
 from hubbub.asr.sequence.networks import Scoring
 from hubbub.asr.sequence.outputs import cell_scores
 from hubbub.base.arrays import Array, offsets_of
 
 
 @dataclass(frozen=True)
-class Tally:
+class SequenceStats:
     frames: int = 0
     correct: float = 0.0
     """Expected frames."""
@@ -22,8 +22,8 @@ class Tally:
     scored: int = 0
     kept: int = 0
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+    def __add__(self, other: "SequenceStats") -> "SequenceStats":
+        return SequenceStats(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
     @property
     def accuracy(self) -> float:
@@ -34,26 +34,30 @@ class Tally:
 class LatticeWorker:
     criterion: Criterion
 
-    def __call__(self, scorer: Scoring, work: tuple[int, Case]) -> tuple[list[Frames], Tally]:
+    def __call__(
+        self, scorer: Scoring, work: tuple[int, LatticeBatch]
+    ) -> tuple[list[FrameBatch], SequenceStats]:
         (seed, case), settings = work, self.criterion.settings
         rng = np.random.default_rng(seed)
-        frames, times, tally = self._gradient(scorer, case)
+        frames, times, stats = self._gradient(scorer, case)
         frames, kept = frames.thinned(settings.threshold, rng)
         if settings.randomization != "none":
             rng.shuffle(kept)
         if settings.randomization == "utterance":
             utterance = np.searchsorted(case.bounds, times[kept], "right")
             kept = kept[np.argsort(utterance, kind="stable")]
-        return frames.minibatches(kept, settings.minibatch), replace(tally, kept=len(kept))
+        return frames.minibatches(kept, settings.minibatch), replace(stats, kept=len(kept))
 
-    def measure(self, scorer: Scoring, case: Case) -> Tally:
+    def measure(self, scorer: Scoring, case: LatticeBatch) -> SequenceStats:
         return self._gradient(scorer, case)[2]
 
-    def _gradient(self, scorer: Scoring, case: Case) -> tuple[Frames, Array, Tally]:
+    def _gradient(
+        self, scorer: Scoring, case: LatticeBatch
+    ) -> tuple[FrameBatch, Array, SequenceStats]:
         """The frames that may have a gradient, in order, and the place of each in the case."""
         criterion = self.criterion
         cells = criterion.cells(case.lattice)
-        inputs = scorer.inputs(case.centred, cells.frames, case.bounds)
+        inputs = scorer.inputs(case.cmvn_feats, cells.frames, case.bounds)
         if case.scores is not None:
             scores = case.scores[cells.frames[cells.rows], cells.labels]
         elif criterion.settings.sparse_outputs:
@@ -61,15 +65,17 @@ class LatticeWorker:
         else:
             scores = scorer.scores(inputs)[cells.rows, cells.labels]
         found = criterion(cells, scores, case.reference)
-        frames = Frames(
-            scorer.arithmetic.array(inputs),
+        frames = FrameBatch(
+            scorer.compute.array(inputs),
             offsets_of(found.counts),
             found.labels,
             found.values,
             criterion.pdf[case.reference[cells.frames]],
         )
-        tally = Tally(len(case.reference), found.correct, len(case.lattice.tids), len(inputs))
-        return frames, cells.frames, tally
+        stats = SequenceStats(
+            len(case.reference), found.correct, len(case.lattice.tids), len(inputs)
+        )
+        return frames, cells.frames, stats
 
 
 @dataclass(frozen=True)
@@ -79,5 +85,7 @@ class FreshLatticeWorker:
     maker: LatticeMaker
     worker: LatticeWorker
 
-    def __call__(self, scorer: Scorer, work: tuple[int, Aligned]) -> tuple[list[Frames], Tally]:
+    def __call__(
+        self, scorer: Scorer, work: tuple[int, Aligned]
+    ) -> tuple[list[FrameBatch], SequenceStats]:
         return self.worker(scorer, (work[0], self.maker(scorer, *work)))

@@ -10,10 +10,10 @@ import numpy as np
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
+from hubbub.diarization.data.augmentation import Augmenter
 from hubbub.diarization.data.batching import Batching, grouped
 from hubbub.diarization.data.example import Example, labels_of
 from hubbub.diarization.data.simulation import Embeddings
-from hubbub.diarization.data.surroundings import Surroundings
 from hubbub.diarization.data.turn_taking import Pattern
 from hubbub.diarization.data.voices import Clip, Voice, clips_of, divisible
 from hubbub.diarization.network.shape import Shape
@@ -105,10 +105,10 @@ class Chunks:
         shape: Shape,
         seconds: tuple[float, float],
         batching: tuple[Batching, int, int],
-        surroundings: Surroundings,
+        augmenter: Augmenter,
     ) -> None:
         """``seconds`` is the chunks' length and shift; ``batching`` has a size and a width too."""
-        self._embeddings, self._surroundings = embeddings, surroundings
+        self._embeddings, self._augmenter = embeddings, augmenter
         self._slots = slots = shape.slots
         self._width = shape.encoder.embedding
         self._batching, self._size, bins = batching
@@ -152,7 +152,7 @@ class Chunks:
         columns = np.searchsorted(speaking, turns.roles)
         labels = labels_of(turns.starts, turns.ends, columns, self._slots, end - start)
         track = Track(meeting.tape.read(meeting.piece, first, length))
-        return Example(self._surroundings.mix([track], length, rng), profiles, labels)
+        return Example(self._augmenter.mix([track], length, rng), profiles, labels)
 
     @staticmethod
     def _speaking(meeting: Meeting, start: float, end: float) -> list[int]:

@@ -10,8 +10,8 @@ from pydantic import Field, PositiveInt, model_validator
 
 from hubbub.base.arrays import Array
 from hubbub.base.config import Range, Settings
+from hubbub.diarization.data.augmentation import Augmenter
 from hubbub.diarization.data.example import Example, labels_of
-from hubbub.diarization.data.surroundings import Surroundings
 from hubbub.diarization.data.turn_taking import Pattern, TurnTaking
 from hubbub.diarization.data.voices import Voice, chances
 from hubbub.features.mixing import Mix, Track, amplitude
@@ -64,16 +64,16 @@ class Simulator:
         voices: Sequence[Voice],
         settings: Simulation,
         turns: TurnTaking,
-        surroundings: Surroundings,
+        augmenter: Augmenter,
     ) -> None:
         self.voices, self._chances = voices, chances(voices)
-        self.settings, self.turns, self._surroundings = settings, turns, surroundings
+        self.settings, self.turns, self._augmenter = settings, turns, augmenter
 
     def conversation(
         self, rng: np.random.Generator, absent: int = 0
     ) -> tuple[Mix, Pattern, list[Role]]:
         """The roles after the pattern's own are those of up to ``absent`` silent speakers."""
-        pattern, rate = self.turns.draw(rng), self._surroundings.rate
+        pattern, rate = self.turns.draw(rng), self._augmenter.rate
         count = min(pattern.speakers + int(rng.integers(absent + 1)), len(self.voices))
         cast = rng.choice(len(self.voices), count, replace=False, p=self._chances)
         roles, tracks = [self._role(self.voices[index], rng) for index in cast], []
@@ -87,7 +87,7 @@ class Simulator:
             )
             level = amplitude(rng.uniform(-1, 1) * self.settings.level_decibels)
             tracks.append(Track(samples, spans, role.speed, level * _levelling(samples)))
-        return self._surroundings.mix(tracks, round(self.turns.seconds * rate), rng), pattern, roles
+        return self._augmenter.mix(tracks, round(self.turns.seconds * rate), rng), pattern, roles
 
     def _role(self, voice: Voice, rng: np.random.Generator) -> Role:
         available = len(voice.enrolled)
@@ -129,19 +129,19 @@ class Monologues(_Endless):
     chances: Array
     speeds: Sequence[float]
     seconds: float
-    surroundings: Surroundings
+    augmenter: Augmenter
 
     def example(self, key: None, rng: np.random.Generator) -> Example:
         voice = int(rng.choice(len(self.voices), p=self.chances))
         speed, length = (
             int(rng.integers(len(self.speeds))),
-            round(self.seconds * self.surroundings.rate),
+            round(self.seconds * self.augmenter.rate),
         )
         needed = math.ceil(length * self.speeds[speed]) + _SPARE_SAMPLES
         samples = self.voices[voice].speech(needed, rng)
         track = Track(samples, (), self.speeds[speed], _levelling(samples))
         label = np.array(voice * len(self.speeds) + speed)
-        return Example(self.surroundings.mix([track], length, rng), np.zeros((0, 0)), label)
+        return Example(self.augmenter.mix([track], length, rng), np.zeros((0, 0)), label)
 
 
 def _levelling(samples: Array) -> float:

@@ -12,9 +12,9 @@ from hubbub.base.config import Settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.base.text import some
+from hubbub.diarization.data.augmentation import Augmenter
 from hubbub.diarization.data.batching import Batching, grouped
 from hubbub.diarization.data.example import Example
-from hubbub.diarization.data.surroundings import Surroundings
 from hubbub.diarization.front_end import FrontEnd
 from hubbub.diarization.network.shape import STRIDE, Shape
 from hubbub.features.fbank import FRAMES_PER_SECOND
@@ -59,9 +59,9 @@ class StreamSource:
         labels: Labels,
         sizes: tuple[Shape, FrontEnd],
         batching: tuple[Batching, int],
-        surroundings: Surroundings,
+        augmenter: Augmenter,
     ) -> None:
-        self._streams, self._pooling, self._surroundings = streams, labels, surroundings
+        self._streams, self._pooling, self._augmenter = streams, labels, augmenter
         (self._shape, self._front_end), (self._batching, self._size) = sizes, batching
         self._speech: Any = (
             dict(read_recordings(Path(streams.speech)))
@@ -102,7 +102,7 @@ class StreamSource:
             labels = labels[start // self._unit :][: -(-length // self._unit)]
         if not self._streams.sound:
             return Example(sound, profiles, labels)
-        return Example(self._surroundings.mix([Track(sound)], len(sound), rng), profiles, labels)
+        return Example(self._augmenter.mix([Track(sound)], len(sound), rng), profiles, labels)
 
     @property
     def _unit(self) -> int:

@@ -9,7 +9,7 @@ import yaml
 
 from hubbub.base.config import flatten
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, atomic_folder, check_unused
+from hubbub.base.files import StrPath, atomic_folder, check_unused
 from hubbub.base.progress import log
 from hubbub.diarization.funasr import network_keys as keys
 from hubbub.diarization.model import Model
@@ -21,7 +21,7 @@ EMBEDDER = "embedder.pth"
 _STATISTICS = "feats_stats.npz"
 
 
-def export(model: Place, out: Place) -> None:
+def export(model: StrPath, out: StrPath) -> None:
     """Write ``sond.pth`` and ``config.yaml`` in the new folder ``out``.
 
     ``embedder.pth`` is the encoder that makes the model's profiles, if it has one.

@@ -1,6 +1,6 @@
 """The keys that define the features, the network and its loss. The defaults are FunASR's."""
 
-from hubbub.diarization.funasr.ledger import Ledger
+from hubbub.diarization.funasr.key_report import KeyReport
 from hubbub.diarization.network.power_set import codes
 
 ENCODERS = {"resnet34": "pooled", "resnet34_sp_l2reg": "kept"}
@@ -68,33 +68,33 @@ _AS_BY_DEFAULT: dict[str, dict[str, object]] = {
 _PARTS = "encoder", "speaker_encoder", "cd_scorer", "decoder"
 
 
-def read_network(ledger: Ledger) -> None:
-    ledger.only("model", "sond", why="only SOND is trained here")
-    ledger.choose("encoder", "network.encoder.rows", "resnet34", ENCODERS)
-    ledger.choose("ci_scorer", "network.similarity", None, {"dot": "dot", "cosine": "cosine"})
-    ledger.only("cd_scorer", None, "san")
-    ledger.only("cd_scorer_conf.input_layer", "conv2d", "null")
-    ledger.only("decoder", "fsmn")
+def read_network(report: KeyReport) -> None:
+    report.only("model", "sond", why="only SOND is trained here")
+    report.choose("encoder", "network.encoder.rows", "resnet34", ENCODERS)
+    report.choose("ci_scorer", "network.similarity", None, {"dot": "dot", "cosine": "cosine"})
+    report.only("cd_scorer", None, "san")
+    report.only("cd_scorer_conf.input_layer", "conv2d", "null")
+    report.only("decoder", "fsmn")
     for part in ("model", "encoder", "cd_scorer", "decoder"):
-        _as_by_default(ledger, f"{part}_conf")
-    _carry(ledger, SIZES | _OBJECTIVE)
-    _features(ledger)
-    if ledger.only("speaker_encoder", None, None, "conv") and ledger.get("speaker_encoder"):
-        _carry(ledger, SPEAKER_ENCODER)
-        _as_by_default(ledger, "speaker_encoder_conf")
-        ledger.only("speaker_encoder_conf.kernel_size", 3, 1)
+        _as_by_default(report, f"{part}_conf")
+    _carry(report, SIZES | _OBJECTIVE)
+    _features(report)
+    if report.only("speaker_encoder", None, None, "conv") and report.get("speaker_encoder"):
+        _carry(report, SPEAKER_ENCODER)
+        _as_by_default(report, "speaker_encoder_conf")
+        report.only("speaker_encoder_conf.kernel_size", 3, 1)
     else:
-        ledger.put("speaker_encoder", {"network.speaker_encoder.layers": 0})
-        ledger.ignore("there is no speaker encoder", "speaker_encoder_conf")
-    _agreements(ledger)
+        report.put("speaker_encoder", {"network.speaker_encoder.layers": 0})
+        report.ignore("there is no speaker encoder", "speaker_encoder_conf")
+    _agreements(report)
 
     prefixes = (
         f"{part}_conf.tf2torch_tensor_name_prefix_{end}"
         for part in _PARTS
         for end in ("torch", "tf")
     )
-    ledger.ignore("it only served to convert a TensorFlow checkpoint", *prefixes)
-    ledger.ignore(
+    report.ignore("it only served to convert a TensorFlow checkpoint", *prefixes)
+    report.ignore(
         "FunASR's SOND does not use it either",
         "speaker_encoder_conf.auxiliary_states", "speaker_encoder_conf.regularization_weight",
         "cd_scorer_conf.positional_dropout_rate", "cd_scorer_conf.pos_enc_class",
@@ -102,57 +102,57 @@ def read_network(ledger: Ledger) -> None:
     )  # fmt: skip
 
 
-def _carry(ledger: Ledger, keys: dict[str, tuple[str, object]]) -> None:
+def _carry(report: KeyReport, keys: dict[str, tuple[str, object]]) -> None:
     for key, (ours, default) in keys.items():
-        ledger.carry(key, ours, default)
+        report.carry(key, ours, default)
 
 
-def _as_by_default(ledger: Ledger, section: str) -> None:
+def _as_by_default(report: KeyReport, section: str) -> None:
     for key, default in _AS_BY_DEFAULT[section].items():
-        ledger.only(f"{section}.{key}", default)
+        report.only(f"{section}.{key}", default)
 
 
-def _features(ledger: Ledger) -> None:
-    if ledger.only("frontend", None, None, "wav_frontend") and ledger.get("frontend"):
-        _carry(ledger, FRONT_END)
-        _as_by_default(ledger, "frontend_conf")
-        ledger.only(
-            "input_size", None, None, ledger.values["features.bins"], why="the front end sets it"
+def _features(report: KeyReport) -> None:
+    if report.only("frontend", None, None, "wav_frontend") and report.get("frontend"):
+        _carry(report, FRONT_END)
+        _as_by_default(report, "frontend_conf")
+        report.only(
+            "input_size", None, None, report.values["features.bins"], why="the front end sets it"
         )
     else:
-        ledger.carry("input_size", "features.bins", 80)
-        ledger.ignore("frontend is null", "frontend_conf")
-    ledger.choose("normalize", "network.normalisation.over", None, NORMALISERS)
-    if kind := ledger.get("normalize"):
-        ledger.carry("normalize_conf.norm_means", "network.normalisation.means", True)
-        ledger.carry(
+        report.carry("input_size", "features.bins", 80)
+        report.ignore("frontend is null", "frontend_conf")
+    report.choose("normalize", "network.normalisation.over", None, NORMALISERS)
+    if kind := report.get("normalize"):
+        report.carry("normalize_conf.norm_means", "network.normalisation.means", True)
+        report.carry(
             "normalize_conf.norm_vars", "network.normalisation.variances", kind == "global_mvn"
         )
         both = all(
-            ledger.values[f"network.normalisation.{name}"] for name in ("means", "variances")
+            report.values[f"network.normalisation.{name}"] for name in ("means", "variances")
         )
         if both and kind == "utterance_mvn":  # FunASR then takes one square root too many
-            ledger.put("normalize_conf.norm_vars", {"network.normalisation.variances": "root"})
-        ledger.carry("normalize_conf.stats_file", "data.statistics", "")
-        ledger.ignore("deviations are floored at 1e-5", "normalize_conf.eps")
+            report.put("normalize_conf.norm_vars", {"network.normalisation.variances": "root"})
+        report.carry("normalize_conf.stats_file", "data.statistics", "")
+        report.ignore("deviations are floored at 1e-5", "normalize_conf.eps")
     else:
-        ledger.ignore("normalize is null", "normalize_conf")
+        report.ignore("normalize is null", "normalize_conf")
 
 
-def _agreements(ledger: Ledger) -> None:
+def _agreements(report: KeyReport) -> None:
     """Sizes that follow from the others."""
-    slots, embedding = ledger.values["network.slots"], ledger.values["network.encoder.embedding"]
+    slots, embedding = report.values["network.slots"], report.values["network.encoder.embedding"]
     if not (isinstance(slots, int) and 1 <= slots <= 20 and isinstance(embedding, int)):
-        ledger.refuse("model_conf.max_spk_num", "it must be 1 to 20, and all sizes whole numbers")
-        ledger.ignore("", "token_list", *(f"{part}_conf" for part in _PARTS))
+        report.refuse("model_conf.max_spk_num", "it must be 1 to 20, and all sizes whole numbers")
+        report.ignore("", "token_list", *(f"{part}_conf" for part in _PARTS))
         return
-    tokens = ledger.get("token_list")
+    tokens = report.get("token_list")
     listed = list(map(str, tokens)) if isinstance(tokens, list) else []
     at_once = next((n for n in range(1, 6) if listed == list(map(str, codes(slots, n)))), 0)
     if at_once:
-        ledger.put("token_list", {"network.at_once": at_once})
+        report.put("token_list", {"network.at_once": at_once})
     else:
-        ledger.refuse(
+        report.refuse(
             "token_list",
             f"must list, in ascending order, every code of {slots} bits in which at most a few "
             "(1 to 5) are set: mend it, or model_conf.max_spk_num",
@@ -162,9 +162,9 @@ def _agreements(ledger: Ledger) -> None:
         "cd_scorer_conf.output_size": 2 * embedding,
         "cd_scorer_conf.out_units": 1,
         "decoder_conf.in_units": 2 * slots,
-        "decoder_conf.out_units": len(listed) if at_once else ledger.get("decoder_conf.out_units"),
+        "decoder_conf.out_units": len(listed) if at_once else report.get("decoder_conf.out_units"),
     }
-    if ledger.get("speaker_encoder"):
+    if report.get("speaker_encoder"):
         follows |= {f"speaker_encoder_conf.{end}_units": embedding for end in ("input", "out")}
     for key, size in follows.items():
-        ledger.only(key, size, why="it must agree with the other sizes")
+        report.only(key, size, why="it must agree with the other sizes")

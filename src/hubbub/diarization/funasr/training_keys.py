@@ -3,7 +3,7 @@
 import math
 from typing import Any, get_args
 
-from hubbub.diarization.funasr.ledger import Ledger
+from hubbub.diarization.funasr.key_report import KeyReport
 from hubbub.diarization.settings import Measure
 
 _IDLE = {
@@ -34,7 +34,7 @@ _IDLE = {
 }  # fmt: skip
 
 
-def read_training(ledger: Ledger, stage: str) -> None:
+def read_training(report: KeyReport, stage: str) -> None:
     for key, ours, default in (
         ("seed", "seed", 0),
         ("max_epoch", f"{stage}.epochs", 40),
@@ -47,62 +47,62 @@ def read_training(ledger: Ledger, stage: str) -> None:
         ("init_param", "start.weights", ()),
         ("ignore_init_mismatch", "start.ignore_mismatch", False),
     ):
-        ledger.carry(key, ours, default, listed if default == () else lambda value: value)
+        report.carry(key, ours, default, listed if default == () else lambda value: value)
     others = {"speakers", "frozen", "joint", "tuning"} - {stage}
-    ledger.values |= {f"{name}.epochs": 0 for name in others}
-    ledger.carry(
+    report.values |= {f"{name}.epochs": 0 for name in others}
+    report.carry(
         "grad_clip_type", "optimiser.clip_order", 2, lambda n: 0 if float(n) == math.inf else n
     )
-    ledger.carry("freeze_param", "optimiser.frozen", (), listed)
-    if ledger.only("model_conf.freeze_encoder", False, False, True) and ledger.get(
+    report.carry("freeze_param", "optimiser.frozen", (), listed)
+    if report.only("model_conf.freeze_encoder", False, False, True) and report.get(
         "model_conf.freeze_encoder"
     ):
-        frozen = [*ledger.values.get("optimiser.frozen", ()), "encoder"]
-        ledger.put("model_conf.freeze_encoder", {"optimiser.frozen": frozen})
-    ledger.choose("use_amp", "precision", False, {False: "float32", True: "auto"})
-    ledger.only(
+        frozen = [*report.values.get("optimiser.frozen", ()), "encoder"]
+        report.put("model_conf.freeze_encoder", {"optimiser.frozen": frozen})
+    report.choose("use_amp", "precision", False, {False: "float32", True: "auto"})
+    report.only(
         "train_dtype", "float32", why="weights stay in float32, and use_amp mixes precision"
     )
-    ledger.only("grad_noise", False)
-    ledger.only("init", None, why="layers start as PyTorch starts them")
-    ledger.only("pretrain_path", None, why="init_param has taken its place")
+    report.only("grad_noise", False)
+    report.only("init", None, why="layers start as PyTorch starts them")
+    report.only("pretrain_path", None, why="init_param has taken its place")
     for key in ("dry_run", "collect_stats", "no_forward_run"):
-        ledger.only(key, False, why="this command trains")
-    _optimiser(ledger, stage)
-    _selection(ledger)
+        report.only(key, False, why="this command trains")
+    _optimiser(report, stage)
+    _selection(report)
     for reason, keys in _IDLE.items():
-        ledger.ignore(reason, *keys.split())
+        report.ignore(reason, *keys.split())
 
 
 def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def _optimiser(ledger: Ledger, stage: str) -> None:
-    ledger.choose("optim", "optimiser.kind", "adadelta", {"adam": "adam", "adamw": "adamw"})
-    ledger.carry("optim_conf.lr", f"{stage}.rate", 1e-3, float)
-    ledger.carry("optim_conf.betas", "optimiser.betas", (0.9, 0.999))
-    ledger.carry("optim_conf.eps", "optimiser.epsilon", 1e-8)
-    decay = 0.01 if ledger.get("optim") == "adamw" else 0.0
-    ledger.carry("optim_conf.weight_decay", "optimiser.weight_decay", decay)
-    ledger.only("optim_conf.amsgrad", False)
+def _optimiser(report: KeyReport, stage: str) -> None:
+    report.choose("optim", "optimiser.kind", "adadelta", {"adam": "adam", "adamw": "adamw"})
+    report.carry("optim_conf.lr", f"{stage}.rate", 1e-3, float)
+    report.carry("optim_conf.betas", "optimiser.betas", (0.9, 0.999))
+    report.carry("optim_conf.eps", "optimiser.epsilon", 1e-8)
+    decay = 0.01 if report.get("optim") == "adamw" else 0.0
+    report.carry("optim_conf.weight_decay", "optimiser.weight_decay", decay)
+    report.only("optim_conf.amsgrad", False)
     decays = {None: "none", "warmuplr": "root", "noamlr": "root"}
-    ledger.choose("scheduler", f"{stage}.decay", None, decays)
-    if not ledger.get("scheduler"):
-        ledger.put("scheduler", {f"{stage}.warmup": 0})
-        ledger.ignore("scheduler is null", "scheduler_conf")
+    report.choose("scheduler", f"{stage}.decay", None, decays)
+    if not report.get("scheduler"):
+        report.put("scheduler", {f"{stage}.warmup": 0})
+        report.ignore("scheduler is null", "scheduler_conf")
         return
-    ledger.carry("scheduler_conf.warmup_steps", f"{stage}.warmup", 25000, int)
-    if ledger.get("scheduler") == "noamlr":  # the same curve, with another peak
+    report.carry("scheduler_conf.warmup_steps", f"{stage}.warmup", 25000, int)
+    if report.get("scheduler") == "noamlr":  # the same curve, with another peak
 
         def peak(width: int) -> float:
-            steps = max(ledger.values[f"{stage}.warmup"], 1)
-            return ledger.values[f"{stage}.rate"] / math.sqrt(max(width, 1) * steps)
+            steps = max(report.values[f"{stage}.warmup"], 1)
+            return report.values[f"{stage}.rate"] / math.sqrt(max(width, 1) * steps)
 
-        ledger.carry("scheduler_conf.model_size", f"{stage}.rate", 320, peak)
+        report.carry("scheduler_conf.model_size", f"{stage}.rate", 320, peak)
 
 
-def _selection(ledger: Ledger) -> None:
+def _selection(report: KeyReport) -> None:
     def measure(criterion: list[str]) -> str:
         phase, name, mode = criterion
         name = name if phase == "valid" else f"{phase}_{name}"
@@ -110,18 +110,18 @@ def _selection(ledger: Ledger) -> None:
             raise ValueError
         return name
 
-    if len(listed(criteria := ledger.get("best_model_criterion", [["valid", "loss", "min"]]))) > 1:
-        ledger.refuse(
+    if len(listed(criteria := report.get("best_model_criterion", [["valid", "loss", "min"]]))) > 1:
+        report.refuse(
             "best_model_criterion", "a run keeps one ranking: list one, as [[valid, acc, max]]"
         )
     else:
-        ledger.carry("best_model_criterion", "selection.by", criteria, lambda one: measure(one[0]))
-    ledger.carry("keep_nbest_models", "selection.keep", 10, lambda counts: max(listed(counts)))
+        report.carry("best_model_criterion", "selection.by", criteria, lambda one: measure(one[0]))
+    report.carry("keep_nbest_models", "selection.keep", 10, lambda counts: max(listed(counts)))
     # FunASR stops once it has waited for more than its patience.
-    ledger.carry("patience", "selection.patience", -1, lambda epochs: epochs + 1)
-    if ledger.get("patience") is None:
-        ledger.ignore("patience is null", "early_stopping_criterion")
+    report.carry("patience", "selection.patience", -1, lambda epochs: epochs + 1)
+    if report.get("patience") is None:
+        report.ignore("patience is null", "early_stopping_criterion")
     else:
-        ledger.carry(
+        report.carry(
             "early_stopping_criterion", "selection.patience_by", ["valid", "loss", "min"], measure
         )

@@ -9,7 +9,7 @@ from hubbub.base.config import load_settings, parse_yaml
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.diarization.funasr.data_keys import STREAMS, read_data
-from hubbub.diarization.funasr.ledger import Ledger
+from hubbub.diarization.funasr.key_report import KeyReport
 from hubbub.diarization.funasr.network_keys import read_network
 from hubbub.diarization.funasr.training_keys import read_training
 from hubbub.diarization.settings import TrainSettings
@@ -40,34 +40,34 @@ class Translation:
     ) -> None:
         """The config's one stage becomes ``stage``. ``folders`` of audio replace its streams."""
         self._origin, self._folders = origin, folders
-        self._ledger = ledger = Ledger(_overridden(config, overrides))
-        read_network(ledger)
+        self._ledger = report = KeyReport(_overridden(config, overrides))
+        read_network(report)
         self.network = {
             key: value
-            for key, value in ledger.values.items()
+            for key, value in report.values.items()
             if key.startswith(("network.", "features."))
         }
-        self._network_refusals = list(ledger.refused.values())
-        read_training(ledger, stage)
-        self._strangers = read_data(ledger, stage, folders)
-        self.out = str(ledger.get("output_dir", ""))
-        ledger.put("output_dir", {})
-        ledger.close()
+        self._network_refusals = list(report.refused.values())
+        read_training(report, stage)
+        self._strangers = read_data(report, stage, folders)
+        self.out = str(report.get("output_dir", ""))
+        report.put("output_dir", {})
+        report.close()
 
     def applied_to(self, settings: TrainSettings, *, network_only: bool = False) -> TrainSettings:
-        ledger = self._ledger
-        if refusals := self._network_refusals if network_only else list(ledger.refused.values()):
+        report = self._ledger
+        if refusals := self._network_refusals if network_only else list(report.refused.values()):
             more = len(refusals) - _MOST_REFUSALS
             told = [*refusals[:_MOST_REFUSALS], *[f"and {more} more"] * (more > 0)]
             raise HubbubError(f"{self._origin}: " + "; ".join(told))
         try:
             return load_settings(
-                TrainSettings, self.network if network_only else ledger.values, defaults=settings
+                TrainSettings, self.network if network_only else report.values, defaults=settings
             )
         except HubbubError as error:
             cause = str(error).removeprefix("config: ")
             keys = [
-                key for key, ours in ledger.honoured.items() if cause.split()[0].rstrip(":") in ours
+                key for key, ours in report.honoured.items() if cause.split()[0].rstrip(":") in ours
             ]
             raise HubbubError(": ".join([self._origin, *keys[:1], cause])) from None
 
@@ -95,15 +95,15 @@ class Translation:
         )
 
     def report(self) -> str:
-        ledger, reasons = self._ledger, dict[str, list[str]]()
+        report, reasons = self._ledger, dict[str, list[str]]()
         lines = ["Honoured", ""]
-        for key in ledger.given:
-            if key in ledger.idle:
-                reasons.setdefault(ledger.idle[key], []).append(key)
+        for key in report.given:
+            if key in report.idle:
+                reasons.setdefault(report.idle[key], []).append(key)
             else:
                 became = ", ".join(
-                    f"{ours} = {ledger.values[ours]!r}"
-                    for ours in dict.fromkeys(ledger.honoured[key])
+                    f"{ours} = {report.values[ours]!r}"
+                    for ours in dict.fromkeys(report.honoured[key])
                 )
                 lines.append(f"  {key}: {became or 'as given'}")
         for reason, keys in reasons.items():

@@ -6,19 +6,19 @@ from itertools import groupby
 import torch
 from torch import Tensor, nn
 
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 
 
 class Multiplying:
-    arithmetic = Arithmetic()
+    compute = Compute()
 
     def multiply(self, values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         # Given strided values, torch would copy the weight once for each frame.
         values, weight = values.contiguous(), weight.flatten(1)
-        if not self.arithmetic.onednn:
+        if not self.compute.onednn:
             return nn.functional.linear(values, weight, bias)
         bias = weight.new_zeros(len(weight)) if bias is None else bias
-        rows = self.arithmetic.linear(values.flatten(0, -2), weight, bias)
+        rows = self.compute.linear(values.flatten(0, -2), weight, bias)
         return rows.view(*values.shape[:-1], -1)
 
 

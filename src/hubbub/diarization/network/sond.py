@@ -14,7 +14,7 @@ from hubbub.diarization.network.post_net import PostNet
 from hubbub.diarization.network.resnet import ResNet
 from hubbub.diarization.network.scorers import ContextScorer, SpeakerEncoder
 from hubbub.diarization.network.shape import STRIDE, Normalisation, Shape
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 
 _LEAST_DEVIATION = 1e-5
 
@@ -53,19 +53,19 @@ class Embedder(nn.Module):
 
     def __init__(self, shape: Shape, bins: int) -> None:
         super().__init__()
-        self.shape, self.arithmetic = shape, Arithmetic()
+        self.shape, self.compute = shape, Compute()
         self.normalize = _Normaliser(shape.normalisation, bins)
         self.encoder = ResNet(shape.encoder, bins)
 
-    def use(self, arithmetic: Arithmetic) -> Self:
+    def use(self, compute: Compute) -> Self:
         for module in self.modules():
             if isinstance(module, Multiplying | Embedder):
-                module.arithmetic = arithmetic
-        return self.to(arithmetic.device)
+                module.compute = compute
+        return self.to(compute.device)
 
     def autocast(self) -> torch.autocast:
-        kind = self.arithmetic.device.partition(":")[0]
-        return torch.autocast(kind, torch.bfloat16, self.arithmetic.bf16)
+        kind = self.compute.device.partition(":")[0]
+        return torch.autocast(kind, torch.bfloat16, self.compute.bf16)
 
     def moments(self, features: Tensor, lengths: Sequence[int]) -> Tensor:
         """What the encoder pools, for a padded batch's real frames."""

@@ -8,7 +8,7 @@ from hubbub.base.errors import UtteranceError
 from hubbub.diarization.pipeline.first_pass import Speakers, speech_in
 from hubbub.diarization.pipeline.resemblyzer import mel_powers
 from hubbub.diarization.pipeline.sound import SHIFT, Sound
-from hubbub.diarization.pipeline.speech import SpeechDetector
+from hubbub.diarization.pipeline.vad import SpeechDetector
 from hubbub.diarization.thresholds import Speech
 from hubbub.formats.audio import Audio, open_audio
 
@@ -24,14 +24,14 @@ def speakers_by_channel(audio: Audio, detector: SpeechDetector, speech: Speech) 
     if not 1 < count <= MOST_CHANNELS:
         detail = f"{audio} has {count}, and split takes 2 to {MOST_CHANNELS}: use --channels mix"
         raise UtteranceError("wrong number of channels", detail)
-    chances, bands = [], []
+    posteriors, bands = [], []
     for channel in range(count):
         sound = Sound.read(audio, channel)
-        chances.append(detector.chances(sound))
+        posteriors.append(detector.posteriors(sound))
         bands.append(_bands(sound))
     levels = [uniform_filter1d(own.sum(1), _SPAN) for own in bands]
     for own, other in np.argwhere(~np.eye(count, dtype=bool)).tolist():
-        if not (talking := chances[own][::_STEP] > speech.chance).any():
+        if not (talking := posteriors[own][::_STEP] > speech.chance).any():
             continue
         alike, quieter = _likeness(bands[own], bands[other]), _QUIETER * levels[own] < levels[other]
         if (
@@ -40,8 +40,8 @@ def speakers_by_channel(audio: Audio, detector: SpeechDetector, speech: Speech) 
         ):
             detail = f"channels {own} and {other} of {audio} are the same: use --channels mix"
             raise UtteranceError("copied channel", detail)
-        chances[own] *= ~(quieter & (alike > _ALIKE)).repeat(_STEP)[: len(chances[own])]
-    active = np.stack([speech_in(own, speech) for own in chances], 1)
+        posteriors[own] *= ~(quieter & (alike > _ALIKE)).repeat(_STEP)[: len(posteriors[own])]
+    active = np.stack([speech_in(own, speech) for own in posteriors], 1)
     return Speakers(active, [f"channel{channel}" for channel in range(count)])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from hubbub.base.arrays import Array
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, paths
+from hubbub.base.files import StrPath, paths
 from hubbub.diarization.model import Model
 from hubbub.diarization.pipeline.clustering import Bounds
 from hubbub.diarization.pipeline.first_pass import (
@@ -20,16 +20,16 @@ from hubbub.diarization.pipeline.first_pass import (
     enrolled_voice,
 )
 from hubbub.diarization.pipeline.frames import smoothed, stretches
-from hubbub.diarization.pipeline.listening import OwnEncoder
+from hubbub.diarization.pipeline.inference import OwnEncoder
 from hubbub.diarization.pipeline.resemblyzer import Resemblyzer
 from hubbub.diarization.pipeline.sond_pass import sond_pass
 from hubbub.diarization.pipeline.sound import FRAMES_A_SECOND, Sound
-from hubbub.diarization.pipeline.speech import SpeechDetector
+from hubbub.diarization.pipeline.vad import SpeechDetector
 from hubbub.diarization.thresholds import Thresholds
 from hubbub.formats.audio import mono_samples
 from hubbub.formats.corpus import whole_recordings
 from hubbub.formats.rttm import Turn, field
-from hubbub.training.arithmetic import Arithmetic
+from hubbub.training.compute import Compute
 
 MOST_SPEAKERS = 100
 _SHORTEST_TURN, _LEAST_ENROLMENT = 0.1, 1.0  # seconds
@@ -45,11 +45,11 @@ class Diarizer:
 
     def __init__(
         self,
-        model: Place | None = None,
+        model: StrPath | None = None,
         *,
         speakers: int | tuple[int, int] | None = None,
-        enroll: Mapping[str, Place | Sequence[Place]] | None = None,
-        config: Place | Mapping[str, Any] | None = None,
+        enroll: Mapping[str, StrPath | Sequence[StrPath]] | None = None,
+        config: StrPath | Mapping[str, Any] | None = None,
         overrides: Sequence[str] = (),
         device: str = "auto",
     ) -> None:
@@ -65,10 +65,10 @@ class Pipeline:
 
     def __init__(
         self,
-        model: Place | None,
+        model: StrPath | None,
         speakers: int | tuple[int, int] | None,
-        enroll: Mapping[str, Place | Sequence[Place]],
-        config: Place | Mapping[str, Any] | None,
+        enroll: Mapping[str, StrPath | Sequence[StrPath]],
+        config: StrPath | Mapping[str, Any] | None,
         overrides: Sequence[str],
         device: str,
     ) -> None:
@@ -85,7 +85,7 @@ class Pipeline:
 
     def turns(self, sound: Sound) -> list[Turn]:
         thresholds = self.thresholds
-        heard = FirstPass(sound, self.detector.chances(sound), self.encoder(thresholds))
+        heard = FirstPass(sound, self.detector.posteriors(sound), self.encoder(thresholds))
         found = heard.speakers(thresholds, self.bounds, self._voices)
         if self.model and found.active.any():
             terms = self._clips, self.bounds[1], thresholds.sond
@@ -105,7 +105,7 @@ class Pipeline:
         if not (name := field(name)) or name in (*self._voices, "<NA>"):
             raise HubbubError(f"--enroll: the name '{name}' is empty or taken: choose another")
         sound = Sound.joined([Sound.read(audio) for audio in whole_recordings(places).values()])
-        speech = certain_speech(self.detector.chances(sound))
+        speech = certain_speech(self.detector.posteriors(sound))
         if speech.sum() < _LEAST_ENROLMENT * FRAMES_A_SECOND:
             raise HubbubError(
                 f"--enroll {name}: {places[0]} holds under a second of speech: give about ten"
@@ -149,5 +149,5 @@ def _loaded(path: Path, device: str) -> Model:
             "train it on with --init, recordings with RTTM, and --set start.embedder=CHECKPOINT"
         )
     for part in (model.sond, model.embedder):
-        part.use(Arithmetic.choose(device, "float32"))
+        part.use(Compute.choose(device, "float32"))
     return model

@@ -37,13 +37,13 @@ class Speakers:
     """None for those who are not enrolled."""
 
 
-def speech_in(chances: Array, speech: Speech) -> Array:
-    return smoothed(chances > speech.chance, speech.pause, speech.shortest, speech.margin)
+def speech_in(posteriors: Array, speech: Speech) -> Array:
+    return smoothed(posteriors > speech.chance, speech.pause, speech.shortest, speech.margin)
 
 
-def certain_speech(chances: Array) -> Array:
+def certain_speech(posteriors: Array) -> Array:
     """What voices are taken from. It ends at brief pauses, where the speaker may change."""
-    return smoothed(chances > 0.4, pause=0.1, shortest=0.2)
+    return smoothed(posteriors > 0.4, pause=0.1, shortest=0.2)
 
 
 def enrolled_voice(encoder: Encoder, sound: Sound, speech: Array) -> Array:
@@ -54,9 +54,9 @@ def enrolled_voice(encoder: Encoder, sound: Sound, speech: Array) -> Array:
 class FirstPass:
     """Making it is the costly part. Other thresholds can then be tried at once."""
 
-    def __init__(self, sound: Sound, chances: Array, encoder: Encoder) -> None:
-        self._chances, self._narrow = chances, sound.narrow
-        self._windows = windows_in(certain_speech(chances), _WINDOW, _SHIFT)
+    def __init__(self, sound: Sound, posteriors: Array, encoder: Encoder) -> None:
+        self._posteriors, self._narrow = posteriors, sound.narrow
+        self._windows = windows_in(certain_speech(posteriors), _WINDOW, _SHIFT)
         self._ear = encoder.ear(sound, self._windows)
         self._vectors = self._ear(self._windows) if len(self._windows) else np.zeros(0)
 
@@ -64,24 +64,24 @@ class FirstPass:
         self, thresholds: Thresholds, bounds: Bounds, voices: Mapping[str, Array]
     ) -> Speakers:
         if not len(self._windows):
-            return Speakers(np.zeros((len(self._chances), 0), bool), [])
+            return Speakers(np.zeros((len(self._posteriors), 0), bool), [])
         distances = thresholds.distances
         if self._narrow:
             closer = {name: share * getattr(distances, name) for name, share in _NARROW.items()}
             distances = distances.model_copy(update=closer)
         centres = self._clustering.centres(distances, bounds)
         cosines = self._vectors @ centres.T
-        starts = range(0, len(self._chances), _BLOCK)
+        starts = range(0, len(self._posteriors), _BLOCK)
         labels = np.concatenate([(self._cover[n : n + _BLOCK] @ cosines).argmax(1) for n in starts])
         active = labels[:, None] == np.arange(len(centres))
-        active &= speech_in(self._chances, thresholds.speech)[:, None]
+        active &= speech_in(self._posteriors, thresholds.speech)[:, None]
         everyone = bounds[0] == bounds[1] == len(voices)
         return Speakers(active, _names(centres, voices, 2 if everyone else distances.enrolled))
 
     @cached_property
     def _cover(self) -> Array:
         """(frames, windows): each window's say, greatest at its middle. Others ask the nearest."""
-        windows, frames = self._windows, np.arange(len(self._chances))
+        windows, frames = self._windows, np.arange(len(self._posteriors))
         weights = np.concatenate([np.hanning(end - first + 2)[1:-1] for first, end in windows])
         rows = np.concatenate([frames[first:end] for first, end in windows])
         shape, middles = (len(frames), len(windows)), windows.mean(1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hubbub.base.errors import HubbubError, UtteranceError
-from hubbub.base.files import Place, paths
+from hubbub.base.files import StrPath, paths
 from hubbub.base.progress import log, progress
 from hubbub.diarization.pipeline.channels import speakers_by_channel
 from hubbub.diarization.pipeline.diarizer import Pipeline, turns_of
@@ -27,13 +27,13 @@ class Timeline:
 
 
 def diarize(
-    inputs: Place | Sequence[Place],
+    inputs: StrPath | Sequence[StrPath],
     *,
-    model: Place | None = None,
+    model: StrPath | None = None,
     speakers: int | tuple[int, int] | None = None,
-    enroll: Mapping[str, Place | Sequence[Place]] | None = None,
+    enroll: Mapping[str, StrPath | Sequence[StrPath]] | None = None,
     channels: str | int = "mix",
-    config: Place | Mapping[str, Any] | None = None,
+    config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     device: str = "auto",
 ) -> list[Timeline]:

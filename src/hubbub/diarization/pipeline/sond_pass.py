@@ -12,7 +12,7 @@ from hubbub.diarization.data.profiles import unit
 from hubbub.diarization.model import Model
 from hubbub.diarization.network.shape import STRIDE
 from hubbub.diarization.pipeline.first_pass import Speakers
-from hubbub.diarization.pipeline.listening import Listener, OwnEncoder
+from hubbub.diarization.pipeline.inference import Listener, OwnEncoder
 from hubbub.diarization.pipeline.sound import Sound
 from hubbub.diarization.thresholds import SondPass
 
@@ -22,18 +22,18 @@ _LEAST_ALONE = 50  # frames: with fewer a speaker keeps the profile from before
 @dataclass(frozen=True)
 class Verdict:
     first: Speakers
-    chances: Array
+    posteriors: Array
     """SOND's: (frames of 80 ms, speakers)."""
 
     def speakers(self, settings: SondPass) -> Speakers:
         width = round(settings.median / SECONDS_A_FRAME) // 2 * 2 + 1
-        chances = median_filter(self.chances, (width, 1), mode="nearest")
+        posteriors = median_filter(self.posteriors, (width, 1), mode="nearest")
         before, speech = _shares(self.first.active), self.first.active.max(1)
-        main = (settings.trust * chances + (1 - settings.trust) * before).argmax(1)
-        active = chances > settings.overlap
+        main = (settings.trust * posteriors + (1 - settings.trust) * before).argmax(1)
+        active = posteriors > settings.overlap
         active &= (active.sum(1) > 1)[:, None]
         active[np.arange(len(main)), main] = True
-        active &= (chances.max(1) >= settings.silence)[:, None]
+        active &= (posteriors.max(1) >= settings.silence)[:, None]
         return Speakers(active.repeat(STRIDE, 0)[: len(speech)] & speech[:, None], self.first.names)
 
 
@@ -59,7 +59,7 @@ def sond_pass(
             if own.sum() >= _LEAST_ALONE or not profiles[number].any():
                 heard = encoder.clip_vectors(sound, own), enrolled.get(name or "")
                 profiles[number] = sum(clips.sum(0) for clips in heard if clips is not None)
-        verdict = Verdict(first, listener.chances(unit(profiles), expected))
+        verdict = Verdict(first, listener.posteriors(unit(profiles), expected))
         latest = verdict.speakers(settings)
     return verdict
 

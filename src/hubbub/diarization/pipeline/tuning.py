@@ -7,7 +7,7 @@ from typing import Any
 
 from hubbub.base.config import dump_settings, flatten, load_settings
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, paths, write_text
+from hubbub.base.files import StrPath, paths, write_text
 from hubbub.base.progress import log
 from hubbub.diarization.model import Model
 from hubbub.diarization.pipeline.diarizer import Pipeline, turns_of
@@ -37,10 +37,10 @@ _LITTLE_SPEECH = 600  # seconds
 
 
 def tune(
-    data: Place | Sequence[Place],
+    data: StrPath | Sequence[StrPath],
     *,
-    model: Place | None = None,
-    out: Place | None = None,
+    model: StrPath | None = None,
+    out: StrPath | None = None,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Find the thresholds with the lowest DER on recordings with RTTM, and return a summary.
@@ -81,7 +81,7 @@ class _DevSet:
                 sound = self._sounds[key := f"{number}/{each.key}"] = Sound.read(each.audio)
                 self._reference[key] = each.turns
                 self._regions[key] = each.regions or [(0, sound.seconds)]
-        self._chances = {key: pipeline.detector.chances(s) for key, s in self._sounds.items()}
+        self._posteriors = {key: pipeline.detector.posteriors(s) for key, s in self._sounds.items()}
         self._heard: dict[tuple[str, bool], dict[str, FirstPass]] = {}
         seconds = sum(end - start for own in self._reference.values() for start, end, _ in own)
         if seconds < _LITTLE_SPEECH:
@@ -119,7 +119,7 @@ class _DevSet:
         if kind not in self._heard:
             encoder = self._pipeline.encoder(thresholds)
             self._heard[kind] = {
-                key: FirstPass(sound, self._chances[key], encoder)
+                key: FirstPass(sound, self._posteriors[key], encoder)
                 for key, sound in self._sounds.items()
             }
         bounds = self._pipeline.bounds

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place
+from hubbub.base.files import StrPath
 from hubbub.formats.kaldi import compression, values
 from hubbub.formats.kaldi.lattice import read_lattice
 from hubbub.formats.kaldi.lattice_writing import write_lattice
@@ -41,7 +41,7 @@ def read_kaldi(table: Tables, kind: str = "matrix") -> Iterator[tuple[str, Any]]
 
 
 def write_kaldi(
-    table: Place, entries: Mapping[str, Any] | Iterable[tuple[str, Any]], kind: str = "matrix"
+    table: StrPath, entries: Mapping[str, Any] | Iterable[tuple[str, Any]], kind: str = "matrix"
 ) -> None:
     """``kind`` may also be ``plain-lattice``, or the compressed ``cm``, ``cm2`` or ``cm3``."""
     with table_writer(table, _chosen(WRITERS, kind)) as add:

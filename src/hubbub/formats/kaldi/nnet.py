@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hubbub.base.arrays import Array
-from hubbub.base.files import Place
+from hubbub.base.files import StrPath
 from hubbub.formats.kaldi.places import open_object
 from hubbub.formats.kaldi.sink import Sink
 from hubbub.formats.kaldi.stream import Stream
@@ -41,7 +41,7 @@ class Component:
     """By token, such as ``<LearnRateCoef>``."""
 
 
-def read_nnet(place: Place) -> list[Component]:
+def read_nnet(place: StrPath) -> list[Component]:
     with open_object(place) as stream:
         return nnet_from(stream)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, cast
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place, atomic_file
+from hubbub.base.files import StrPath, atomic_file
 from hubbub.formats.kaldi.stream import Stream
 from hubbub.formats.pipes import Command
 
@@ -27,10 +27,10 @@ _SPECIFIER = re.compile(r"([a-z]+(?:, ?[a-z]+)*):(.*)", re.S)
 class Specifier:
     options: tuple[str, ...]
     """Empty for a plain path."""
-    rest: Place
+    rest: StrPath
 
     @classmethod
-    def of(cls, table: Place) -> "Specifier":
+    def of(cls, table: StrPath) -> "Specifier":
         """Only a string can be more than a path."""
         match = _SPECIFIER.fullmatch(table) if isinstance(table, str) else None
         options = tuple(match[1].replace(" ", "").split(",")) if match else ()
@@ -48,7 +48,7 @@ class Specifier:
         return str(self.rest).removesuffix(".gz").lower().endswith((".scp", ".list", ".lst"))
 
 
-def origins(place: Place) -> list[Origin]:
+def origins(place: StrPath) -> list[Origin]:
     """A pattern such as ``lat.*.gz`` gives its files in numerical order."""
     if not isinstance(place, str):
         return [Path(place)]
@@ -95,7 +95,7 @@ def open_stream(origin: Origin, offset: int = 0, *, typed: bool = False) -> Iter
 
 
 @contextmanager
-def open_object(place: Place) -> Iterator[Stream]:
+def open_object(place: StrPath) -> Iterator[Stream]:
     """A file that holds one value, such as a model."""
     origin, *others = origins(place)
     if others:
@@ -106,7 +106,7 @@ def open_object(place: Place) -> Iterator[Stream]:
 
 
 @contextmanager
-def open_output(place: Place) -> Iterator[IO[bytes]]:
+def open_output(place: StrPath) -> Iterator[IO[bytes]]:
     """A file appears only once it is whole."""
     with ExitStack() as stack:
         if place == "-":

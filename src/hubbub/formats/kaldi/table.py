@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place
+from hubbub.base.files import StrPath
 from hubbub.base.text import composed
 from hubbub.formats.kaldi.places import Specifier, open_output, open_stream, origins
 from hubbub.formats.kaldi.script import Entry, entries
@@ -15,7 +15,7 @@ from hubbub.formats.kaldi.sink import Sink
 from hubbub.formats.kaldi.stream import Stream
 
 Value = TypeVar("Value")
-Tables = Place | Sequence[Place]
+Tables = StrPath | Sequence[StrPath]
 
 
 def specifiers(tables: Tables) -> list[Specifier]:
@@ -74,7 +74,7 @@ def read_keyed(tables: Tables, read: Callable[[Stream], Value]) -> dict[str, Val
 
 @contextmanager
 def table_writer(
-    table: Place, write: Callable[[Sink, Value], None]
+    table: StrPath, write: Callable[[Sink, Value], None]
 ) -> Iterator[Callable[[str, Value], None]]:
     """Yield ``add(key, value)``. A plain ``.txt`` is text, and an ``.scp`` gets an ``.ark``."""
     archive, script, binary = _outputs(table)
@@ -96,7 +96,7 @@ def table_writer(
         yield add
 
 
-def _outputs(table: Place) -> tuple[Place, Place | None, bool]:
+def _outputs(table: StrPath) -> tuple[StrPath, StrPath | None, bool]:
     specifier = Specifier.of(table)
     options, rest = specifier.options, specifier.rest
     if not options:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hubbub.base.arrays import Array, offsets_of
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import Place
+from hubbub.base.files import StrPath
 from hubbub.formats.kaldi.places import open_object
 from hubbub.formats.kaldi.sink import Sink
 from hubbub.formats.kaldi.stream import Stream
@@ -76,7 +76,7 @@ class TransitionModel:
         return tuple(map(int, phones))
 
 
-def read_transition_model(place: Place, *, nnet1: bool = False) -> TransitionModel:
+def read_transition_model(place: StrPath, *, nnet1: bool = False) -> TransitionModel:
     """The start of a ``.mdl`` file, whatever follows it, unless it must suit ``nnet1``."""
     with open_object(place) as stream:
         if nnet1:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from hubbub.base.arrays import Array
 from hubbub.base.kernel import inlined, kernel, leaf
-from hubbub.base.lanes import add_scaled, load, store, zeros
+from hubbub.base.simd import add_scaled, load, store, zeros
 from hubbub.diarization.network.cpu.threads import on_threads
 
 _LANES = 16

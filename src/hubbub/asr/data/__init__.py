@@ -1,0 +1,1 @@
+"""Corpora, their features, and minibatches of them."""

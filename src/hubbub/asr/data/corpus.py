@@ -1,0 +1,99 @@
+"""The files that a user gives to training, with their words spelt alike."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hubbub.asr.data.examples import under
+from hubbub.asr.lang.espeak import espeak
+from hubbub.asr.lang.g2p import G2p
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import StrPath
+from hubbub.base.problems import complain, remark, tolerated
+from hubbub.base.text import names, some
+from hubbub.base.words import is_tag
+from hubbub.formats.arpa import NgramModel, read_arpa
+from hubbub.formats.corpora.utterance import Utterance
+from hubbub.formats.corpus import read_corpus
+from hubbub.formats.lexicon import Lexicon, read_lexicon
+from hubbub.hmm.graphemes import with_letter_names
+
+_MOST_UNKNOWN = 0.5
+# eSpeak NG's plain English drops the r of "four". Training can mute a phone, but not add one.
+_ACCENTS = {"en": "en-us"}
+
+
+@dataclass(frozen=True)
+class Sources:
+    train: list[Utterance]
+    dev: list[Utterance]
+    lexicon: Lexicon
+    g2p: G2p
+    lm: NgramModel | None
+    unknown: dict[str, int]
+    """The training words without a pronunciation, the commonest first."""
+
+
+def read_sources(
+    corpus: StrPath,
+    dev: StrPath | None = None,
+    lexicon: StrPath | None = None,
+    lm: StrPath | None = None,
+    language: str | None = None,
+    digraphs: str | Sequence[str] = (),
+    tier: str | Sequence[str] = (),
+) -> Sources:
+    parts: dict[str, list[Utterance]] = {"train": [], "dev": []}
+    for name, place in zip(parts, (corpus, dev), strict=True):
+        with tolerated():
+            parts[name] = under(name, read_corpus(Path(place), tiers=names(tier))) if place else []
+            if place and not parts[name]:
+                complain(f"{place} has no utterance that can be used: check the transcripts")
+    given, model = None, None
+    with tolerated():
+        given = read_lexicon(Path(lexicon)) if lexicon else None
+    with tolerated():
+        model = read_arpa(Path(lm)) if lm else None
+    g2p = _g2p(parts["train"], bool(lexicon), language, digraphs)
+    train, held = (
+        [replace(u, words=u.words and g2p.words(u.words)) for u in part] for part in parts.values()
+    )
+    words, model = g2p.lexicon(given or {}), model and g2p.ngrams(model)
+    if g2p.guesses:
+        spoken = [word for utterance in train + held for word in utterance.words or ()]
+        words = g2p.completed(words, [*spoken, *(model.words if model else ())])
+    counts = Counter(word for utterance in train for word in utterance.words or ())
+    if not (lexicon or language):
+        words = with_letter_names(words, counts)
+    unknown = Counter({word: count for word, count in counts.items() if word not in words})
+    if unknown.total() > _MOST_UNKNOWN * counts.total() and (given or not lexicon):
+        complain(
+            f"{lexicon or corpus} has no pronunciation for {unknown.total() / counts.total():.0%} "
+            f"of the words spoken ({some([word[:30] for word, _ in unknown.most_common()])}): "
+            + ("use the lexicon of this corpus" if lexicon else "put spaces between the words")
+        )
+    elif model and words and not any(word in words and not is_tag(word) for word in model.words):
+        complain(f"no word of {lm} is in {lexicon}: use a model of this language")
+    return Sources(train, held, words, g2p, model, dict(unknown.most_common()))
+
+
+def _g2p(
+    train: list[Utterance], own_phones: bool, language: str | None, digraphs: str | Sequence[str]
+) -> G2p:
+    groups = " ".join(names(digraphs)).replace(",", " ").lower().split()
+    if groups and (own_phones or language):
+        raise HubbubError("--digraphs is for letters as phones: leave out --lexicon and --language")
+    if language:
+        language = _ACCENTS.get(language.lower(), language)
+        espeak("g2p").phones("", language)
+    elif not own_phones:
+        remark("there is no --lexicon or --language, so each word's letters serve as its phones")
+    spoken = (word for utterance in train for word in utterance.words or () if not is_tag(word))
+    return G2p(" ".join(spoken).isupper(), language, groups, own_phones)
+
+
+def digest(value: object) -> str:
+    """By which a later command notices a change."""
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

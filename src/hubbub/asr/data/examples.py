@@ -1,0 +1,207 @@
+"""From corpora to training examples: filter banks, a held-out set and the global transform."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from hubbub.asr.models.acoustic import FrontEnd
+from hubbub.base.arrays import Array
+from hubbub.base.errors import HubbubError, UtteranceError
+from hubbub.base.progress import log, progress
+from hubbub.base.skips import Skip
+from hubbub.features.fbank import FRAMES_PER_SECOND
+from hubbub.features.recordings import Recording, map_recordings, recording_batches
+from hubbub.features.transform import InputTransform, Moments, splice, without_running_mean
+from hubbub.formats.audio import FFMPEGS, sample_rate_of
+from hubbub.formats.corpora.utterance import Utterance
+from hubbub.formats.pipes import Command
+from hubbub.formats.store import Store, store_writer
+from hubbub.runtime.mapping import batches, parallel_map
+from hubbub.runtime.team import Team
+
+HOUR = 3600 * FRAMES_PER_SECOND
+
+_BATCH_FRAMES = 4000
+_FEWEST_SPEAKERS, _SHORTEST_SECONDS = 8, 0.065
+_FINGERPRINTED_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Example:
+    key: str
+    """``train/ID`` or ``dev/ID``, by the corpus that it came from."""
+    speaker: str
+    words: tuple[str, ...]
+    frames: int
+
+
+class FeatureStore:
+    """The filter banks of a run, on disk."""
+
+    def __init__(self, path: Path) -> None:
+        self._store = Store(path)
+
+    def __call__(self, example: Example) -> Array:
+        return self._store[example.key]["banks"]
+
+    def batches(
+        self, examples: Sequence[Example], label: str
+    ) -> Iterator[list[tuple[Example, Array]]]:
+        """Items for workers, with progress shown as they are taken."""
+        with progress(label, total_frames(examples)) as advance:
+            for batch in batches(examples, lambda example: example.frames, _BATCH_FRAMES):
+                yield [(example, self(example)) for example in batch]
+                advance(total_frames(batch))
+
+
+def total_frames(examples: Sequence[Example]) -> int:
+    return sum(example.frames for example in examples)
+
+
+def named(examples: Sequence[Example]) -> str:
+    return f"the batch of {' '.join(example.key for example in examples)}"
+
+
+def under(prefix: str, utterances: list[Utterance]) -> list[Utterance]:
+    """Two corpora may use the same ids."""
+    return [
+        replace(u, key=f"{prefix}/{u.key}", speaker=f"{prefix}/{u.speaker}") for u in utterances
+    ]
+
+
+def fingerprint(utterances: list[Utterance]) -> str:
+    """Changes with the transcripts, and with a file's size or start, but not with its place."""
+    digest, seen = hashlib.sha256(), set()
+    for u in utterances:
+        digest.update(repr((u.key, u.speaker, u.words, u.start, u.end)).encode())
+        if isinstance(u.audio, Command):
+            digest.update(u.audio.text.encode())
+        elif u.audio and u.audio not in seen:
+            seen.add(u.audio)
+            with suppress(OSError), u.audio.open("rb") as file:
+                digest.update(file.read(_FINGERPRINTED_BYTES) + b"%d" % u.audio.stat().st_size)
+    return digest.hexdigest()[:16]
+
+
+def training_rate(utterances: list[Utterance]) -> int:
+    """The commonest sample rate, brought within 8 to 16 kHz."""
+    paths = list(dict.fromkeys(u.audio for u in utterances if u.audio))
+    slow = any(isinstance(path, Command) or path.suffix.lower() in FFMPEGS for path in paths[:99])
+    most = 20 if slow else 2000
+    rates = Counter(filter(None, map(sample_rate_of, paths[:: len(paths) // most + 1])))
+    rate = min(max(rates.most_common(1)[0][0], 8000), 16000) if rates else 16000
+    if lower := [other for other in rates if other < rate]:
+        log.warning(
+            "some audio is at %d Hz and will be upsampled to %d: to train on what all of it "
+            "holds, use --set features.sample_rate=%d",
+            min(lower), rate, max(min(lower), 8000),
+        )  # fmt: skip
+    return rate
+
+
+def fault_of_transcript(utterance: Utterance) -> UtteranceError | None:
+    if utterance.words is None:
+        return UtteranceError("no transcript", "nothing gives its words: add them")
+    return (
+        None if utterance.words else UtteranceError("empty transcript", "it has no words: add them")
+    )
+
+
+def fault_of_length(seconds: float, longest: float) -> UtteranceError | None:
+    if seconds > longest:
+        return UtteranceError(
+            "too long",
+            f"it lasts {seconds:.0f} s and the limit is {longest:g}: cut it with a TextGrid or a "
+            "segments file, or raise data.longest_seconds",
+        )
+    if seconds < _SHORTEST_SECONDS:
+        return UtteranceError("too short", f"it lasts {seconds:.3f} s: check the recording")
+    return None
+
+
+def extract(
+    team: Team, utterances: list[Utterance], front_end: FrontEnd, longest: float, path: Path
+) -> tuple[dict[str, int], list[Skip]]:
+    """Store filter banks at ``path``. Returns the frames of each utterance, and the failures."""
+    frames, skips = {}, []
+    for u in utterances:
+        if fault := fault_of_transcript(u):
+            skips.append((u.key, fault.kind, f"{u.where}: {fault.detail}"))
+    wanted = [u for u in utterances if u.words]
+    results = map_recordings(team, _feats, (front_end, longest), recording_batches(wanted))
+    with store_writer(path) as add, progress("filter banks", len(wanted)) as advance:
+        for batch in results:
+            for key, found in batch:
+                if isinstance(found, UtteranceError):
+                    skips.append((key, found.kind, found.detail))
+                else:
+                    add(key, {"banks": found})
+                    frames[key] = len(found)
+            advance(len(batch))
+    return frames, skips
+
+
+def _feats(
+    context: tuple[FrontEnd, float], batch: list[Recording]
+) -> list[tuple[str, Array | UtteranceError]]:
+    front_end, longest = context
+
+    def checked(samples: Array | UtteranceError) -> Array | UtteranceError:
+        if isinstance(samples, UtteranceError):
+            return samples
+        return fault_of_length(len(samples) / front_end.sample_rate, longest) or front_end(samples)
+
+    cuts = (cut for recording in batch for cut in recording.cut(front_end.sample_rate))
+    return [(utterance.key, checked(samples)) for utterance, samples in cuts]
+
+
+def hold_out(examples: list[Example], share: float) -> tuple[list[Example], list[Example]]:
+    """A training and a dev set: whole speakers if there are enough, else utterances."""
+    if len(examples) < 2:
+        raise HubbubError("the corpus has one usable utterance: add more, or give --dev")
+    wanted = min(share * total_frames(examples), HOUR / 2)
+    speakers: Counter[str] = Counter()
+    for example in examples:
+        speakers[example.speaker] += example.frames
+    small = {speaker: size for speaker, size in speakers.items() if size <= 1.5 * wanted}
+    by_speaker = len(speakers) >= _FEWEST_SPEAKERS and sum(small.values()) >= wanted
+    sizes = small if by_speaker else {example.key: example.frames for example in examples}
+    # The same for every seed, so that runs can be compared.
+    names = np.random.default_rng(0).permutation(sorted(sizes)).tolist()
+    enough = int(np.abs(np.cumsum([sizes[name] for name in names]) - wanted).argmin()) + 1
+    held = set(names[: min(enough, len(examples) - 1)])
+    train = [e for e in examples if (e.speaker if by_speaker else e.key) not in held]
+    dev = [e for e in examples if (e.speaker if by_speaker else e.key) in held]
+    whole = by_speaker and len(speakers) < len(examples)
+    log.info("holding out %d %s as dev", len(held), "speakers" if whole else "utterances")
+    return train, dev
+
+
+def estimate_transform(
+    team: Team, examples: list[Example], feats: FeatureStore, offsets: Array, online: bool
+) -> InputTransform:
+    def moments(offsets: Array, mean: Array | None) -> Moments:
+        total = Moments(len(offsets) * feats(examples[0]).shape[1])
+        items = feats.batches(examples, "mean and variance")
+        for part in parallel_map(team, _spliced_moments, (offsets, mean), items):
+            total.merge(part)
+        return total
+
+    mean = moments(np.zeros(1, np.int64), None).mean if online else None
+    return InputTransform.standardising(offsets, moments(offsets, mean), mean)
+
+
+def _spliced_moments(
+    context: tuple[Array, Array | None], batch: list[tuple[Example, Array]]
+) -> Moments:
+    offsets, mean = context
+    total = Moments(len(offsets) * batch[0][1].shape[1])
+    for _, feats in batch:
+        cmvn_feats = feats if mean is None else without_running_mean(feats, mean)
+        total.merge(Moments.of(splice(cmvn_feats, offsets)))
+    return total

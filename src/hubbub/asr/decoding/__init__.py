@@ -1,0 +1,1 @@
+"""Using a trained recognizer: transcription, forced alignment and their output."""

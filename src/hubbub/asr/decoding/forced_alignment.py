@@ -1,0 +1,106 @@
+"""When each word and phone of known transcripts is said."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from hubbub.asr.data.examples import fault_of_transcript
+from hubbub.asr.decoding.recognizer import model_folder
+from hubbub.asr.decoding.transcription import Transcript, in_order
+from hubbub.asr.lang.dictionary import Dictionary
+from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.base.arrays import Array
+from hubbub.base.errors import UtteranceError
+from hubbub.base.files import StrPath
+from hubbub.base.progress import log
+from hubbub.base.text import names, some
+from hubbub.base.words import is_tag
+from hubbub.features.fbank import FRAMES_PER_SECOND
+from hubbub.features.pauses import pieces
+from hubbub.formats.corpora.utterance import Utterance
+from hubbub.formats.corpus import read_corpus
+from hubbub.formats.timed import Word
+from hubbub.hmm.aligner import Aligner
+from hubbub.hmm.long_alignment import align_stream
+from hubbub.hmm.phones import SILENCE, SPOKEN_NOISE
+from hubbub.hmm.vocabulary import Vocabulary
+from hubbub.runtime.machines import Machines
+
+_WORST_MISFIT = 5.0
+
+
+def align(
+    model: StrPath,
+    corpus: StrPath,
+    *,
+    lexicon: StrPath | None = None,
+    tier: str | Sequence[str] = (),
+    workers: int | None = None,
+    cluster: str | None = None,
+) -> Iterator[Transcript]:
+    """Each utterance of the corpus, in order, with its ``words`` and ``phones`` or an ``error``.
+
+    ``lexicon`` adds to the model's own. Other words get guessed pronunciations.
+    """
+    folder = model_folder(Path(model))
+    acoustic, dictionary = (
+        AcousticModel.load(folder / "acoustic.safetensors"),
+        Dictionary.load(folder),
+    )
+    utterances = [
+        replace(u, words=u.words and dictionary.g2p.words(u.words))
+        for u in read_corpus(Path(corpus), tiers=names(tier))
+    ]
+    spoken, phones = {word for u in utterances for word in u.words or ()}, acoustic.system.phones
+    known = dictionary.covering(spoken, phones, lexicon, anyhow=True)
+    if not dictionary.g2p.guesses and (
+        new := sorted(spoken.difference(dictionary.covering((), phones, lexicon)))
+    ):
+        log.warning(
+            "%d words are pronounced by guesswork (%s): give --lexicon", len(new), some(new)
+        )
+    noise: dict[tuple[str, ...], float]
+    noise = {(SPOKEN_NOISE if SPOKEN_NOISE in phones.bases else phones.bases[0],): 1.0}
+    if mute := sorted(word for word in spoken if word not in known and not is_tag(word)):
+        log.warning("%s cannot be pronounced, and count as noise: give --lexicon", some(mute))
+    vocabulary = Vocabulary.of(dict.fromkeys(spoken, noise) | known, phones, spoken)
+    timer = _Timer(acoustic, Aligner(acoustic.system, vocabulary))
+    return in_order("aligning", timer, acoustic.front_end, utterances, Machines(cluster), workers)
+
+
+@dataclass(frozen=True)
+class _Timer:
+    model: AcousticModel
+    aligner: Aligner
+
+    def __call__(self, utterance: Utterance, feats: Array) -> tuple[list[Word], list[Word]]:
+        if fault := fault_of_transcript(utterance):
+            raise fault
+        words, system = utterance.words or (), self.model.system
+        scores = (
+            self.model.scores(feats[piece]) for piece in pieces(feats, self.model.usual_frames)
+        )
+        runs, misfits = [], []
+        for tids, rows in align_stream(self.aligner, words, scores, len(feats)):
+            runs.append(tids)
+            misfits.append(
+                rows.max(axis=1) - rows[np.arange(len(rows)), system.transitions.pdf[tids]]
+            )
+        tids, misfit = np.concatenate(runs), np.concatenate(misfits)
+        if misfit.mean() > _WORST_MISFIT:
+            raise UtteranceError(
+                "will not align",
+                "the audio does not sound like its words: check that the transcript belongs to the "
+                "recording, and that the model suits it",
+            )
+        spans = (system.word_spans(tids) / FRAMES_PER_SECOND).tolist()
+        starts = np.flatnonzero(system.phone_starts(tids))
+        bounds = (np.append(starts, len(tids)) / FRAMES_PER_SECOND).tolist()
+        phones = [
+            Word(system.phones.bases[system.phones.base[phone]], *bounds[at : at + 2])
+            for at, phone in enumerate(system.transitions.phone[tids[starts]])
+            if phone != SILENCE
+        ]
+        return [Word(word, *span) for word, span in zip(words, spans, strict=True)], phones

@@ -1,0 +1,1 @@
+"""The demo and its synthetic corpus."""

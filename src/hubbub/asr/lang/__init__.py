@@ -1,0 +1,1 @@
+"""Pronunciations, language models and the graphs over them, as in Kaldi's ``data/lang``."""

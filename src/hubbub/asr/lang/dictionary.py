@@ -1,0 +1,77 @@
+"""The words that go with a model: what it needs to align, and to take another vocabulary."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Self
+
+from hubbub.asr.lang.g2p import G2p
+from hubbub.base.errors import HubbubError
+from hubbub.base.files import StrPath, check_stamp, damaged, read_json, stamp, write_json
+from hubbub.base.text import some
+from hubbub.formats.lexicon import Lexicon, read_lexicon
+from hubbub.hmm.phones import PhoneSet
+from hubbub.hmm.pronunciation_stats import PronunciationStats
+
+_FILE, _KIND, _VERSION = "dictionary.json", "hubbub-dictionary", 1
+
+
+@dataclass(frozen=True)
+class Dictionary:
+    lexicon: Lexicon
+    g2p: G2p
+    pronunciation_stats: PronunciationStats
+
+    def covering(
+        self, words: Iterable[str], phones: PhoneSet, more: StrPath | None, *, anyhow: bool = False
+    ) -> Lexicon:
+        """With the lexicon ``more``, and guesses in the model's phones.
+
+        ``anyhow`` guesses even from letters to a lexicon's phones, and leaves out unknown sounds.
+        """
+        known, added = (
+            {*phones.bases, "sil"},
+            self.g2p.lexicon(read_lexicon(Path(more))) if more else {},
+        )
+        if strange := {p for variants in added.values() for own in variants for p in own} - known:
+            raise HubbubError(
+                f"{more} has phones that the model lacks ({some(sorted(strange))}): use only "
+                f"{' '.join(phones.bases)}"
+            )
+        lexicon = self.lexicon | added
+        if self.g2p.guesses or anyhow:
+            for word, variants in self.g2p.completed(lexicon, words).items():
+                sounds = next(iter(variants))
+                usable = tuple(phone for phone in sounds if phone in known)
+                if word not in lexicon and usable and (anyhow or usable == sounds):
+                    lexicon[word] = {usable: 1.0}
+        return lexicon
+
+    def save(self, folder: Path) -> None:
+        rows = {
+            word: {" ".join(sounds): p for sounds, p in variants.items()}
+            for word, variants in self.lexicon.items()
+        }
+        said = [
+            f"{word} {count} {' '.join(map(str, own))}"
+            for (word, own), count in self.pronunciation_stats.said.items()
+        ]
+        content: dict[str, object] = {"spelling": asdict(self.g2p), "lexicon": rows}
+        content |= {"said": said, "paused": self.pronunciation_stats.paused}
+        write_json(folder / _FILE, stamp(_KIND, _VERSION) | content)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        check_stamp(folder / _FILE, content := read_json(folder / _FILE), _KIND, _VERSION)
+        try:
+            lexicon = {
+                word: {tuple(sounds.split()): p for sounds, p in variants.items()}
+                for word, variants in content["lexicon"].items()
+            }
+            rows = map(str.split, content["said"])
+            said = Counter({(word, tuple(map(int, own))): int(n) for word, n, *own in rows})
+            pronunciation_stats = PronunciationStats(said, Counter(content["paused"]))
+            return cls(lexicon, G2p(**content["spelling"]), pronunciation_stats)
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise damaged(folder / _FILE, repr(error)) from None

@@ -1,0 +1,1 @@
+"""The stages of the recipe, from features to sequence training."""

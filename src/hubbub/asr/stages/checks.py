@@ -1,0 +1,199 @@
+"""Every problem of a corpus in one pass, and what training on it will cost. Nothing is written."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from hubbub.asr.data.corpus import Sources, read_sources
+from hubbub.asr.data.examples import HOUR, fault_of_length, fault_of_transcript
+from hubbub.asr.settings import TrainSettings
+from hubbub.asr.stages.defaults import Sizes
+from hubbub.base.config import load_settings
+from hubbub.base.errors import HubbubError, UtteranceError
+from hubbub.base.files import StrPath
+from hubbub.base.problems import collecting, remark
+from hubbub.base.progress import log, progress
+from hubbub.base.text import some
+from hubbub.features.fbank import FRAMES_PER_SECOND
+from hubbub.features.recordings import Recording, map_recordings, recording_batches
+from hubbub.formats.audio import Header, header_of
+from hubbub.formats.corpora.utterance import Utterance
+from hubbub.formats.pipes import Command
+from hubbub.runtime.local import default_workers, usable_cores
+from hubbub.runtime.machines import Machines
+
+_RATE, _FEW_FILES, _MOST_LISTED = 8000, 300, 30
+_SECONDS_A_PHONE = 0.03  # its three states
+_FLOPS_A_CORE = 4e10  # what training gets from an AVX2 core
+
+
+@dataclass(frozen=True)
+class Estimate:
+    minutes: float
+    disk_gib: float
+    memory_gib: float
+
+    @classmethod
+    def of(cls, settings: TrainSettings, seconds: float) -> "Estimate":
+        frames = max(round(seconds * FRAMES_PER_SECOND), 1)
+        sizes, bins, hours = Sizes.of(settings, frames), settings.features.bins, frames / HOUR
+        widths = bins * len(sizes.offsets), *sizes.hidden, sizes.states
+        weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+        flops = 6 * weights * frames * (sizes.epochs + 0.8 * sizes.passes)
+        on_one_core = flops / _FLOPS_A_CORE + 80 * hours + 120
+        disk = frames * (4 * bins + 20) + 4 * weights * (12 + sizes.passes)
+        memory = 0.55 + 0.3 * default_workers() + 60 * weights / 2**30 + hours / 2000
+        return cls(on_one_core / min(usable_cores(), 8) / 60, disk / 2**30, memory)
+
+    def __str__(self) -> str:
+        time = (
+            f"{max(self.minutes, 2):.0f} minutes"
+            if self.minutes < 120
+            else f"{self.minutes / 60:.0f} hours"
+        )
+        return (
+            f"training on this machine's CPU takes roughly {time}, {self.disk_gib:.2g} GiB of disk "
+            f"and {self.memory_gib:.1f} GiB of memory"
+        )
+
+
+def check(
+    corpus: StrPath,
+    *,
+    dev: StrPath | None = None,
+    lexicon: StrPath | None = None,
+    language: str | None = None,
+    digraphs: str | Sequence[str] = (),
+    tier: str | Sequence[str] = (),
+    lm: StrPath | None = None,
+    config: StrPath | Mapping[str, Any] | None = None,
+    overrides: Sequence[str] = (),
+    workers: int | None = None,
+) -> dict[str, Any]:
+    """Read all that ``train`` would, with the same arguments, and say what is wrong.
+
+    ``errors`` stop training, ``unusable`` utterances are skipped by it, and ``remarks`` are worth
+    a look. Each names its file and line. ``estimate`` has rough minutes, disk and memory.
+    """
+    settings = load_settings(TrainSettings, config, overrides)
+    with collecting() as found:
+        sources = read_sources(corpus, dev, lexicon, lm, language, digraphs, tier)
+        _remark_on_words(sources)
+        utterances, unusable, seconds = sources.train + sources.dev, {}, {}
+        for utterance, heard in _heard(utterances, workers):
+            faults = [fault_of_transcript(utterance)]
+            if isinstance(heard, UtteranceError):
+                faults.append(heard)
+            else:
+                faults.append(
+                    fault_of_length(heard, settings.data.longest_seconds)
+                    or _crowding(utterance, heard, sources)
+                )
+            if told := "; ".join(str(fault) for fault in faults if fault):
+                unusable[utterance.key] = (
+                    f"{utterance.where}: '{utterance.key.partition('/')[2]}': {told}"
+                )
+            elif isinstance(heard, float):
+                seconds[utterance.key] = heard
+        _remark_on_audio(sources)
+    usable = [u for u in sources.train if u.key in seconds]
+    total = sum(seconds[u.key] for u in usable)
+    return {
+        "errors": found.errors,
+        "unusable": [unusable[u.key] for u in utterances if u.key in unusable],
+        "remarks": found.remarks,
+        "utterances": len(usable),
+        "speakers": len({u.speaker for u in usable}),
+        "hours": total / 3600,
+        "estimate": vars(Estimate.of(settings, total)) if usable else None,
+    }
+
+
+def checked_sources(settings: TrainSettings, *files: Any) -> Sources:
+    """The same before training, which then finds unusable audio as it decodes it."""
+    with collecting() as found:
+        sources = read_sources(*files)
+        _remark_on_words(sources)
+        seconds = _remark_on_audio(sources)
+    if len(errors := found.errors) > 1:
+        rest = ["and more: 'hubbub check' lists them all"] if errors[_MOST_LISTED:] else []
+        raise HubbubError("\n  ".join([f"{len(errors)} problems:", *errors[:_MOST_LISTED], *rest]))
+    if errors:
+        raise HubbubError(errors[0])
+    for each in found.remarks:
+        log.warning("%s", each)
+    if seconds:
+        log.info("%.2f hours: %s", seconds / 3600, Estimate.of(settings, seconds))
+    return sources
+
+
+def _remark_on_words(sources: Sources) -> None:
+    first: dict[str, str] = {}
+    for utterance in sources.train:
+        for word in utterance.words or ():
+            first.setdefault(word, utterance.where)
+
+    def listed(words: list[str]) -> str:
+        return some([f"{word[:40]} ({first[word]})" for word in words], 10)
+
+    if sources.unknown:
+        remark(
+            f"{len(sources.unknown)} words have no pronunciation and train as the unknown word: "
+            f"{listed(list(sources.unknown))}: add them to a --lexicon, or give --language"
+        )
+    numbers = [word for word in first if word[0].isdecimal() and word not in sources.unknown]
+    if numbers and not (sources.g2p.own_phones or sources.g2p.language):
+        remark(f"digits say little of how they sound: write out {listed(numbers)}")
+
+
+def _remark_on_audio(sources: Sources) -> float:
+    """From headers alone. Returns the seconds that they promise for training."""
+    headers: dict[object, Header | None] = {}
+    for audio in dict.fromkeys(u.audio for u in sources.train + sources.dev):
+        with suppress(UtteranceError):
+            headers[audio] = header_of(audio) if audio and not isinstance(audio, Command) else None
+    if len(rates := Counter(header.rate for header in headers.values() if header)) > 1:
+        told = some([f"{count} at {rate} Hz" for rate, count in rates.most_common()])
+        remark(f"the files' sample rates differ ({told}): all are converted to one")
+    spans = {(u.audio, u.start, u.end) for u in sources.train}
+    if shared := [u.where for u in sources.dev if u.audio and (u.audio, u.start, u.end) in spans]:
+        remark(f"dev has training audio ({some(shared)}), so its error rate will be too good")
+    known = ((u, headers.get(u.audio)) for u in sources.train if u.words)
+    return sum(max(min(u.end or h.seconds, h.seconds) - u.start, 0) for u, h in known if h)
+
+
+def _heard(
+    utterances: list[Utterance], workers: int | None
+) -> Iterator[tuple[Utterance, float | UtteranceError]]:
+    with (
+        Machines().helpers(workers, needed=len(utterances) > _FEW_FILES) as team,
+        progress("reading audio", len(utterances)) as advance,
+    ):
+        for found in map_recordings(team, _lengths, None, recording_batches(utterances)):
+            yield from found
+            advance(len(found))
+
+
+def _lengths(_: None, batch: list[Recording]) -> list[tuple[Utterance, float | UtteranceError]]:
+    def length(samples: Any) -> float | UtteranceError:
+        if isinstance(samples, UtteranceError):
+            return samples
+        if len(samples) and not np.ptp(samples):
+            return UtteranceError("silent audio", "all its samples are the same: record it again")
+        return len(samples) / _RATE
+
+    return [(u, length(samples)) for recording in batch for u, samples in recording.cut(_RATE)]
+
+
+def _crowding(utterance: Utterance, seconds: float, sources: Sources) -> UtteranceError | None:
+    words = utterance.words or ()
+    phones = sum(min(map(len, sources.lexicon.get(word, [()]))) for word in words)
+    if phones * _SECONDS_A_PHONE <= seconds:
+        return None
+    detail = f"its {len(words)} words cannot be said in {seconds:.2f} s: check the transcript"
+    return UtteranceError("will not align", detail)

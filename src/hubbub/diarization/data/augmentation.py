@@ -1,0 +1,81 @@
+"""Drawing a room, a noise and a level for an example."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+from pydantic import Field
+
+from hubbub.base.arrays import Array
+from hubbub.base.config import Range, Settings
+from hubbub.features.mixing import Mix, Track, amplitude, synthetic_noise, synthetic_room
+from hubbub.formats.tape import Tape
+
+_SYNTHETIC, _PLACES = 200, 5  # rooms and noises are slow to make, so some are made and kept
+
+
+class Acoustics(Settings):
+    rooms: str = ""
+    """As `--rooms`: impulse responses, in a folder or an scp file. Without, they are synthetic."""
+    room_chance: float = Field(default=0.45, ge=0, le=1)
+    """The share of examples that are put in a room."""
+    noises: str = ""
+    """As `--noises`: a folder or an scp file. Without, the noise is synthetic."""
+    noise_chance: float = Field(default=0.65, ge=0, le=1)
+    """The share that get noise."""
+    noise_decibels: Range = (8, 40)
+    """How far it lies below the speech."""
+    gain_decibels: Range = (-15, 8)
+    """The change of the whole example's level."""
+
+
+UNTOUCHED = Acoustics(room_chance=0, noise_chance=0, gain_decibels=(0, 0))
+
+
+class Augmenter:
+    def __init__(
+        self, settings: Acoustics, rate: int, rooms: Tape | None = None, noises: Tape | None = None
+    ) -> None:
+        self.settings, self.rate, self._responses, self._noises = settings, rate, rooms, noises
+        # Files whose names differ only in a last number are places in one room.
+        places: dict[str, list[int]] = {}
+        for piece, (key, _) in enumerate(rooms.labels if rooms else ()):
+            places.setdefault(re.sub(r"\d+$", "", key), []).append(piece)
+        self._rooms = list(places.values())
+
+    def mix(self, tracks: Sequence[Track], length: int, rng: np.random.Generator) -> Mix:
+        settings, noise = self.settings, None
+        if rng.random() < settings.room_chance:
+            rooms = self._places(len(tracks), rng)
+            tracks = [replace(t, room=room) for t, room in zip(tracks, rooms, strict=True)]
+        if rng.random() < settings.noise_chance:
+            noise = self._noise(length, rng)
+        below, gain = rng.uniform(*settings.noise_decibels), rng.uniform(*settings.gain_decibels)
+        return Mix(length, tuple(tracks), noise, below, amplitude(gain))
+
+    def _places(self, count: int, rng: np.random.Generator) -> list[Array]:
+        if self._responses is None:
+            responses = _made_room(self.rate, int(rng.integers(_SYNTHETIC)))
+            return [responses[place] for place in np.resize(rng.permutation(_PLACES), count)]
+        room = rng.permutation(self._rooms[rng.integers(len(self._rooms))])
+        return [self._responses.read(piece) for piece in np.resize(room, count)]
+
+    def _noise(self, length: int, rng: np.random.Generator) -> Array:
+        if self._noises is None:
+            noise = _made_noise(self.rate, int(rng.integers(_SYNTHETIC)))
+            return np.roll(noise, rng.integers(len(noise)))[:length]
+        piece = int(rng.integers(len(self._noises.lengths)))
+        start = int(rng.integers(max(self._noises.lengths[piece] - length, 0) + 1))
+        return self._noises.read(piece, start, length)
+
+
+@cache
+def _made_room(rate: int, number: int) -> list[Array]:
+    return synthetic_room(_PLACES, rate, np.random.default_rng(number))
+
+
+@cache
+def _made_noise(rate: int, number: int) -> Array:
+    return synthetic_noise(rate, np.random.default_rng(number))

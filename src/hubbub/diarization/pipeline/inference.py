@@ -1,0 +1,136 @@
+"""A trained model at work on a recording: its encoder's vectors, and SOND's chances."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import starmap
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hubbub.base.arrays import Array
+from hubbub.diarization.data.example import SECONDS_A_FRAME
+from hubbub.diarization.data.profiles import unit
+from hubbub.diarization.enrolment import embed
+from hubbub.diarization.model import Model
+from hubbub.diarization.network.shape import STRIDE
+from hubbub.diarization.pipeline.frames import stretches
+from hubbub.diarization.pipeline.sound import FRAMES_A_SECOND, RATE, Sound
+from hubbub.formats.audio import FULL_SCALE, resample
+
+_HEARINGS, _BATCH = 4, 4
+_BLOCK, _MARGIN = 400, 32  # frames of 80 ms
+_CLIP, _MOST_CLIPS, _CLIPS_AT_ONCE = 3 * FRAMES_A_SECOND, 12, 16
+_LEAST_CLIP = 2 * STRIDE
+
+
+class OwnEncoder:
+    """The model's embedder, which is what its profiles must come from."""
+
+    def __init__(self, model: Model, levelled: bool) -> None:
+        assert model.embedder is not None
+        self._embedder, self._front_end, self._levelled = model.embedder, model.front_end, levelled
+
+    def ear(self, sound: Sound, windows: Array) -> Callable[[Array], Array]:
+        def heard(first: int, end: int, *others: int) -> Array:
+            return np.sum([sound.span(at, at + end - first) for at in (first, *others)], axis=0)
+
+        def vectors(wanted: Array) -> Array:
+            parts = np.array_split(wanted, -(-len(wanted) // _CLIPS_AT_ONCE))
+            return np.concatenate([self._embed(sound, starmap(heard, own)) for own in parts])
+
+        return vectors
+
+    def clip_vectors(self, sound: Sound, alone: Array) -> Array | None:
+        """Of clips spread over the marked frames, each weighted by its length."""
+        if (frames := np.flatnonzero(alone)).size < _LEAST_CLIP:
+            return None
+        clips = np.array_split(frames, max(round(len(frames) / _CLIP), 1))
+        clips = clips[:: -(-len(clips) // _MOST_CLIPS)]
+        weights = np.array([len(clip) / _CLIP for clip in clips], np.float32)
+        return weights[:, None] * self._embed(sound, (_joined(sound, clip) for clip in clips))
+
+    def _embed(self, sound: Sound, clips: Iterable[Array]) -> Array:
+        gain, rate = (
+            FULL_SCALE * (sound.usual_gain if self._levelled else 1),
+            self._front_end.sample_rate,
+        )
+        return embed(
+            self._embedder, self._front_end, (resample(gain * c, RATE, rate) for c in clips)
+        )
+
+
+def _joined(sound: Sound, frames: Array) -> Array:
+    spans = frames[0] + stretches(np.bincount(frames - frames[0]) > 0)
+    return np.concatenate([sound.span(*span) for span in spans])
+
+
+class Listener:
+    """SOND over overlapping chunks, whose votes are averaged."""
+
+    def __init__(self, model: Model, sound: Sound, levelled: bool, encode_once: bool) -> None:
+        self._model, self._sound, self._sond = model, sound, model.sond.eval()
+        self._gain = FULL_SCALE * (sound.usual_gain if levelled else 1)
+        self.frames = -(-sound.frames // STRIDE)
+        self._length = min(round(model.chunk_seconds / SECONDS_A_FRAME), self.frames)
+        by_chunk = model.front_end.peak or self._sond.shape.normalisation.over == "chunk"
+        self._speech = torch.cat(list(self._blocks())) if encode_once and not by_chunk else None
+
+    @torch.no_grad()
+    def posteriors(self, profiles: Array, expected: Array | None = None) -> Array:
+        """(frames of 80 ms, profiles): the chance that each speaks.
+
+        ``expected`` marks who is thought to. Chunks of nobody are left out, and a chunk is asked
+        about those who speak nearest to it if there are more speakers than slots.
+        """
+        sond, length, last = self._sond, self._length, self.frames - self._length
+        starts = [*range(0, last, max(length // _HEARINGS, 1)), last]
+        if expected is not None:
+            starts = [start for start in starts if expected[start : start + length].any()]
+        times = [] if expected is None else [np.flatnonzero(own) for own in expected.T]
+        count = min(len(profiles), sond.shape.slots)
+        possible = ~sond.members[:, count:].any(1)
+        members = sond.members[possible, :count].float()
+        sums, votes = np.zeros((2, self.frames, len(profiles)), np.float32)
+        for first in range(0, len(starts), _BATCH):
+            own = starts[first : first + _BATCH]
+            asked = np.tile(np.arange(count), (len(own), 1))
+            if count < len(profiles):
+                asked = np.stack([_nearest(times, s, s + length)[:count] for s in own])
+            speech = torch.stack([self._chunk(start) for start in own])
+            speakers = sond.compute.tensor(unit(profiles)[asked])
+            logits = sond.decide(speech, [length] * len(own), speakers).logits
+            found = (logits[..., possible].softmax(2) @ members).cpu().numpy()
+            for start, slots, posteriors in zip(own, asked, found, strict=True):
+                sums[start : start + length, slots] += posteriors
+                votes[start : start + length] += 1
+        return sums / votes.clip(1)
+
+    def _chunk(self, start: int) -> Tensor:
+        end = start + self._length
+        return self._encoded(start, end) if self._speech is None else self._speech[start:end]
+
+    def _blocks(self) -> Iterator[Tensor]:
+        for start in range(0, self.frames, _BLOCK):
+            first, end = max(start - _MARGIN, 0), min(start + _BLOCK + _MARGIN, self.frames)
+            yield self._encoded(first, end)[start - first :][:_BLOCK]
+
+    @torch.no_grad()
+    def _encoded(self, first: int, end: int) -> Tensor:
+        front_end, length = self._model.front_end, (end - first) * STRIDE
+        samples = self._gain * self._sound.span(first * STRIDE, end * STRIDE)
+        features = front_end.features(resample(samples, RATE, front_end.sample_rate))[:length]
+        features = np.pad(features, ((0, length - len(features)), (0, 0)), "edge")
+        return self._sond.speech(self._sond.compute.tensor(features[None]), [length])[0]
+
+
+def _nearest(times: list[Array], start: int, end: int) -> Array:
+    """The speakers in order: by their frames within the chunk, then by their distance from it."""
+
+    def remoteness(own: Array) -> float:
+        first, after = np.searchsorted(own, [start, end])
+        around = own[max(first - 1, 0) : first + 1]
+        return (
+            first - after if after > first else np.abs(around - (start + end) / 2).min(initial=1e9)
+        )
+
+    return np.argsort([remoteness(own) for own in times], kind="stable")

@@ -1,0 +1,64 @@
+"""Where anyone speaks, by Silero's detector, run a minute at a time instead of 32 ms."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hubbub.base.arrays import Array
+from hubbub.diarization.pipeline.pretrained import silero_weights
+from hubbub.diarization.pipeline.sound import SHIFT, Sound
+
+STEP = 512
+_CONTEXT, _BLOCK = 64, 2000
+_STRIDES = 1, 2, 2, 1
+
+
+class SpeechDetector:
+    """It has a network for 8 kHz too: in noise, the other misses a third of such speech."""
+
+    def __init__(self) -> None:
+        self._network = cache(_Network)
+
+    def posteriors(self, sound: Sound) -> Array:
+        """For each frame of 10 ms."""
+        steps = self.chances_by_step(sound, sound.usual_gain)
+        if not len(steps):
+            return steps
+        middles = (np.arange(sound.frames) + 0.5) * SHIFT / STEP - 0.5
+        return np.interp(middles, np.arange(len(steps)), steps).astype(np.float32)
+
+    @torch.no_grad()
+    def chances_by_step(self, sound: Sound, gain: float) -> Array:
+        steps, state, found = -(-sound.frames * SHIFT // STEP), None, [torch.zeros(0)]
+        network = self._network(sound.narrow)
+        for first in range(0, steps, _BLOCK):
+            samples = sound.samples(first * STEP - _CONTEXT, min(first + _BLOCK, steps) * STEP)
+            windows = torch.from_numpy(gain * samples).unfold(0, STEP + _CONTEXT, STEP)
+            posteriors, state = network(windows[:, :: 1 + sound.narrow], state)
+            found.append(posteriors)
+        return torch.cat(found).numpy()
+
+
+class _Network:
+    def __init__(self, narrow: bool) -> None:
+        self._weights, self._memory = silero_weights(narrow), nn.LSTM(128, 128).eval()
+        names = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+        self._memory.load_state_dict({f"{n}_l0": self._weights[f"lstm_cell.{n}"] for n in names})
+
+    def __call__(self, windows: Tensor, state: Any) -> tuple[Tensor, Any]:
+        basis = self._weights["stft_conv.weight"][:, 0].T
+        size = len(basis)
+        frames = functional.pad(windows, (0, size // 4), "reflect").unfold(1, size, size // 2)
+        values = torch.hypot(*(frames @ basis).chunk(2, 2)).mT
+        for number, stride in enumerate(_STRIDES, 1):
+            values = self._layer(f"conv{number}", values, stride, 1).relu()
+        hidden, state = self._memory(values.mT, state)
+        return self._layer("final_conv", hidden.relu().mT).sigmoid().flatten(), state
+
+    def _layer(self, name: str, values: Tensor, stride: int = 1, padding: int = 0) -> Tensor:
+        weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+        return functional.conv1d(values, weight, bias, stride, padding)

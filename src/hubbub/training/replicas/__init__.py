@@ -1,0 +1,1 @@
+"""Data-parallel training on replicas, by gossip or all-reduce."""
