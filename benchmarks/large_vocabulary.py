@@ -17,7 +17,7 @@ from hubbub.features.augment import Augmentation
 from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.scoring import wer_gain, word_errors
 
-# Recorded, not run here: the best of kaldi_baseline.py, which is its cross-entropy model.
+# Recorded, not run here: the best of _kaldi_baseline.py, which is its cross-entropy model.
 KALDI_WER = {"dev": 36.7, "test": 62.8}
 DENSE = [
     f"sequence.{change}"
