@@ -15,13 +15,13 @@ from hubbub.diarization.thresholds import Thresholds
 from hubbub.gcn import settings as gcn
 from support.interface import choices, commands, is_option, names, signature
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs/reference"
 PAGES = {
-    "settings.md": asr.TrainSettings(),
+    "asr-settings.md": asr.TrainSettings(),
     "kaldi-settings.md": SequenceTrainSettings(),
     "graph-settings.md": gcn.TrainSettings(),
     "diarization-settings.md": diarization.TrainSettings(),
-    "who-spoke.md": Thresholds(),
+    "diarization-thresholds.md": Thresholds(),
 }
 HEADING = "| Setting | Default | Meaning |\n|---|---|---|\n"
 

@@ -21,8 +21,21 @@ from support.interface import commands
 from support.sond import TINY
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-GUIDES = "README corpora recognition transcribing export features who-spoke graphs"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+GUIDES = [ROOT / "README.md"] + [
+    ROOT / f"docs/{name}.md"
+    for name in (
+        "corpora",
+        "recognition",
+        "transcribing",
+        "export",
+        "kaldi",
+        "diarization",
+        "graphs",
+    )
+]
+NEED_A_KALDI_SYSTEM = ["lattice", "posteriors"], ["asr", "sequence-train"]
+"""These are only parsed here. Their own tests run them on Kaldi's files."""
 QUICK = {
     "asr": "network.width=32 ce.epochs=2 ce.realignments=0 sequence.passes=0 decoding.beam=6 "
     "decoding.max_active=200",
@@ -73,6 +86,13 @@ def desk(corpus, tmp_path_factory):
     (folder / "fieldwork/talk.eaf").write_text(
         eaf(write_talk(folder / "fieldwork/talk.wav", parts[:3]))
     )
+    turns = [Turn(4.0 * n, 4.0 * n + 4.8, "ab"[n % 2]) for n in range(20)]  # a fifth is overlap
+    (folder / "real.rttm").write_text(rttm_text({"real": turns}))
+    (folder / "all.uem").write_text("test 1 0 2\n")
+    noise = 0.1 * np.random.default_rng(0).standard_normal(8000)
+    for name, sound in (("rirs", noise * np.exp(-np.arange(8000) / 200)), ("noises", noise)):
+        (folder / name).mkdir()
+        soundfile.write(folder / name / "one.wav", sound, 8000)
     (folder / "calls").mkdir()
     talk = soundfile.read(folder / "talk.wav")[0]
     soundfile.write(folder / "calls/call.wav", np.stack([talk, talk[::-1]], 1), 8000)
@@ -87,14 +107,12 @@ def desk(corpus, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if p.stem in GUIDES.split()], ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_a_guides_commands_run(page, desk, trained, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     if page.stem in ("transcribing", "export"):
         shutil.copytree(trained / "model", "run")
-    rows = command_lines(page)
+    rows = [row for row in command_lines(page) if row[:2] not in NEED_A_KALDI_SYSTEM]
     assert rows
     for row in rows:
         out = Path(row[row.index("--out") + 1]) if "--out" in row else Path()
@@ -102,13 +120,15 @@ def test_a_guides_commands_run(page, desk, trained, tmp_path, monkeypatch):
             shutil.rmtree(out, ignore_errors=True)
             quick = [f"--set={each}" for each in QUICK.get(row[0], "").split()]
             row += ["--workers=1", "--device=cpu", *(quick or ["--config=tiny.yaml"])]
+        elif row[1:2] == ["simulate"]:
+            row += ["--count=2"]
         assert not app(row, standalone_mode=False), row
         assert out.exists(), row
     for program in blocks(page, "python") if page.stem == "transcribing" else ():
         exec(program, {})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_a_pages_commands_parse_and_its_links_lead_somewhere(page):
     known = dict(commands())
     for row in command_lines(page):
