@@ -17,16 +17,16 @@ _TICK, _LEAST_TICKS = 0.05, 4
 _LINES = 300  # and as many again each time that a stage grows 2.7 times as long
 
 busy: dict[str, bool] = {}
-"""By lane: the trainer, or a worker's rank."""
+"""Whether each lane is working. A lane is the trainer, or a worker's rank."""
 gauges: dict[str, float] = {}
 labels: list[str] = []
-"""Of the progress bars that are open."""
+"""The labels of the open progress bars."""
 lost: list[str] = []
 
 
 @contextmanager
 def waiting() -> Iterator[None]:
-    """The main thread is the trainer. Other threads' waits are nobody's loss."""
+    """Mark the trainer idle within the block. Only the main thread counts as the trainer."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -39,7 +39,7 @@ def waiting() -> Iterator[None]:
 
 @contextmanager
 def recording(path: Path, stage: str) -> Iterator[None]:
-    """Append a line for each short stretch of time."""
+    """Sample the activity within the block, and append it to ``path`` as JSON lines."""
     over, busy[TRAINER] = threading.Event(), True
     thread = threading.Thread(target=_sample, args=(path, stage, over), daemon=True)
     lost.clear()

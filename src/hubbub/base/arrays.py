@@ -1,4 +1,4 @@
-"""Array type names, and the few moves that ragged arrays need."""
+"""The array type, and helpers for ragged arrays."""
 
 from typing import Any, TypeAlias
 

@@ -27,7 +27,7 @@ def cache_folder() -> Path:
 
 
 def file_for(folder: Path, key: str, suffix: str) -> Path:
-    """Inside the folder, whatever the id holds. Slashes make subfolders, and no two ids meet."""
+    """The path for ``key``, always inside ``folder`` and unique. Slashes make subfolders."""
 
     def safe(part: str) -> str:
         name = _UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", part) or "%"
@@ -101,7 +101,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_json_lines(path: Path) -> Iterator[Any]:
-    """Of a log that we append to. A kill or a full disk may have left half a line."""
+    """The records of a JSON-lines log, without any half line left by a kill or a full disk."""
     for line in path.read_bytes().splitlines() if path.exists() else ():
         with suppress(ValueError):
             yield json.loads(line)

@@ -11,7 +11,7 @@ from hubbub.base.arrays import Array
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 wide = cast(Callable[[int], int], np.int64)
-"""An integer whose type is not its value. Numba compiles a callee anew for each literal."""
+"""Cast to int64, since Numba would compile a callee anew for each literal integer."""
 
 
 def kernel(function: Function) -> Function:
@@ -20,18 +20,18 @@ def kernel(function: Function) -> Function:
 
 
 def vector_kernel(function: Function) -> Function:
-    """Compile with leave to reorder sums, which lets them use SIMD. NaN still propagates."""
+    """Compile with reordering of sums allowed, which lets them use SIMD. NaN still propagates."""
     liberties = {"reassoc", "contract", "nsz", "arcp"}
     return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=liberties)(function)
 
 
 def inlined(function: Function) -> Function:
-    """A piece of a kernel that is pasted into its callers, so that literals stay literal."""
+    """Compile a helper that is pasted into its callers, so that literals stay literal."""
     return numba.njit(inline="always", error_model="numpy")(function)
 
 
 def leaf(function: Function) -> Function:
-    """A piece that allocates nothing. It is compiled once, and counts no references to arrays."""
+    """Compile a helper that allocates nothing: once, and without reference counting."""
     return numba.njit(_nrt=False, forceinline=True, error_model="numpy")(function)
 
 

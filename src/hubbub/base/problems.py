@@ -28,14 +28,14 @@ def collecting() -> Iterator[Findings]:
 
 
 def complain(message: str) -> None:
-    """Raises, unless problems are being collected. The caller then passes over the faulty part."""
+    """Raise, or record the error within ``collecting``. The caller then skips the faulty part."""
     if (found := _findings.get()) is None:
         raise HubbubError(message) from None
     found.errors.append(message)
 
 
 def remark(message: str) -> None:
-    """Worth knowing, and no obstacle."""
+    """Log a warning, or record it within ``collecting``."""
     if (found := _findings.get()) is None:
         log.warning("%s", message)
     else:
@@ -44,7 +44,7 @@ def remark(message: str) -> None:
 
 @contextmanager
 def tolerated() -> Iterator[None]:
-    """A refusal within the block counts as a complaint."""
+    """Pass a ``HubbubError`` raised within the block to ``complain``."""
     try:
         yield
     except HubbubError as error:

@@ -31,7 +31,7 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, lanes: _Lanes) -> Any:
-    """Of ``matrix[row, column]``, which are the first three arguments."""
+    """A pointer to ``matrix[row, column]``, which are the first three arguments."""
     kind, *index_kinds = signature.args[:3]
     matrix = context.make_array(kind)(context, builder, values[0])
     index = [context.cast(builder, values[1 + n], index_kinds[n], types.intp) for n in range(2)]

@@ -44,7 +44,7 @@ def raw_lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def decoded_lines(file: Any, name: str) -> Iterator[tuple[int, str]]:
-    """The same, of a buffered file, which is left open."""
+    """Each line of a buffered binary file, with its number from 1. The file is left open."""
     number, text = 0, None
     try:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
@@ -72,7 +72,7 @@ def lines(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def composed(text: str) -> str:
-    """With accents joined to their letters, so that equal words compare equal."""
+    """The text in Unicode's NFC form, so that equal words compare equal."""
     return unicodedata.normalize("NFC", text)
 
 

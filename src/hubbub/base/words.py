@@ -13,7 +13,7 @@ _SHAPES = "<wide>", "<narrow>", "<compat>", "<initial>", "<medial>", "<final>", 
 
 
 class _Plain(dict[int, str]):
-    """For ``str.translate``. Raised letters and digits stay, since they mark tone and breath."""
+    """A table for ``str.translate``. Superscripts stay, since they mark tone and breath."""
 
     def __missing__(self, code: int) -> str:
         plain, kind = chr(code), unicodedata.category(chr(code))
@@ -32,7 +32,7 @@ _PLAIN = _Plain()
 
 
 def words_of(text: str, upper: bool = False) -> tuple[str, ...]:
-    """In one case. Apostrophes, tone marks, numbers and tags such as ``[noise]`` stay whole."""
+    """The text's words in one case. Apostrophes, tone marks, numbers and ``[tags]`` stay whole."""
     plain = "".join(
         f" {part} " if number % 2 else _without_punctuation(part)
         for number, part in enumerate(_TAG.split(text))
@@ -42,7 +42,7 @@ def words_of(text: str, upper: bool = False) -> tuple[str, ...]:
 
 
 def headword(entry: str, upper: bool = False) -> str:
-    """A lexicon's or a language model's word. One that a transcript would split gets hyphens."""
+    """Normalise a lexicon's or LM's word. One that a transcript would split gets hyphens."""
     return "-".join(words_of(entry, upper)) or entry
 
 

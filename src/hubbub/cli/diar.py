@@ -38,7 +38,7 @@ ModelPath = Annotated[
 @app.command()
 def run(
     inputs: Annotated[list[Path], typer.Argument(help="Audio files, folders or corpora.")],
-    out: Annotated[Path | None, typer.Option(metavar="RTTM", help="Else standard output.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="RTTM", help="By default stdout.")] = None,
     model: ModelPath = None,
     speakers: options.Speakers = None,
     enroll: options.Enroll = None,
@@ -57,7 +57,7 @@ def run(
 ) -> None:
     """Say who spoke when. It needs no model; with one, it finds overlaps too."""
     if reference and not plot:
-        raise HubbubError("--reference is for the picture: add --plot, or use 'hubbub score der'")
+        raise HubbubError("--reference is for the plot: add --plot, or use 'hubbub score der'")
     with options.pipes(allow_pipes):
         _check_outputs(inputs, out, plot, reference)
         timelines = diarization.diarize(
@@ -106,7 +106,7 @@ def train(
         Path | None, typer.Option(metavar="RUN", help="The run folder. A run in it is resumed.")
     ] = None,
     dev: Annotated[
-        list[Path] | None, typer.Option(metavar="DATA", help="To validate on. Repeatable.")
+        list[Path] | None, typer.Option(metavar="DATA", help="Validation data. Repeatable.")
     ] = None,
     init: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="A run, or a FunASR checkpoint.")
@@ -144,13 +144,13 @@ def train(
 def simulate(
     corpora: Annotated[list[Path], typer.Argument(help="Corpora of single speakers.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for audio and RTTM.")],
-    count: Annotated[int, typer.Option(metavar="N", help="Conversations.")] = 100,
-    seconds: Annotated[float, typer.Option(metavar="S", help="The length of each.")] = 60,
+    count: Annotated[int, typer.Option(metavar="N", help="How many to make.")] = 100,
+    seconds: Annotated[float, typer.Option(metavar="S", help="Each one's length.")] = 60,
     speakers: Annotated[
-        str | None, typer.Option(metavar="N[-N]", help="In each. By default 2-4.")
+        str | None, typer.Option(metavar="N[-N]", help="Speakers a conversation. By default 2-4.")
     ] = None,
     overlap: Annotated[
-        str | None, typer.Option(metavar="X-Y", help="Its share of each one's speech: 0.15-0.25.")
+        str | None, typer.Option(metavar="X-Y", help="Overlapped share of speech, as 0.15-0.25.")
     ] = None,
     turns: Turns = None,
     rooms: Rooms = None,
@@ -186,7 +186,7 @@ def export(
 def _check_outputs(
     inputs: list[Path], out: Path | None, plot: Path | None, reference: Path | None
 ) -> None:
-    """Before the work, which may take minutes."""
+    """Refuse bad output paths before the work, which may take minutes."""
     from hubbub.diarization.pipeline.plotting import check_plot
     from hubbub.formats.corpus import whole_recordings
 

@@ -21,9 +21,9 @@ Graph = Annotated[Path, typer.Argument(help="An edge list, an .npz file or an OG
 Features = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A row a node, or node,feature,value triples.")
 ]
-Source = Annotated[str | None, _column("--source", "Of the edge list: a name, or a number from 1.")]
-Target = Annotated[str | None, _column("--target", "Of the edge list.")]
-Weight = Annotated[str | None, _column("--weight", "Of the edge list, or 'none'.")]
+Source = Annotated[str | None, _column("--source", "Edge sources: a name, or a number from 1.")]
+Target = Annotated[str | None, _column("--target", "The edge list's column of targets.")]
+Weight = Annotated[str | None, _column("--weight", "The edge list's column of weights, or 'none'.")]
 Node = Annotated[str | None, _column("--node", "The ids in the other tables.")]
 
 
@@ -42,11 +42,11 @@ def train(
     target: Target = None,
     weight: Weight = None,
     node: Node = None,
-    label: Annotated[list[str] | None, _column("--label", "Of the labels. Repeatable.")] = None,
+    label: Annotated[list[str] | None, _column("--label", "A label column. Repeatable.")] = None,
     categorical: Annotated[
         list[str] | None, _column("--categorical", "Numbers that are categories. Repeatable.")
     ] = None,
-    ignore: Annotated[list[str] | None, _column("--ignore", "No feature. Repeatable.")] = None,
+    ignore: Annotated[list[str] | None, _column("--ignore", "Not a feature. Repeatable.")] = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
     workers: Annotated[
@@ -60,7 +60,7 @@ def train(
     redo: options.Redo = False,
     as_json: options.Json = False,
 ) -> None:
-    """From a graph with some labelled nodes to a model that labels them all."""
+    """Train a node classifier on a graph in which some nodes are labelled."""
     named = _as_overrides(
         source=source, target=target, weight=weight, node=node, labels=label,
         categorical=categorical, ignored=ignore,

@@ -41,7 +41,7 @@ def compute_features(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Kaldi's options, as in conf/fbank.conf.")
     ] = None,
-    compress: Annotated[bool, typer.Option("--compress", help="A byte a value.")] = False,
+    compress: Annotated[bool, typer.Option("--compress", help="Store a byte a value.")] = False,
     workers: options.Workers = None,
     cluster: options.Cluster = None,
     allow_pipes: options.AllowPipes = False,
@@ -97,8 +97,8 @@ def posteriors(
     lattices: Annotated[str, typer.Argument(help="A table, or a pattern such as 'lat.*.gz'.")],
     out: Annotated[str, typer.Argument(help="The table of posteriors to write.")],
     criterion: Annotated[Criterion, typer.Option(help="What to differentiate.")] = Criterion.smbr,
-    acoustic_scale: Annotated[float, typer.Option(metavar="X", help="On acoustic costs.")] = 1.0,
-    lm_scale: Annotated[float, typer.Option(metavar="X", help="On graph costs.")] = 1.0,
+    acoustic_scale: Annotated[float, typer.Option(metavar="X", help="Acoustic weight.")] = 1.0,
+    lm_scale: Annotated[float, typer.Option(metavar="X", help="Weight of graph costs.")] = 1.0,
     silence_phones: options.SilencePhones = None,
     one_silence_class: Annotated[
         bool, typer.Option(help="Any silence matches any other. Else none scores.")
@@ -123,7 +123,7 @@ def posteriors(
 
 
 def _apart(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
-    """Inputs, and Kaldi's options as ``--name=value``, ``--name value`` or a bare ``--name``."""
+    """Split inputs from Kaldi's options: ``--name=value``, ``--name value`` or ``--name``."""
     from hubbub.features.options import KINDS
 
     switches = {
@@ -143,7 +143,7 @@ def _apart(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
 
 
 def _show(summary: dict[str, Any], as_json: bool, text: str, out: str) -> None:
-    """Standard output may be taken by the table."""
+    """Print the summary, on standard error if the table goes to standard output."""
     taken = (
         out.rpartition(":")[2].strip() in ("-", "/dev/stdout") or "|" in out or out.endswith(",-")
     )

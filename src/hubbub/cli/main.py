@@ -59,7 +59,9 @@ def demo(
 @app.command()
 def report(
     run: Annotated[Path, typer.Argument(help="The folder of any training run.")],
-    out: Annotated[Path | None, typer.Option(metavar="HTML", help="Else RUN/report.html.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="HTML", help="Default: RUN/report.html.")
+    ] = None,
 ) -> None:
     """Show a run's results, curves, errors and timeline on one page."""
     from hubbub.report import write_report

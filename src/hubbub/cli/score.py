@@ -37,7 +37,7 @@ def wer(
 @app.command()
 def der(
     reference: Annotated[Path, typer.Argument(help="An RTTM file, or a folder of them.")],
-    hypothesis: Annotated[Path, typer.Argument(help="The same, from a system.")],
+    hypothesis: Annotated[Path, typer.Argument(help="A system's RTTM file, or a folder.")],
     uem: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The recordings and regions to score.")
     ] = None,

@@ -13,14 +13,14 @@ from hubbub.diarization.network.sond import Embedder, output_lengths
 from hubbub.diarization.rendering import Batch
 
 WINDOWS = (4, 8, 12, 16, 24)
-"""In frames. The rule is given whichever serves it best."""
+"""Pooling windows in frames of 80 ms. The baseline is given whichever serves it best."""
 
 
 @torch.no_grad()
 def nearest_profiles(
     embedder: Embedder, features: Tensor, lengths: list[int], profiles: Tensor, speech: Tensor
 ) -> dict[int, Tensor]:
-    """For each window, (items, frames, slots). Only frames with ``speech`` are pooled."""
+    """By window, who speaks: bool (items, frames, slots). Only ``speech`` frames are pooled."""
     ends = output_lengths(lengths)
     moments, heard = embedder.eval().moments(features, lengths), speech[real_frames(ends, speech)]
     found = {}

@@ -93,7 +93,7 @@ def _starting_from(init: Path, settings: TrainSettings, corpus: bool, sized: boo
 
 
 def _fitted(settings: TrainSettings, data: Folders, dev: Folders) -> TrainSettings:
-    """Without the stages for which there are no data."""
+    """Check the settings against the data, and turn off the stages that have none."""
     train, held = settings.data.train, settings.data.dev
     for name, streams in (("train", train), ("dev", held)):
         given = [bool(path) for path in (streams.speech, streams.profile, streams.labels)]

@@ -19,7 +19,7 @@ from hubbub.training.compute import prepare_process
 
 @torch.no_grad()
 def embed(embedder: Embedder, front_end: FrontEnd, clips: Iterable[Array]) -> Array:
-    """A vector of length 1 for each clip of samples."""
+    """Unit-length embeddings of clips of samples: (clips, embedding)."""
     features = [torch.from_numpy(front_end.features(clip)) for clip in clips]
     batch = torch.nn.utils.rnn.pad_sequence(features, batch_first=True)
     lengths = [len(item) for item in features]

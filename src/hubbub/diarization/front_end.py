@@ -1,4 +1,4 @@
-"""From samples to the features that the encoder hears."""
+"""From samples to the encoder's input features."""
 
 import numpy as np
 from pydantic import Field
@@ -12,15 +12,15 @@ from hubbub.formats.audio import FULL_SCALE
 
 class FrontEnd(Settings):
     sample_rate: int = Field(default=16000, ge=8000, le=48000, multiple_of=100)
-    """All audio is resampled to it."""
+    """The rate in Hz to which all audio is resampled."""
     bins: int = Field(default=64, ge=8, le=512)
-    """Mel filters."""
+    """The number of mel bins."""
     window: Window = "povey"
     """`povey`, `hamming` or another of Kaldi's, of 25 ms, every 10 ms."""
     snip_edges: bool = False
-    """As in Kaldi: whether only whole windows make frames."""
+    """Whether only whole windows make frames, as in Kaldi."""
     dither: float = Field(default=1.0, ge=0)
-    """As in Kaldi, in steps of a 16-bit sample."""
+    """Kaldi's dither, in steps of a 16-bit sample."""
     peak: float = Field(default=0, ge=0)
     """If not 0, each chunk is scaled so that its peak is this share of full scale."""
 

@@ -27,7 +27,7 @@ class Model:
     embedder: Embedder | None
     """The encoder that made the profiles in training, unless they came ready-made."""
     thresholds: Thresholds | None = None
-    """If they have been tuned."""
+    """The inference thresholds, if they have been tuned."""
 
     def save(self, path: Path) -> None:
         arrays = {name: value.cpu().numpy() for name, value in self._parts().state_dict().items()}
@@ -45,7 +45,7 @@ class Model:
 
     @classmethod
     def load(cls, path: Path) -> "Model":
-        """From its file, or from the folder of a run or a stage."""
+        """Load from the model's file, or from the folder of a run or a stage."""
         if not (file := cls.file_in(path)).is_file():
             raise HubbubError(f"{path} holds no model: name a finished run of 'hubbub diar train'")
         arrays, header = load_arrays(file, _KIND, _VERSION)
@@ -72,6 +72,6 @@ class Model:
 
 
 def averaged(states: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    """Counters are summed, as in FunASR. In float64, what never changed stays as it is."""
+    """The mean of state dicts, taken in float64. Counters are summed, as in FunASR."""
     stacks = ((name, torch.stack([state[name] for state in states])) for name in states[0])
     return {n: s.double().mean(0).to(s) if s.is_floating_point() else s.sum(0) for n, s in stacks}

@@ -29,7 +29,7 @@ class Objective(Settings):
 def losses(
     output: Output, classes: Tensor, labels: Tensor, settings: Objective
 ) -> dict[str, Tensor]:
-    """Under FunASR's names. ``loss`` is the total."""
+    """SOND's losses under FunASR's names. ``loss`` is the total."""
     real = output.real
     share = real / (real.sum() if settings.per_frame else len(real))
     parts = {
@@ -47,7 +47,7 @@ def losses(
 
 
 def _smoothed_divergence(logits: Tensor, classes: Tensor, smoothing: float) -> Tensor:
-    """From a target with ``smoothing`` spread over the wrong classes only, unlike PyTorch's."""
+    """KL divergence, with ``smoothing`` spread over the wrong classes only, unlike PyTorch's."""
     right, other = 1 - smoothing, smoothing / (logits.shape[2] - 1)
     entropy = -right * math.log(right) - (smoothing * math.log(other) if smoothing else 0)
     chosen = logits.gather(2, classes[..., None])[..., 0]
@@ -62,7 +62,7 @@ def _resemblance(speakers: Tensor) -> Tensor:
 
 
 def frame_counts(guessed: Tensor, labels: Tensor) -> Counter[str]:
-    """Of two (frames, slots) tables of who speaks. Slots are not matched anew."""
+    """Error counts from two bool (frames, slots) tables. Slots are not matched anew."""
     true, found, common = labels.sum(1), guessed.sum(1), (labels & guessed).sum(1)
     counts = {
         "cells": torch.ones_like(labels),
@@ -82,7 +82,7 @@ def frame_counts(guessed: Tensor, labels: Tensor) -> Counter[str]:
 
 
 def frame_rates(counts: Counter[str]) -> dict[str, float]:
-    """As shares, under FunASR's names where it has them."""
+    """The rates of ``frame_counts`` from 0 to 1, under FunASR's names where it has them."""
 
     def share(part: str, whole: str) -> float:
         return counts[part] / max(counts[whole], 1)

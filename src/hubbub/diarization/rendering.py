@@ -1,4 +1,4 @@
-"""In a worker: from examples to the arrays of a batch."""
+"""Turning examples into a batch's arrays, which is done in the workers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from hubbub.features.spec_augment import SpecAugment, spec_augmented
 
 @dataclass(frozen=True)
 class Batch:
-    """Padded, with the longest item first. In pretraining there are no profiles and no labels."""
+    """Padded arrays, with the longest item first. Pretraining has no profiles and no labels."""
 
     features: Array
     lengths: list[int]

@@ -32,7 +32,7 @@ class Selector:
         return self._folder / f"epoch-{epoch}.safetensors"
 
     def keep(self, history: History) -> None:
-        """What the last two checkpoints count on stays."""
+        """Save the latest epoch if it is among the best. Files that two checkpoints need stay."""
         if (epoch := len(history)) in self.best(history):
             self._model.save(self.file(epoch))
         self._remove_all_but(self.best(history) + self.best(history[:-1]) + self.best(history[:-2]))

@@ -26,9 +26,9 @@ Measure = Literal[
 
 class Data(Settings):
     chunk_seconds: float = Field(default=8, ge=1, le=120)
-    """The length of what the network hears at once."""
+    """The length of the network's input, in seconds."""
     shift_seconds: float = Field(default=2, ge=0.08)
-    """Between the starts of a recording's chunks."""
+    """The shift between the starts of a recording's chunks, in seconds."""
     held_out: float = Field(default=0.05, ge=0, le=0.5)
     """Without `--dev`, the share of the speakers, and of the recordings, that is validated on."""
     most_skipped: float = Field(default=0.1, ge=0, le=1)
@@ -53,11 +53,11 @@ class Optimiser(Settings):
     kind: Literal["muon", "adam", "adamw"] = "muon"
     """`adam`, `adamw`, or `muon` for hidden matrices and AdamW for the rest."""
     betas: tuple[float, float] = (0.9, 0.98)
-    """Adam's."""
+    """Adam's betas."""
     epsilon: float = Field(default=1e-8, gt=0)
-    """Adam's."""
+    """Adam's epsilon."""
     weight_decay: float = Field(default=0.05, ge=0)
-    """With `adam` it is added to the gradient."""
+    """Weight decay. With `adam` it is added to the gradient."""
     clip: float = Field(default=5, ge=0)
     """The largest norm of a gradient, or 0 for any."""
     clip_order: float = Field(default=2, ge=0)
@@ -76,26 +76,26 @@ class Optimiser(Settings):
 
 class Stage(Settings):
     epochs: int = Field(ge=0)
-    """With 0 the stage is left out."""
+    """The stage's epochs. With 0 it is left out."""
     batches: int = Field(ge=0)
-    """In an epoch. With 0, one pass over real data, or 1000 simulated batches."""
+    """Batches in an epoch. With 0, one pass over real data, or 1000 simulated batches."""
     batch_size: int = Field(ge=1)
     """Chunks in a batch, on each worker."""
     rate: float = Field(gt=0)
     """The highest learning rate."""
     warmup: int = Field(ge=0)
-    """The steps, of all workers together, in which it is reached."""
+    """Warm-up steps, counted over all workers together."""
     decay: Literal["linear", "root", "none"] = "linear"
-    """After that: `linear` to zero, as one over the `root` of the steps, or `none`."""
+    """The rate's decay after warm-up: `linear` to zero, inverse square `root`, or `none`."""
 
 
 class SpeakerStage(Stage):
     seconds: float = Field(default=1.28, ge=0.2, le=30)
-    """Of each example."""
+    """The length of each example, in seconds."""
     margin: float = Field(default=0.15, ge=0, le=1)
     """The additive angular margin, in radians."""
     scale: float = Field(default=24, gt=0)
-    """Of the cosines."""
+    """The scale of the cosine logits."""
 
 
 class Selection(Settings):
@@ -108,12 +108,12 @@ class Selection(Settings):
     patience: int = Field(default=0, ge=0)
     """If not 0, a stage stops after this many epochs without a gain."""
     patience_by: Measure = "loss"
-    """What must gain."""
+    """The statistic that `patience` watches."""
 
 
 class TrainSettings(Settings):
     seed: int = Field(default=0, ge=0)
-    """Of all random choices."""
+    """The seed of all random choices."""
     workers: int = Field(default=0, ge=0, le=256)
     """As `--workers`. With 0, one a core, or one on each GPU that is named."""
     loaders: int | Literal["auto"] = "auto"

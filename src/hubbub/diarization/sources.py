@@ -1,4 +1,4 @@
-"""What each stage trains and validates on, given the run's material."""
+"""What each stage trains and validates on, given the run's corpora."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -22,7 +22,7 @@ from hubbub.formats.rttm import Turn
 
 Item = TypeVar("Item")
 Pair = tuple[Source, Source | None]
-"""To train on, and to validate on."""
+"""A training source, and maybe a validation source."""
 
 _SIMULATED_BATCHES = 1000
 _DEV_SECONDS, _DEV_MONOLOGUES = 1200, 256
@@ -75,7 +75,7 @@ class Sources:
         stage, speeds = self._settings.speakers, self._settings.simulation.speeds
         if len(self.voices) < 2:
             raise HubbubError(
-                f"pretraining needs several speakers who are heard alone, and there are "
+                f"pretraining needs several speakers who speak alone, and there are "
                 f"{len(self.voices)}: add a corpus, or start from a model with --init"
             )
         count, size, voices = stage.batches or _SIMULATED_BATCHES, stage.batch_size, self.voices

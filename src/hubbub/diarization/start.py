@@ -33,7 +33,7 @@ def file_of(entry: str) -> Path:
 
 
 def first_model(settings: TrainSettings, embeds: bool) -> tuple[Model, bool]:
-    """And whether it still lacks the statistics of its features."""
+    """The initial model, and whether it still lacks the statistics of its features."""
     torch.manual_seed(settings.seed)
     shape, statistics = settings.network, settings.data.statistics
     sond, loaded, theirs = Sond(shape, settings.features.bins), set[str](), None
@@ -141,7 +141,7 @@ def _load(module: nn.Module, state: State, origin: str, lenient: bool = False) -
 
 
 def _read_statistics(path: Path) -> State:
-    """Sums as ESPnet and FunASR keep them, or Kaldi's two rows."""
+    """Read feature statistics: sums as ESPnet and FunASR keep them, or Kaldi's two rows."""
     try:
         found = np.load(path)
         if isinstance(found, np.ndarray):

@@ -9,7 +9,7 @@ from hubbub.base.config import Settings
 
 class Speech(Settings):
     chance: float = Field(default=0.25, gt=0, lt=1)
-    """The detector's chance above which a frame is speech."""
+    """The VAD's probability above which a frame is speech."""
     pause: float = Field(default=0.5, ge=0, le=10)
     """Shorter pauses, in seconds, count as speech."""
     shortest: float = Field(default=0.15, ge=0, le=10)
@@ -24,7 +24,7 @@ class Distances(Settings):
     separation: float = Field(default=0.075, ge=0, le=2)
     """How far a speaker must lie from every blend of the others. Lower finds more speakers."""
     doubt: float = Field(default=0.27, ge=0)
-    """This, over the seconds that each was heard, is added to the separation."""
+    """This, divided by the seconds that each speaks, is added to the separation."""
     enrolled: float = Field(default=0.25, ge=0, le=2)
     """The distance up to which a speaker gets an enrolled name."""
 
@@ -33,11 +33,11 @@ class SondPass(Settings):
     trust: float = Field(default=0.65, ge=0, le=1)
     """SOND's weight against the first pass's, in choosing a frame's main speaker."""
     overlap: float = Field(default=0.7, gt=0, le=1)
-    """SOND's chance above which another speaker is added. With 1 there is no overlap."""
+    """SOND's posterior above which another speaker is added. With 1 there is no overlap."""
     silence: float = Field(default=0.35, ge=0, lt=1)
-    """Detected speech is dropped where no speaker has this chance."""
+    """Detected speech is dropped where no speaker's posterior reaches this."""
     median: float = Field(default=0.4, ge=0, le=10)
-    """The seconds of the median filter on each speaker's chances."""
+    """The length of the median filter on each speaker's posteriors, in seconds."""
     rounds: int = Field(default=2, ge=1, le=10)
     """Passes of SOND. Each makes its profiles from the one before."""
     levelled: bool = True

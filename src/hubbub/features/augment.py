@@ -20,9 +20,9 @@ class Augmentation(Settings):
     gain: float = Field(default=1.0, ge=0)
     """Standard deviation of the level, in natural-log units of energy."""
     colour: float = Field(default=0.4, ge=0)
-    """The same for a fixed shape of the spectrum: another microphone."""
+    """Standard deviation of a fixed shape of the spectrum, in those units: another microphone."""
     flutter: float = Field(default=0.5, ge=0)
-    """The same for a shape that changes from one sound to the next."""
+    """Standard deviation of a spectral shape that changes from one sound to the next."""
     noise: float = Field(default=0.25, ge=0, le=1)
     """Share of utterances that get steady noise, 12 to 40 dB below the speech."""
 
@@ -30,7 +30,7 @@ class Augmentation(Settings):
 def distorted(
     feats: Array, settings: Augmentation, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """As many frames as before, and for each the frame that it came from."""
+    """Distort log filter banks (frames, bins). Also returns each new frame's source frame."""
     count, bins = feats.shape
     speed = 1 + settings.tempo * _curve(rng.uniform(-1, 1, count // _SLOW + 2), _SLOW, count)
     place = np.cumsum(speed) - speed[0]

@@ -69,7 +69,7 @@ def extract(
 
 
 def _utterances(inputs: list[Path]) -> list[Utterance]:
-    """A script file alone is taken as Kaldi's programs take it, with or without ``scp:``."""
+    """The inputs' utterances. A lone script file is read as by Kaldi, with or without ``scp:``."""
     if len(inputs) == 1 and (str(inputs[0]).startswith("scp:") or inputs[0].suffix == ".scp"):
         listed = read_recordings(Path(str(inputs[0]).removeprefix("scp:")))
         return [Utterance(key, audio, key) for key, audio in listed]
@@ -89,7 +89,7 @@ def _features(options: Options, recordings: list[Recording]) -> dict[str, Array 
 def _in_order(
     utterances: list[Utterance], done: Iterator[dict[str, Any]]
 ) -> Iterator[tuple[str, Any]]:
-    """Kaldi wants its tables sorted, and a recording's segments come all at once."""
+    """Results in the utterances' order, which Kaldi needs: ``done`` groups them by recording."""
     early: dict[str, Any] = {}
     for utterance in utterances:
         while utterance.key not in early:

@@ -19,7 +19,7 @@ class Track:
     spans: tuple[tuple[int, int], ...] = ()
     """Where in the mix the samples go, one part after another. With none, they are the whole."""
     speed: float = 1.0
-    """Which changes the pitch too, and so makes another voice."""
+    """The speed factor. It changes the pitch too, and so makes another voice."""
     gain: float = 1.0
     room: Array | None = None
     """An impulse response that begins at its direct sound."""
@@ -30,9 +30,9 @@ class Mix:
     length: int
     tracks: tuple[Track, ...]
     noise: Array | None = None
-    """Repeated as often as is needed."""
+    """Noise samples, repeated as often as is needed."""
     noise_decibels: float = 0.0
-    """Below the speech."""
+    """The signal-to-noise ratio, in dB."""
     gain: float = 1.0
 
     def samples(self, rate: int) -> Array:
@@ -57,7 +57,7 @@ def at_speed(samples: Array, speed: float) -> Array:
 
 
 def synthetic_room(places: int, rate: int, rng: np.random.Generator) -> list[Array]:
-    """For each place a direct sound and a tail of dying noise, heard by one uneven microphone."""
+    """Impulse responses for places in one room: direct sound, decaying tail, uneven microphone."""
     decay = np.geomspace(1, 1e-3, int(rng.uniform(*_ECHO_SECONDS) * rate))
     decay[: rate // 400] = 0
     responses = rng.standard_normal((places, len(decay))) * decay / np.linalg.norm(decay)
@@ -110,5 +110,5 @@ def _placed(track: Track, length: int, rate: int) -> Array:
 
 
 def _factor(samples: Array, like: Array) -> float:
-    """What makes the samples as loud as ``like``."""
+    """The gain that makes the samples as loud as ``like``."""
     return float(np.sqrt(np.square(like).mean() / max(np.square(samples).mean(), 1e-20)))

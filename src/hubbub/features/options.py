@@ -19,7 +19,7 @@ _ALWAYS = {"allow_downsample", "allow_upsample"}  # audio is resampled without b
 class Options(Settings):
     sample_frequency: int = Field(default=16000, ge=4000, le=384_000)
     channel: int = Field(default=-1, ge=-1)
-    """With -1, the mean of all."""
+    """The channel to read, or -1 for the mean of all."""
     frame_length: float = Field(default=25, gt=0, le=1000)
     frame_shift: float = Field(default=10, gt=0, le=1000)
     snip_edges: bool = True
@@ -43,7 +43,7 @@ class Options(Settings):
 
     @property
     def length(self) -> int:
-        """Of a frame, in samples."""
+        """The length of a frame, in samples."""
         return int(self.sample_frequency * 0.001 * self.frame_length + 1e-6)
 
     @property
@@ -102,7 +102,7 @@ def conf_entries(path: Path) -> Iterator[tuple[str, str, str]]:
 
 
 def options_of(kind: str, entries: Iterable[tuple[str, str, Any]]) -> Options:
-    """Later entries replace earlier ones."""
+    """The options from (place, name, value) entries. Later entries replace earlier ones."""
     if kind not in KINDS:
         raise HubbubError(f"there are no features called '{kind}': use fbank or mfcc")
     fields, values = KINDS[kind].model_fields, {}

@@ -24,7 +24,7 @@ class Recording:
     content: AudioFile | UtteranceError
     utterances: list[Utterance]
     seconds: float = 0.0
-    """Known once it has been cut."""
+    """The recording's duration, known once it has been cut."""
 
     def cut(
         self, rate: int, channel: int | None = None
@@ -51,7 +51,7 @@ class Recording:
 
 
 def recording_batches(utterances: Iterable[Utterance]) -> Iterator[list[Recording]]:
-    """Items for workers. Each file is read once, so utterances may change their order."""
+    """Batches of files for workers. Each is read once, so utterances may change their order."""
 
     def size(recording: Recording) -> int:
         content = recording.content
@@ -66,7 +66,7 @@ def map_recordings(
     context: Any,
     items: Iterable[list[Recording]],
 ) -> Iterator[Result]:
-    """As ``parallel_map``. The files of a batch that kills its workers count as unreadable."""
+    """``parallel_map`` over files. Those of a batch that kills its workers count as unreadable."""
 
     def harmless(batch: list[Recording], cause: str) -> list[Recording]:
         detail = f"its batch of {len(batch)} files {cause}: try them one by one, or fewer --workers"

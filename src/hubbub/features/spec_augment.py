@@ -13,11 +13,11 @@ class SpecAugment(Settings):
     frequency_masks: int = Field(default=0, ge=0, le=100)
     """Bands of mel bins that are set to zero."""
     frequency_widths: Range = (0, 20)
-    """In bins."""
+    """The range of a frequency mask's width, in bins."""
     time_masks: int = Field(default=0, ge=0, le=100)
-    """Runs of frames that are."""
+    """Runs of frames that are set to zero."""
     time_widths: Range = (0, 40)
-    """In frames; or, if the largest is under 1, as shares of the chunk."""
+    """A time mask's range of widths: frames, or shares of the chunk if the largest is under 1."""
 
 
 def spec_augmented(features: Array, settings: SpecAugment, rng: np.random.Generator) -> Array:

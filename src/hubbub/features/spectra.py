@@ -51,7 +51,7 @@ def frame(
 
 
 def power_of(frames: Array, power: Array) -> None:
-    """Of the frequencies below half the sample rate. The frames are overwritten."""
+    """Fill ``power`` with the spectrum below Nyquist of each column, overwriting ``frames``."""
     if len(frames) & (len(frames) - 1):
         import scipy.fft
 

@@ -27,14 +27,14 @@ _ENTRIES_A_JOB, _BYTES_A_JOB = 64, 1 << 20
 _WIDEST = 1 << 20
 
 _Utterance = tuple[str, Array, int, int]
-"""A key, rows, and where among them its own begin and end."""
+"""A key, a matrix, and the first and end row of the utterance within it."""
 
 
 class _Job(NamedTuple):
     run: Callable[["Statistics"], None]
-    """Adds to statistics that are empty."""
+    """A function that adds the job's frames to empty statistics."""
     share: float
-    """Of the file that it is from, as far as that is known."""
+    """The job's share of its file, for the progress bar, or 0 if unknown."""
 
 
 class Statistics:
@@ -48,7 +48,7 @@ class Statistics:
             self._add(*utterance)
 
     def add_run(self, run: FloatRun, key: str) -> None:
-        """``key`` is of an utterance that is as wide."""
+        """Add a run of an archive. ``key`` names an utterance of the same width, for messages."""
         moments = self._fitting(key, run.width * (2 * self._splice + 1))
         for data, entries in run.blocks():
             sums = moments.count, moments.mean, moments.squares
@@ -89,7 +89,7 @@ class Statistics:
 
 
 def statistics_of(tables: Tables, splice: int, threads: int) -> Statistics:
-    """Jobs are merged in order, so the result does not depend on the threads."""
+    """The tables' statistics. Jobs are merged in order, so threads do not change the result."""
     files = [(s, origin) for s in specifiers(tables) for origin in origins(s.rest)]
     total, running = Statistics(splice), deque[tuple[Future[Statistics], float]]()
 
@@ -157,7 +157,7 @@ def _whole(entries: Iterable[tuple[str, Array]]) -> Iterator[_Utterance]:
 
 
 def _entry(where: str, line: str, locator: Locator, htk: bool) -> Entry | HtkEntry:
-    """A line of HTK's is one word, or names a file that is there, spaces and all."""
+    """Parse a script's line. It is HTK's if it is one word, or names a file that exists."""
     if htk or len(line.split(maxsplit=1)) == 1:
         return HtkEntry.of(where, line, locator)
     surely_kaldis = line.endswith("|") or line.rpartition(":")[2].isdecimal()

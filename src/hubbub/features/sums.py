@@ -10,7 +10,7 @@ from hubbub.base.kernel import kernel, vector_kernel, wide
 def add_entries(
     data: Array, entries: Array, width: int, count: int, mean: Array, squares: Array
 ) -> bool:
-    """``entries`` has where in ``data`` each matrix of floats starts, and its rows."""
+    """Add the matrices in ``data``. ``entries`` is (matrices, 2): byte offset and rows."""
     finite = True
     for start, frames in entries:
         rows = data[start : start + 4 * width * frames].view(np.float32).reshape(frames, width)
@@ -21,7 +21,7 @@ def add_entries(
 
 @vector_kernel
 def add_rows(rows: Array, start: int, end: int, count: int, mean: Array, squares: Array) -> bool:
-    """False if a value is not finite. Sums are about the first frame, and merge as ``Moments``.
+    """Merge rows ``start:end``, spliced, into ``Moments``' arrays. False if not all finite.
 
     The frames at one offset are those at the next, less one and plus one: splicing costs nothing.
     """
@@ -46,7 +46,7 @@ def add_rows(rows: Array, start: int, end: int, count: int, mean: Array, squares
 
 @vector_kernel
 def _sums(rows: Array) -> tuple[Array, Array, Array]:
-    """Rows are taken several as one, for a long loop, and four of those at a time."""
+    """The first row, and sums and squares about it. Rows are folded together for a long loop."""
     width, values = rows.shape[1], rows.ravel()
     fold = 1
     while fold * width % 16 or fold * width < 128:

@@ -81,11 +81,11 @@ def _opened(path: Audio) -> BinaryIO:
 class Header(NamedTuple):
     rate: int
     seconds: float
-    """0 if it does not say."""
+    """The duration, or 0 if the header does not say."""
 
 
 def header_of(path: Audio) -> Header | None:
-    """None if only decoding can tell."""
+    """The file's rate and duration, or None if only decoding can tell."""
     with _opened(path) as file:
         return _header(file)
 
@@ -113,7 +113,7 @@ class _Stream(soundfile.SoundFile):  # type: ignore[misc]
         return self.frames / max(self.samplerate, 1) if self.frames < _NO_COUNT else 0.0
 
     def seekable(self) -> bool:
-        """Else soundfile seeks after each block, and an MP3 loses the bits that it had put by."""
+        """Deny seeking, or soundfile seeks after each block and an MP3 loses its bit reservoir."""
         return False
 
 
@@ -146,7 +146,7 @@ class AudioReader:
             )
 
     def blocks(self, channel: int | None = None) -> Iterator[Array]:
-        """Of one channel or the mean of all, as floats or as 16-bit integers."""
+        """Blocks of one channel or of the mean of all, as floats or as 16-bit integers."""
         if not 0 <= (channel or 0) < self.channels:
             detail = f"{self.name} has {self.channels}, counted from 0: choose one of them"
             raise UtteranceError("no such channel", detail)
@@ -166,7 +166,7 @@ class AudioReader:
             raise UtteranceError("truncated audio", detail)
 
     def blocks_at(self, rate: int, channel: int | None = None) -> Iterator[Array]:
-        """The same as floats, resampled as they come."""
+        """Blocks of float32 samples, resampled to ``rate`` Hz as they come."""
         stream = soxr.ResampleStream(self.rate, rate, 1) if rate != self.rate else None
         for block in self.blocks(channel):
             block = block.astype(np.float32)
@@ -211,7 +211,7 @@ def decode_audio(file: AudioFile, rate: int, channel: int | None = None) -> tupl
 
 
 def mono_samples(samples: Array, rate: int) -> Array:
-    """A caller's floats within ±1 or 16-bit integers, with a column for each channel, as ours."""
+    """Mono at 16-bit scale, from floats within ±1 or int16, of shape (samples[, channels])."""
     samples = np.asarray(samples)
     known = samples.dtype == np.int16 or samples.dtype.kind == "f"
     if not known or samples.ndim not in (1, 2) or not np.isfinite(samples).all():
@@ -229,7 +229,7 @@ def resample(samples: Array, rate: int, new_rate: int) -> Array:
 
 
 def _is_truncated(sound: soundfile.SoundFile, head: bytes, tail: bytes, decoded: int) -> bool:
-    """libsndfile reads what there is of a cut file and reports no error."""
+    """Whether the file was cut: libsndfile reads what there is and reports no error."""
     if sound.format == "OGG":
         return not _ends_with_last_ogg_page(tail)
     if sound.format == "MP3":

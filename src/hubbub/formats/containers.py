@@ -17,7 +17,7 @@ _CONTAINERS = "mov,matroska,aac,ac3,amr,asf,avi,caf,ape,wv,flv,mpeg,mpegts,nists
 
 
 def with_true_length(file: BinaryIO) -> Any:
-    """A WAV whose data is of another length than it says. A file that was cut stays as it is."""
+    """The file, with a WAV's wrong data length patched. One that was cut stays as it is."""
     size, at = file.seek(0, io.SEEK_END), 12
     name, whole = _chunk(file, 0)
     for _ in range(_MOST_CHUNKS if name == b"RIFF" else 0):
@@ -36,7 +36,7 @@ def with_true_length(file: BinaryIO) -> Any:
 
 
 def converted(file: BinaryIO, seconds: float) -> BinaryIO | str:
-    """As a WAV of at most that length, or why that cannot be."""
+    """The file converted by ffmpeg to a WAV of at most ``seconds``, or why that failed."""
     if not (ffmpeg := shutil.which("ffmpeg")):
         return "save it as WAV or FLAC, or install ffmpeg"
     with tempfile.TemporaryDirectory(prefix="hubbub-") as folder:

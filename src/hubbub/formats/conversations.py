@@ -18,7 +18,7 @@ class Conversation:
     turns: list[Turn] | None
     """None if no reference names the recording, as opposed to one in which nobody speaks."""
     regions: list[Region] | None
-    """None for all of it."""
+    """The scored regions, or None for the whole recording."""
 
 
 def is_annotated(folder: Path) -> bool:
@@ -65,5 +65,5 @@ def read_conversations(folder: Path) -> list[Conversation]:
 
 
 def _references(folder: Path, kind: str) -> list[Path]:
-    """Kaldi's recipes call theirs just ``rttm`` and ``uem``."""
+    """The folder's files of one kind. Kaldi's recipes call theirs just ``rttm`` and ``uem``."""
     return files_of(folder, f".{kind}") + ([folder / kind] if (folder / kind).is_file() else [])

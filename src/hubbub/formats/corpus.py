@@ -40,14 +40,14 @@ def read_corpus(
 
 
 def read_inputs(inputs: Iterable[Path], tiers: Sequence[str] = ()) -> list[Utterance]:
-    """From audio files, folders of them and corpora, in that order, whatever their transcripts."""
+    """The utterances of audio files, folders and corpora, in order, without transcripts."""
     return _distinct(
         u for path in inputs for u in read_corpus(path, transcribed=False, tiers=tiers)
     )
 
 
 def whole_recordings(inputs: Iterable[Path]) -> dict[str, Audio]:
-    """The same by their ids, leaving aside any segments."""
+    """The inputs' recordings by id, ignoring any segments."""
     inputs, found = list(inputs), []
     for path in inputs:
         if (path / "wav.scp").is_file():

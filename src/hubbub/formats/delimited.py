@@ -42,7 +42,7 @@ def is_number(cell: str) -> bool:
 
 
 class Table:
-    """Read once, from start to end.
+    """A delimited text table, read once from start to end.
 
     The first row is a header if ``header`` says so. If that is None: when it holds one of the
     plain ``words``, or is all text; and none of its cells comes again in the rows below.
@@ -88,7 +88,7 @@ class Table:
         return self.names[column] if self.names else str(column + 1)
 
     def column(self, wanted: str, flag: str) -> int:
-        """By its name, or by its number from 1."""
+        """The index of a column that is given by name, or by number from 1."""
         for fold in (str, plain):
             if self.names and fold(wanted) in (names := list(map(fold, self.names))):
                 return names.index(fold(wanted))
@@ -119,7 +119,7 @@ class Table:
     def numbers(
         self, lines: list[int], rows: list[list[str]], columns: Sequence[int], cure: str
     ) -> Array:
-        """Those columns as float32. Anything but a finite number is refused."""
+        """The columns as float32 (rows, columns). Anything but a finite number is refused."""
         first, end = columns[0], columns[-1] + 1
         adjacent = end - first == len(columns)
         cells = [row[first:end] if adjacent else [row[at] for at in columns] for row in rows]
@@ -164,7 +164,7 @@ class Table:
         return [], stated
 
     def _after_titles(self, sample: list[Row]) -> list[Row]:
-        """Without the rows above a heading, if each has fewer cells than it."""
+        """The sample without any title rows above the heading, which have fewer cells than it."""
         top = sample[: _MOST_TITLES + 1]
         sizes = [sum(map(bool, cells)) for _, cells in top]
         named = [sum(plain(cell) in self._words for cell in cells if cell) for _, cells in top]

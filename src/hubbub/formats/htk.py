@@ -29,7 +29,7 @@ class HtkEntry:
 
     @classmethod
     def of(cls, where: str, line: str, locator: Locator) -> "HtkEntry":
-        """From ``name=file[first,last]``, of which only the file is needed."""
+        """Parse ``name=file[first,last]``, of which only the file is needed."""
         match = _ENTRY.fullmatch(line)
         assert match is not None
         name, file, first, last, weight = match.groups()
@@ -76,7 +76,7 @@ def read_htk(
 
 
 def _header(file: IO[bytes], origin: str) -> tuple[str, int, int, int]:
-    """The byte order is the one in which the header agrees with the file's size."""
+    """Byte order, frames, frame size and kind. The order is that which fits the file's size."""
     length, _, head = file.seek(0, 2), file.seek(0), file.read(_HEADER)
     claims = []
     for order in "><" if len(head) == _HEADER else "":

@@ -64,7 +64,7 @@ def read_lexicon(path: Path) -> Lexicon:
 
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
-    """A spreadsheet's two columns count as a word and its phones, and its heading as nothing."""
+    """Numbered rows of fields. A spreadsheet's two columns are joined, and its heading dropped."""
     found = [
         (number, line.partition(" # ")[0][:_LONGEST])
         for number, line in lines(path)
@@ -94,7 +94,7 @@ def _rows(path: Path) -> list[tuple[int, list[str]]]:
 
 
 def _cells(line: str, mark: str) -> list[str]:
-    """Quotes may be part of a word or a phone, so they count only as a spreadsheet writes them."""
+    """Split a line. Quotes may be part of a word, and count only as a spreadsheet writes them."""
     quoted = mark != "\t" or (line.startswith('"') and line.endswith('"'))
     return next(csv.reader([line], delimiter=mark)) if quoted else line.split(mark)
 

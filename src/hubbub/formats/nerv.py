@@ -20,7 +20,7 @@ _LONGEST_METADATA = 1023
 
 
 def nerv_bytes(vectors: Mapping[str, Array], decimals: int | None = None) -> bytes:
-    """Bias parameters. NERV writes 8 ``decimals``; without, float32 is kept exactly."""
+    """The vectors as bias parameters. NERV writes 8 ``decimals``; without, float32 is exact."""
     chunks = []
     for name, vector in vectors.items():
         pattern = "%.9g " if decimals is None else f"%.{decimals}f "

@@ -1,4 +1,4 @@
-"""Shell commands in the place of files. Those that a data file names run only with leave."""
+"""Shell commands in the place of files. Those that a data file names run only if allowed."""
 
 import subprocess
 from collections.abc import Iterator

@@ -85,7 +85,7 @@ def field(name: str) -> str:
 
 
 def merged(regions: Iterable[Region], *, touching: bool = True) -> list[Region]:
-    """In order, with those that overlap joined."""
+    """The regions in order, with those that overlap joined."""
     joined: list[Region] = []
     for start, end in sorted(regions):
         if joined and (start < joined[-1][1] or (touching and start == joined[-1][1])):

@@ -48,7 +48,7 @@ def read_textgrid(path: Path) -> Iterator[tuple[str, list[tuple[Interval, int]]]
 
 
 def textgrid_text(tiers: Mapping[str, Sequence[Interval]], seconds: float) -> str:
-    """A tier whose intervals overlap, as Praat's cannot, becomes several."""
+    """A TextGrid's text. A tier whose intervals overlap, as Praat's cannot, becomes several."""
     layers = [
         (f"{name} {number + 1}" if number else name, layer)
         for name, intervals in tiers.items()
@@ -87,7 +87,7 @@ def _quoted(text: str) -> str:
 
 
 def _tokens(text: str) -> Iterator[tuple[int, bool, str]]:
-    """The line, whether it is a string, and the value."""
+    """Each token's line, whether it is a string, and its value."""
     line, counted = 1, 0
     for match in _TOKEN.finditer(text):
         line, counted = line + text.count("\n", counted, match.start()), match.start()

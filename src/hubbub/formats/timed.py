@@ -12,9 +12,9 @@ class Word:
     text: str
     start: float
     end: float
-    """In seconds from the start of the recording."""
+    """Like ``start``, in seconds from the start of the recording."""
     confidence: float | None = None
-    """From 0 to 1."""
+    """The word's posterior, from 0 to 1."""
     speaker: str | None = None
 
 
@@ -29,7 +29,7 @@ def ctm_text(recording: str, words: Iterable[Word]) -> str:
 
 def srt_text(words: Sequence[Word]) -> str:
     def plain(text: str) -> str:
-        """Players take both angle brackets and braces for markup."""
+        """Escape angle brackets and braces, which players take for markup."""
         return text.replace("<", "&lt;").replace(">", "&gt;").replace("{", "(").replace("}", ")")
 
     return "".join(
@@ -66,7 +66,7 @@ def _cues(words: Sequence[Word]) -> Iterator[list[Word]]:
 
 
 def _wrapped(cue: list[Word]) -> str:
-    """On two lines of about equal length, if one is too short."""
+    """The cue's text, on two lines of about equal length if one is too short."""
     if len(text := " ".join(word.text for word in cue)) <= _LINE or " " not in text:
         return text
     spaces = (at for at, letter in enumerate(text) if letter == " ")

@@ -11,7 +11,7 @@ _U32 = np.uint32
 
 @inlined
 def _kept(place: np.uint32, dropped: np.uint32) -> np.bool_:
-    """Two rounds of multiplying and folding, all in 32 bits so that SIMD does eight at once."""
+    """Whether dropout keeps this element, by a 32-bit hash that SIMD does eight at a time."""
     bits = _U32(place * _U32(0x9E3779B1))
     bits = _U32(_U32(bits ^ (bits >> _U32(15))) * _U32(0x85EBCA6B))
     bits = _U32(_U32(bits ^ (bits >> _U32(13))) * _U32(0xC2B2AE35))
@@ -20,7 +20,7 @@ def _kept(place: np.uint32, dropped: np.uint32) -> np.bool_:
 
 @kernel
 def activate(values: Array, bias: Array, share: float, seed: int) -> None:
-    """Add the bias, rectify, and drop a share, in place."""
+    """Apply bias, ReLU and dropout to (nodes, width), in place."""
     dropped, scale, nothing = _U32(share * 2.0**32), np.float32(1 / (1 - share)), np.float32(0)
     width = values.shape[1]
     for row in range(len(values)):
@@ -46,7 +46,7 @@ def activation_gradient(gradient: Array, outputs: Array, share: float) -> Array:
 
 
 def rows_of(features: Array | Sparse, nodes: Array, share: float, seed: int) -> Array | Sparse:
-    """The nodes' features, less a share. Of sparse ones, what is dropped costs no more work."""
+    """The nodes' features after dropout. Dropped sparse entries cost no more work."""
     if isinstance(features, Sparse):
         return Sparse(*_sparse_rows(*features, nodes, share, seed))
     rows = features.take(nodes, axis=0)

@@ -23,7 +23,7 @@ _NODES_AN_EMBEDDING = 256
 class Encoding:
     scaling: Scaling
     names: list[str] | None
-    """Of the features; or without any, of the nodes."""
+    """The names of the features, or of the nodes if there are no features."""
     categorical: list[str]
     embedding_of: Array | None
     """Without features: the input that stands for each named node."""
@@ -53,7 +53,7 @@ class Encoding:
         return dict.fromkeys(names, False) | dict.fromkeys(self.categorical, True)
 
     def inputs(self, graph: Graph, adjacency: Sparse | None) -> Array | Sparse:
-        """With an ``adjacency``, they are mixed over it."""
+        """The network's inputs (nodes, width): ``X``, or ``Â X`` if given an ``adjacency``."""
         if self.embedding_of is not None:
             values = self._embeddings(graph, self.embedding_of)
         elif graph.features is None:

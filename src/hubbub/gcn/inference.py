@@ -1,7 +1,7 @@
 """The whole graph through the network, a layer at a time, in bounded memory.
 
-Projecting treats rows apart, and mixing over edges treats columns apart. So a layer that is too
-large to hold goes through a temporary file: written by rows, mixed by columns, read by rows.
+Projecting treats rows apart, and aggregating treats columns apart. So a layer that is too
+large to hold goes through a temporary file: written by rows, aggregated by columns, read by rows.
 """
 
 import tempfile
@@ -27,7 +27,7 @@ _Rows = Callable[[slice], Tensor]
 
 
 class Inference:
-    """``mixed`` inputs are already ``Â X``. The network's weights may change between calls."""
+    """Layer-wise inference, from ``X`` or an ``aggregated`` ``Â X``. Weights may change later."""
 
     def __init__(
         self,

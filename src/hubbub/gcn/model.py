@@ -54,7 +54,7 @@ class Model:
 
     @classmethod
     def load(cls, place: Path, device: str) -> Self:
-        """From the file, or from the run folder that holds it."""
+        """Load from the model's file, or from the run folder that holds it."""
         path = place / FILE if place.is_dir() else place
         if not path.exists():
             raise HubbubError(f"{place} holds no graph model: name a finished run of 'gcn train'")

@@ -41,7 +41,7 @@ class Network(torch.nn.Module):
                 values = self.project(values, weight)
             elif isinstance(values, Sparse) or weight.shape[1] < weight.shape[0]:
                 values = self.operations.sparse_product(adjacency, self.project(values, weight))
-            else:  # mixing first is narrower, or leaves fewer rows to project
+            else:  # aggregating first is narrower, or leaves fewer rows to project
                 values = self.project(self.operations.sparse_product(adjacency, values), weight)
             values = self.finish(layer, values, dropout, seed + layer * 0x3C6EF372)
         assert isinstance(values, Tensor)

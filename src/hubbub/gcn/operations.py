@@ -18,7 +18,7 @@ class Operations(Protocol):
     def dense_product(self, left: Tensor, right: Tensor) -> Tensor: ...
 
     def activate(self, values: Tensor, bias: Tensor, share: float, seed: int) -> Tensor:
-        """Bias, ReLU and dropout. ``values`` may be overwritten."""
+        """Apply bias, ReLU and dropout. ``values`` may be overwritten."""
 
 
 def operations_for(device: str) -> Operations:
@@ -60,7 +60,7 @@ def _array(tensor: Tensor) -> Array:
 
 
 def _product(left: Array, right: Array) -> Tensor:
-    """By NumPy's BLAS, which is faster than torch's on AMD's CPUs and for narrow matrices."""
+    """Multiply with NumPy's BLAS, which beats torch's on AMD's CPUs and for narrow matrices."""
     return torch.from_numpy(np.matmul(left, right, out=aligned(len(left), right.shape[1])))
 
 
@@ -90,7 +90,7 @@ class _DenseProduct(Function):
 
 
 class _Activation(Function):
-    """Its outputs must feed one product alone, whose fresh gradient it then overwrites."""
+    """Fused activation. Its output must feed one product alone, whose gradient it overwrites."""
 
     @staticmethod
     def forward(context: Any, values: Tensor, bias: Tensor, share: float, seed: int) -> Tensor:

@@ -19,7 +19,7 @@ class Scaling:
     pooled: Array
     """The columns that are mostly zero. Within them, a row longer than 1 is shrunk to 1."""
     sparse: bool
-    """Whether the result is kept sparse."""
+    """Whether the result stays sparse."""
 
     @classmethod
     def of(cls, values: Any, wanted: bool) -> Self:

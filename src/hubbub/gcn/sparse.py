@@ -19,7 +19,7 @@ class Sparse(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Any) -> Self:
-        """From SciPy's CSR."""
+        """Convert from SciPy's CSR."""
         return cls(
             matrix.indptr.astype(np.int64, copy=False),
             matrix.indices.astype(np.int32, copy=False),
@@ -40,7 +40,7 @@ class Sparse(NamedTuple):
         return result
 
     def transposed_times(self, dense: Array, width: int) -> Array:
-        """For a matrix of ``width`` columns, whose transpose is never made."""
+        """``self.T @ dense`` for a matrix of ``width`` columns, whose transpose is never made."""
         result = aligned(width, dense.shape[1])
         result.fill(0)
         _scatter(*self, np.ascontiguousarray(dense), result)

@@ -29,7 +29,7 @@ def settled_split(labels: Labels, given: Array | None) -> Array:
 
 def _dealt(labels: Labels, split: Array, sets: list[int]) -> Array:
     """Every tenth training node of each class goes to each set. A class's first stays."""
-    # The same for every seed, so that runs can be compared.
+    # One split for every seed, so that runs can be compared.
     nodes = np.random.default_rng(0).permutation(np.flatnonzero(split == TRAIN))
     if not labels.multi:
         nodes = nodes[np.argsort(labels.values[nodes], kind="stable")]

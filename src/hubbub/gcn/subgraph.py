@@ -30,7 +30,7 @@ class Cutter:
         self._place = np.full(edges.height, _OUTSIDE, np.int32)
 
     def cut(self, nodes: Array, targets: Array, hops: int) -> Subgraph:
-        """``targets`` are among ``nodes``. Degrees count all of ``nodes``, reached or not."""
+        """The subgraph of ``nodes`` within ``hops`` of ``targets``. Degrees count all ``nodes``."""
         symmetric = self._settings.normalisation == "symmetric"
         order, within, *adjacency = _cut(
             *self._edges, self._place, nodes, targets, hops, symmetric, self._settings.diagonal

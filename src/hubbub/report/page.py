@@ -17,13 +17,13 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _MOST_SKIPS = 200
 _RESULTS = {  # by their places in a summary
     "wer": "Word error rate on dev, %",
-    "ce.wer": "The same before sequence training, %",
+    "ce.wer": "Word error rate before sequence training, %",
     "dev.words": "Words in dev",
     "train_hours": "Hours of training audio",
     "dev_accuracy_before": "Expected frame accuracy before",
     "dev_accuracy": "Expected frame accuracy after",
     "der": "Diarization error rate on dev, %",
-    "nearest_profile_der": "The same for the nearest profile, %",
+    "nearest_profile_der": "Diarization error rate of the nearest profile, %",
     **{
         f"{part}.{key}": f"{name} on {label} nodes, %"
         for part, label in (("val", "validation"), ("test", "test"))
@@ -40,7 +40,7 @@ _KINDS_OF_DER = {"miss": "Missed speech", "false_alarm": "False alarms", "confus
 
 
 def write_report(run: StrPath, out: StrPath | None = None) -> Path:
-    """Of any run, finished or not. Returns the file, which by default is ``report.html`` in it."""
+    """Write a page on any run, finished or not. Returns its path, by default ``report.html``."""
     folder, path = Path(run), Path(out) if out else Path(run) / "report.html"
     if not (folder / MANIFEST).is_file():
         raise HubbubError(f"{folder} is not a run: name the folder that a training command wrote")
@@ -107,7 +107,7 @@ def _at(values: Any, place: str) -> Any:
 def _errors(summary: Mapping[str, Any]) -> list[Markup]:
     if words := _at(summary, "dev.commonest_errors"):
         rows = ((said or "(nothing)", heard or "(nothing)", count) for said, heard, count in words)
-        return [table(("Said", "Heard", "Times on dev"), rows)]
+        return [table(("Reference", "Hypothesis", "Times on dev"), rows)]
     if classes := summary.get("commonest_errors"):
         rows = ((true or "(none)", found or "(none)", count) for true, found, count in classes)
         return [table(("Label", "Predicted", "Validation nodes"), rows)]

@@ -19,7 +19,7 @@ _ENVIRONMENT = {
 
 
 class Cluster:
-    """Ray is imported only once the address has answered, and after its environment is set."""
+    """A connection to Ray, which is imported only after its environment is set and it answers."""
 
     def __init__(self, address: str, faults: Faults) -> None:
         self._address, self._faults = address, faults
@@ -52,7 +52,7 @@ class Cluster:
         return room
 
     def _knock(self) -> None:
-        """Ray itself would try for minutes, and takes "local" as an order to start a cluster."""
+        """Check the address: Ray would try for minutes, and takes "local" to start a cluster."""
         host, _, port = self._address.rpartition(":")
         if not host or "/" in host or not port.isdecimal() or int(port) >= 2**16:
             raise self._refusal("this is no address: give the head's HOST:PORT, or auto")

@@ -29,7 +29,7 @@ _Remote: Any = ray.remote(concurrency_groups={"post": 1}, scheduling_strategy="S
 class _Member:
     actor: Any
     host: str | None = None
-    """Known once Ray has placed it."""
+    """The actor's host, known once Ray has placed it."""
     behind: set[str] = field(default_factory=set)
     """Names whose newest value this worker has not been sent."""
     cache: WorkerCache = field(default_factory=WorkerCache)
@@ -79,7 +79,7 @@ class ClusterTeam(Team):
         self._happenings.put(partial(self._dismiss, rank, cause))
 
     def rendezvous(self) -> str:
-        """The first of the ranks must be torch's rank 0."""
+        """A ``torch.distributed`` address on the first worker, which must be torch's rank 0."""
         try:
             asked = self._members[self.ranks[0]].actor.free_address.remote()
             return f"tcp://{ray.get(asked, timeout=self.faults.timeout)}"

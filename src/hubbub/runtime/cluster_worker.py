@@ -1,4 +1,4 @@
-"""The Ray actor that is one worker. Tasks have one thread, and pings and mail another."""
+"""pings and mail => pings and peers' messages"""
 
 import os
 import queue
@@ -19,7 +19,7 @@ Method = TypeVar("Method")
 Change = tuple[int, Any]
 """A rank and its actor, or None if it has left."""
 
-_MOST_UNDELIVERED = 8  # letters to one peer
+_MOST_UNDELIVERED = 8  # messages to one peer
 
 
 def _aside(**options: Any) -> Callable[[Method], Method]:
@@ -75,7 +75,7 @@ class Actor:
     def run(
         self, ticket: int, changes: int, work: Message, names: list[str], *values: Message
     ) -> Message:
-        """``changes`` is how many changes of the team the task must know of."""
+        """Run a task, once this worker has been told of ``changes`` changes to the team."""
         worker = self._worker
         for name, value in zip(names, values, strict=True):
             worker.values.pop(name, None)
@@ -109,7 +109,7 @@ class Actor:
 
     @_aside(max_task_retries=-1)
     def deliver(self, sender: int, number: int, message: Message) -> None:
-        """A letter is sent again after a break in the network, and counts once."""
+        """Queue a peer's message. One that is sent again after a network break counts once."""
         if number > self._delivered[sender]:
             self._delivered[sender] = number
             self._worker.mailbox.put((sender, message))

@@ -14,7 +14,7 @@ class Faults(Settings):
     restarts: int = Field(default=6, ge=0)
     """The run stops when so many more workers than it has are lost with no work done between."""
     checkpoint_seconds: float = Field(default=60, ge=0)
-    """Between checkpoints within an epoch. They are spaced further if writing them is slow."""
+    """Seconds between checkpoints within an epoch. They are spaced further if writing is slow."""
 
     @property
     def starting_timeout(self) -> float:

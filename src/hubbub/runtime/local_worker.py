@@ -45,7 +45,7 @@ class _LocalWorker(Worker):
         return shared_memory.unpack(descriptors[0]) if descriptors else None
 
     def listen(self) -> None:
-        """Take orders until the parent is gone, and then go too, even in the middle of a task."""
+        """Handle commands until the parent is gone, and then exit, even in mid-task."""
         try:
             while descriptors := shared_memory.collect(self._control):
                 order, subject = shared_memory.unpack(descriptors[0])

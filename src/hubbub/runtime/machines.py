@@ -24,7 +24,7 @@ class Machines:
         return default_workers() if self.cluster is None else self._joined().wait_for_room(gpus)
 
     def team(self, workers: int | None = None, *, gpus: bool = False) -> Team:
-        """Without a number, a cluster's team grows with the cluster."""
+        """Start a team. Without a number of workers, a cluster's team grows with the cluster."""
         if self.cluster is None:
             return LocalTeam(workers or default_workers(), self.faults)
         cluster = self._joined()
@@ -35,7 +35,7 @@ class Machines:
     def helpers(
         self, workers: int | None = None, *, needed: bool = True
     ) -> AbstractContextManager[Team | None]:
-        """No team on this machine unless it would gain, since ``parallel_map`` needs none."""
+        """A team for ``parallel_map``, or None where this process alone is as good."""
         alone = self.cluster is None and not (needed and (workers or default_workers()) > 1)
         return nullcontext() if alone else self.team(workers)
 

@@ -29,12 +29,12 @@ class Lease(Generic[Item]):
     argument_of: Callable[[Item], Any]
     since: float
     deaths: int
-    """Of the workers that had the item in hand before, but for those lost with their nodes."""
+    """How many workers died while running this item, other than those lost with their nodes."""
 
 
 @dataclass(frozen=True)
 class SetAside:
-    """In place of the answer for an item that kills its workers."""
+    """The answer for an item that kills its workers."""
 
     cause: str
 
@@ -75,7 +75,7 @@ class WorkPool(Generic[Item]):
 
     @property
     def leases(self) -> list[Lease[Item]]:
-        """One for each item that is out."""
+        """The open leases, one for each item that is out."""
         return [lease for n, lease in self._leases.items() if self._twins.get(n, n) >= n]
 
     @property
@@ -102,7 +102,7 @@ class WorkPool(Generic[Item]):
         return self._submit(Lease(0, rank, item, task, argument_of, 0, deaths))
 
     def answers(self) -> list[tuple[Lease[Item], Any]]:
-        """Wait a little. A task's error is raised here, and a dead worker is replaced."""
+        """The answers after a short wait. A task's error is raised; a dead worker is replaced."""
         answers, timeout = [], self._team.faults.timeout
         if self._backups:
             self._back_up()

@@ -1,6 +1,6 @@
 """Messages between the processes of one machine, in shared memory that cannot leak.
 
-A parcel is an unnamed segment, written once by one process. Only its descriptor travels through
+A message is an unnamed segment, written once by one process. Only its descriptor travels through
 a socket, so no lock is needed and a killed sender leaves no half of a message. The system frees
 it when its last holder closes it or dies.
 """
@@ -22,7 +22,7 @@ _SIZE = struct.Struct("<q")
 
 
 def pack(value: Any) -> int:
-    """The descriptor of a new parcel: a table of sizes, the pickle, then the bytes of arrays."""
+    """The descriptor of a new segment: a table of sizes, the pickle, then the bytes of arrays."""
     buffers: list[pickle.PickleBuffer] = []
     parts = [memoryview(cloudpickle.dumps(value, 5, buffers.append))]
     parts += [buffer.raw() for buffer in buffers]
@@ -41,7 +41,7 @@ def pack(value: Any) -> int:
 
 
 def unpack(descriptor: int, *, shared: bool = False) -> Any:
-    """Open a parcel and close its descriptor.
+    """Read the value in a segment, and close its descriptor.
 
     With ``shared``, arrays stay in the segment until written to, so all readers use one copy.
     That holds a descriptor for as long as they live, which messages cannot afford.

@@ -51,7 +51,7 @@ class Answer:
 
     @classmethod
     def of_failure(cls, ticket: int, error: Exception, rank: int) -> Self:
-        """With the traceback, in a form that the caller can rebuild."""
+        """The answer for a task that raised, with its traceback, in a form that unpickles."""
         trace = "".join(traceback.format_exception(error))
         try:
             error = pickle.loads(cloudpickle.dumps(error))
@@ -68,7 +68,7 @@ class Departure:
     rank: int
     cause: str
     node_lost: bool = False
-    """Its whole machine went, which says nothing against the task in hand."""
+    """Whether its whole machine went, which says nothing against the task in hand."""
 
 
 News = tuple[int | None, Answer | Departure | None]
@@ -100,7 +100,7 @@ class Team(ABC):
 
     @property
     def size(self) -> int:
-        """Those, and any that wait for a place."""
+        """The number of workers, including any that wait for a place."""
         return len(self.ranks)
 
     def is_near(self, rank: int) -> bool:

@@ -30,7 +30,7 @@ class Bf16(Generic[Value]):
 
 @dataclass(frozen=True)
 class Cached:
-    """Arrives as ``load()``. A worker on another machine keeps it, and is then sent only the key.
+    """A value sent as ``load()``. A remote worker caches it, and is then sent only the key.
 
     It forgets all that it has when the ``collection`` changes.
     """
@@ -65,7 +65,7 @@ class WorkerCache:
 
 
 def encode(value: Any, cache: WorkerCache | None = None, *, bf16: bool = False) -> Message:
-    """The message shares the memory of the value's arrays."""
+    """Pickle a value into a message, which shares the memory of the value's arrays."""
     file, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
     pickler = _Pickler(file, 5, buffers.append)
     pickler.cache, pickler.bf16 = cache, bf16
@@ -75,7 +75,7 @@ def encode(value: Any, cache: WorkerCache | None = None, *, bf16: bool = False) 
 
 
 def decode(message: Message, *, copy: bool = True) -> Any:
-    """With ``copy``, the value's arrays are its own, and can be written to."""
+    """Unpickle a message. With ``copy``, the value's arrays are its own, and can be written to."""
     return pickle.loads(message[0].data, buffers=[p.copy() if copy else p for p in message[1:]])
 
 
@@ -122,7 +122,7 @@ def _widened(halves: Array, shape: tuple[int, ...]) -> Array:
 
 @kernel
 def _halves(bits: Array) -> Array:
-    """To the nearest, and at a tie to the even."""
+    """Round float32 bits to bf16: to the nearest, and at a tie to the even."""
     halves = np.empty(len(bits), np.uint16)
     for at in range(len(bits)):
         rounded = (bits[at] + 0x7FFF + ((bits[at] >> 16) & 1)) >> 16

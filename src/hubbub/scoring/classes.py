@@ -10,7 +10,7 @@ def accuracy(logits: Array, truth: Array) -> float:
 
 
 def roc_auc(scores: Array, positive: Array) -> float:
-    """The chance that a positive outscores a negative, a tie counting half."""
+    """The probability that a positive outscores a negative, in percent. A tie counts half."""
     negatives, positives = np.sort(scores[~positive]), scores[positive]
     below = sum(np.searchsorted(negatives, positives, side).sum() for side in ("left", "right"))
     pairs = len(negatives) * len(positives)
@@ -24,7 +24,7 @@ def micro_f1(logits: Array, truth: Array, threshold: float) -> float:
 
 
 def best_threshold(logits: Array, truth: Array) -> float:
-    """The one for all labels that gives the highest micro-F1."""
+    """The single logit threshold for all labels that gives the highest micro-F1."""
     everything, positives = np.sort(logits, axis=None), np.sort(logits[truth > 0])
     if not len(positives):
         return 0.0

@@ -30,9 +30,9 @@ class DiarizationErrors:
     false_alarm: float | None
     confusion: float | None
     jer: float | None
-    """The mean over reference speakers. It takes no collar, and always scores overlap."""
+    """The Jaccard error rate: a mean over reference speakers, with overlap and no collar."""
     seconds: float
-    """Of scored speech, counted once for each speaker."""
+    """The scored speech, counted once for each speaker."""
     overlap_precision: float | None
     """Of the time at which the hypothesis has several speakers, the share where that is true."""
     overlap_recall: float | None
@@ -108,7 +108,7 @@ def _recordings(true: Mapping[str, Any], found: Mapping[str, Any], regions: Any)
 
 
 def _sums(true: Any, found: Any, regions: Any, collar: float, skip_overlap: bool) -> Array:
-    """Time is cut wherever anything begins or ends, and each piece is counted by its length."""
+    """One recording's totals for ``_rates``, from the pieces between all boundaries."""
     speakers, guesses = _by_speaker(true), _by_speaker(found)
     edges = [edge for turns in speakers for turn in turns for edge in turn]
     collars = merged((edge - collar, edge + collar) for edge in edges)

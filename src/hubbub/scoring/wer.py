@@ -27,7 +27,7 @@ _RESAMPLES, _COMMONEST = 10_000, 12
 @dataclass(frozen=True)
 class WordErrors:
     wer: float
-    """In percent."""
+    """The word error rate, in percent."""
     interval: tuple[float, float]
     """The central 95% of the rate when utterances are drawn with replacement."""
     words: int
@@ -68,7 +68,7 @@ class WerGain:
     points_interval: tuple[float, float]
     """The central 95% when utterances are drawn with replacement, the same for both systems."""
     relative: float
-    """In percent of the baseline's errors, or of one error if it has none."""
+    """The gain in percent of the baseline's errors, or of one error if it has none."""
     relative_interval: tuple[float, float]
 
     def __str__(self) -> str:
@@ -132,7 +132,7 @@ def edits(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int
 
 
 def commonest_errors(pairs: Iterable[tuple[Sequence[str], Sequence[str]]]) -> list[list[Any]]:
-    """What was said, what was heard in its place, and how often. One of the two may be empty."""
+    """Rows of reference word, hypothesis word and count. One of the two words may be empty."""
     aligned = (pair for said, heard in pairs for pair in kaldialign.align([*said], [*heard], ""))
     counts = Counter(pair for pair in aligned if pair[0] != pair[1])
     return [[*pair, count] for pair, count in counts.most_common(_COMMONEST)]
@@ -161,7 +161,7 @@ def _compared(
 
 
 def _percentage(parts: Array, wholes: Array) -> tuple[float, tuple[float, float]]:
-    """Of the sums over utterances, with its bootstrap interval."""
+    """The ratio of the sums over utterances in percent, and its bootstrap interval."""
     # Utterances with equal counts are drawn together, which keeps a large test set quick.
     kinds, sizes = np.unique(np.stack([parts, wholes], axis=1), axis=0, return_counts=True)
     draws = np.random.default_rng(0).multinomial(len(parts), sizes / len(parts), _RESAMPLES) @ kinds
@@ -187,7 +187,7 @@ def _read(
 
 
 def _is_listing(path: Path) -> bool:
-    """A .tsv may be a manifest, or hold ids and words."""
+    """Whether the file is a corpus. A .tsv may be a manifest, or hold ids and words."""
     if path.suffix.lower() == ".tsv":
         return names_audio(next(lines(path), (0, ""))[1].split("\t"))
     return path.suffix.lower() in (".json", ".eaf", ".textgrid")

@@ -1,4 +1,4 @@
-"""How sure a lattice is of each word on its best path."""
+"""Word confidences on a lattice's best path."""
 
 from collections import Counter
 
@@ -13,7 +13,7 @@ _DRAWS = 200
 
 
 def confidences(lattice: Lattice, costs: Array, words: list[int]) -> Array:
-    """The share of the paths, by their chances, that have the same word in its place."""
+    """Each word's posterior: the share of sampled paths that have it in its place."""
     posteriors = arc_posteriors(lattice, -costs)
     posteriors /= np.bincount(lattice.source, posteriors)[lattice.source].clip(1e-300)
     reached, first = (

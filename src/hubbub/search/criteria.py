@@ -63,7 +63,7 @@ class Cells:
 
     lattice: Lattice
     length: int
-    """Of the utterance, in frames."""
+    """The length of the utterance, in frames."""
     arc_start: Array
     frames: Array
     """The frames that have cells. Frame ``frames[i]`` owns ``offsets[i] : offsets[i + 1]``."""
@@ -74,7 +74,7 @@ class Cells:
 
     @classmethod
     def of(cls, lattice: Lattice, label_of_tid: Array, *, contested_only: bool = False) -> Self:
-        """With ``contested_only``, frames on which all paths agree get no cell.
+        """Find a lattice's cells. With ``contested_only``, frames where all paths agree get none.
 
         Their score is common to all paths and their sMBR gradient is nil.
         """

@@ -24,7 +24,7 @@ _LINK = np.dtype([(name, np.int32) for name in ("source", "target", "arc", "fram
 
 @dataclass(frozen=True)
 class Beams:
-    """Beams are costs, after the acoustic scale."""
+    """The pruning of a search. Beams are costs, after the acoustic scale."""
 
     beam: float
     lattice_beam: float = 0.0

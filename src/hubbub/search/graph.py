@@ -52,7 +52,7 @@ class SearchGraph:
 
     @classmethod
     def build(cls, fst: Fst, column_of_label: Array) -> Self:
-        """``column_of_label`` maps each input label to its column of the log-likelihoods."""
+        """Lay out an FST. ``column_of_label`` maps input labels to log-likelihood columns."""
         if not 0 <= fst.start < fst.states or fst.label.max(initial=0) >= len(column_of_label):
             raise HubbubError("the graph is empty or belongs to another model: build it again")
         columns = np.where(fst.label > 0, column_of_label[fst.label], 0)

@@ -78,7 +78,7 @@ def best_path(lattice: Lattice, acoustic_scale: float, word_penalty: float = 0.0
 def pruned(
     lattice: Lattice, acoustic_scale: float, beam: float, word_penalty: float = 0.0
 ) -> Lattice:
-    """Without the arcs that lie on no path within ``beam`` of the best."""
+    """The lattice without the arcs that lie on no path within ``beam`` of the best."""
     costs = arc_costs(lattice, acoustic_scale, word_penalty)
     before, after = cheapest_from_start(lattice, costs)[0], cheapest_to_end(lattice, costs)
     through = before[lattice.source] + costs + after[lattice.target]

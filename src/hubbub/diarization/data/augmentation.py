@@ -13,22 +13,22 @@ from hubbub.base.config import Range, Settings
 from hubbub.features.mixing import Mix, Track, amplitude, synthetic_noise, synthetic_room
 from hubbub.formats.tape import Tape
 
-_SYNTHETIC, _PLACES = 200, 5  # rooms and noises are slow to make, so some are made and kept
+_SYNTHETIC, _PLACES = 200, 5  # rooms and noises are slow to make, so some are cached
 
 
 class Acoustics(Settings):
     rooms: str = ""
     """As `--rooms`: impulse responses, in a folder or an scp file. Without, they are synthetic."""
     room_chance: float = Field(default=0.45, ge=0, le=1)
-    """The share of examples that are put in a room."""
+    """The probability that an example is reverberated."""
     noises: str = ""
     """As `--noises`: a folder or an scp file. Without, the noise is synthetic."""
     noise_chance: float = Field(default=0.65, ge=0, le=1)
-    """The share that get noise."""
+    """The probability that an example gets noise."""
     noise_decibels: Range = (8, 40)
-    """How far it lies below the speech."""
+    """The range of the signal-to-noise ratio, in dB."""
     gain_decibels: Range = (-15, 8)
-    """The change of the whole example's level."""
+    """The range of the gain on the whole example, in dB."""
 
 
 UNTOUCHED = Acoustics(room_chance=0, noise_chance=0, gain_decibels=(0, 0))

@@ -1,4 +1,4 @@
-"""Which examples of real data go together."""
+"""Grouping examples of real data into batches."""
 
 from typing import Literal
 
@@ -11,7 +11,7 @@ from hubbub.base.config import Settings
 
 class Batching(Settings):
     by: Literal["chance", "order", "length", "values", "folds"] = "chance"
-    """`chance` or `order` of length, for `batch_size` chunks; or `length`, `values` or `folds`."""
+    """`chance` (at random) or `order` (sorted) for `batch_size`; `length`, `values` or `folds`."""
     bins: int = Field(default=10000, ge=1)
     """By `length`, a batch grows until its padded frames exceed this; by `values`, its numbers."""
     folds: tuple[PositiveInt, ...] = ()
@@ -19,13 +19,13 @@ class Batching(Settings):
     chunk_frames: tuple[PositiveInt, ...] = ()
     """If any, each example of a stream is cut into chunks of one of these lengths."""
     chunk_shift: float = Field(default=0.5, gt=0)
-    """Between the starts of those chunks, as a share of their length."""
+    """The shift between those chunks' starts, as a share of their length."""
 
 
 def grouped(
     shapes: Array, settings: Batching, size: int, rng: np.random.Generator
 ) -> list[list[int]]:
-    """``shapes`` is (examples, streams, 2), of lengths and widths. Examples go by the first length.
+    """Batches of indices, from the lengths and widths in ``shapes``: (examples, streams, 2).
 
     Only examples of equal shape change places at random, so there are always as many batches.
     """

@@ -18,20 +18,20 @@ class Example:
     sound: Mix | Array
     """Audio that is still to be mixed, or features."""
     profiles: Array
-    """A row for each slot. In pretraining there are none."""
+    """(slots, embedding). Empty in pretraining."""
     labels: Array
-    """(frames of output, slots). In pretraining, the number of the voice."""
+    """Bool (frames of 80 ms, slots). In pretraining, the speaker's class."""
 
 
 class Source(Protocol):
     def batches(self, rng: np.random.Generator) -> list[list[Any]]:
-        """One pass, as keys. Every pass has the same number of batches."""
+        """One epoch's batches of keys. Every epoch has the same number of batches."""
 
     def example(self, key: Any, rng: np.random.Generator) -> Example: ...
 
 
 def labels_of(starts: Array, ends: Array, columns: Array, width: int, seconds: float) -> Array:
-    """A frame is a speaker's if a turn covers its middle."""
+    """Bool (frames of 80 ms, width) from turns in seconds: true if one covers a frame's middle."""
     labels = np.zeros((-(-round(seconds * FRAMES_PER_SECOND) // STRIDE), width), bool)
     first, last = (
         np.ceil(edge / SECONDS_A_FRAME - 0.5).clip(0).astype(int) for edge in (starts, ends)

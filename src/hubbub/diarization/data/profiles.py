@@ -1,4 +1,4 @@
-"""Shuffling and spoiling an example's profiles, so that the network relies on neither."""
+"""Shuffling and perturbing an example's profiles, so that the network relies on neither."""
 
 import numpy as np
 from pydantic import Field
@@ -11,11 +11,11 @@ class ProfileAugment(Settings):
     shuffle: bool = True
     """Whether the slots are shuffled in training."""
     disturb: float = Field(default=0.4, ge=0, le=1)
-    """The chance that a speaker's profile is blended with another."""
+    """The probability that a speaker's profile is blended with another."""
     split: float = Field(default=0.05, ge=0, le=1)
-    """The chance that a silent slot gets a noisy copy of one."""
+    """The probability that a silent slot gets a noisy copy of a profile."""
     merge: float = Field(default=0.0, ge=0, le=1)
-    """The chance that two speakers become one."""
+    """The probability that two speakers become one."""
     strength: float = Field(default=0.2, ge=0, le=1)
     """The largest weight in a blend, and the length of the copy's noise."""
 
@@ -32,7 +32,7 @@ def augmented(
     speaking, untouched = used & heard, np.ones(len(profiles), bool)
 
     def pair(chance: float, firsts: Array, seconds: Array) -> list[tuple[int, int]]:
-        """Maybe two different slots, which are then not drawn again."""
+        """With this probability, one pair of different slots, which are not drawn again."""
         drawn = [
             (int(first), int(second))
             for first in np.flatnonzero(firsts & untouched)

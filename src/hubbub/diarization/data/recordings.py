@@ -59,7 +59,7 @@ class Meeting:
 
     @cached_property
     def solos(self) -> dict[int, Voice]:
-        """By role, those who are heard alone for long enough."""
+        """By role, the clips of each speaker who speaks alone for long enough."""
         pattern, clips = self.pattern, dict[int, list[Clip]]()
         cuts = np.unique([*pattern.starts, *pattern.ends, *np.ravel(self.regions)]).tolist()
         for start, end in pairwise(cuts):
@@ -71,7 +71,7 @@ class Meeting:
 
     @cached_property
     def voices(self) -> dict[int, Voice]:
-        """Of every role. One who is never alone has to be known by a moment of overlap."""
+        """By role, every speaker's clips. One who is never alone gets an overlapped stretch."""
         pattern, voices = self.pattern.within(0, self.seconds), dict(self.solos)
         for role in sorted(set(pattern.roles.tolist()) - voices.keys()):
             longest = np.argmax((pattern.ends - pattern.starts) * (pattern.roles == role))
@@ -81,7 +81,7 @@ class Meeting:
         return voices
 
     def chunks(self, seconds: float, shift: float) -> list[Region]:
-        """The last of a region ends with it."""
+        """Chunks that cover the scored regions, in seconds. A region's last ends with it."""
         found = []
         for start, end in self.regions:
             if end - start >= _LEAST_CHUNK_SECONDS:

@@ -20,18 +20,18 @@ _LEVEL = 1500.0  # the root mean square of a voice: 27 dB below full scale
 _SPARE_SAMPLES = 16  # resampling may give a few less
 
 Embeddings = Mapping[tuple[str, float], Array]
-"""By a voice's name and speed, a row for each of its enrolled clips."""
+"""By a voice's name and speed, its enrolment clips' embeddings: (clips, embedding)."""
 
 
 class Simulation(Settings):
     turns: str = ""
     """As `--turns`: RTTMs to take turn-taking from. Without, the recordings' or a built-in one."""
     speakers: tuple[PositiveInt, PositiveInt] = (1, 4)
-    """The fewest and the most in a conversation."""
+    """The fewest and the most speakers in a conversation."""
     overlap: Range = (0, 0.7)
-    """The least and the most of its speech, as a share, in which several speak."""
+    """The least and the most overlap in a conversation, as a share of its speech."""
     level_decibels: float = Field(default=3, ge=0)
-    """The most by which one speaker's level differs from the usual."""
+    """The most by which one speaker's level differs from the usual, in dB."""
     speeds: tuple[Annotated[float, Field(ge=0.5, le=2)], ...] = Field(
         default=(0.8, 0.9, 1.0, 1.1, 1.2), min_length=1
     )
@@ -55,7 +55,7 @@ class Role:
     voice: Voice
     speed: float
     enrolment: list[int]
-    """Among the voice's enrolled clips."""
+    """Indices into ``voice.enrolled``: the clips that make the profile."""
 
 
 class Simulator:
@@ -72,7 +72,7 @@ class Simulator:
     def conversation(
         self, rng: np.random.Generator, absent: int = 0
     ) -> tuple[Mix, Pattern, list[Role]]:
-        """The roles after the pattern's own are those of up to ``absent`` silent speakers."""
+        """A mix, its turns and its speakers. Up to ``absent`` silent speakers come last."""
         pattern, rate = self.turns.draw(rng), self._augmenter.rate
         count = min(pattern.speakers + int(rng.integers(absent + 1)), len(self.voices))
         cast = rng.choice(len(self.voices), count, replace=False, p=self._chances)

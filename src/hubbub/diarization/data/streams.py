@@ -45,9 +45,9 @@ class Labels(Settings):
     pooling: Literal["none", "max", "majority"] = "none"
     """How a stream's labels are brought to 80 ms: `none`, or a window's `max` or `majority`."""
     shift: int = Field(default=8, ge=1)
-    """Between windows, in rows of the labels."""
+    """The shift between pooling windows, in rows of the labels."""
     window: int = Field(default=8, ge=1)
-    """The rows in one."""
+    """The length of a pooling window, in rows of the labels."""
     centred: bool = False
     """Whether the first window is centred on the first row."""
 

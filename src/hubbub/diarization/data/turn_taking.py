@@ -104,7 +104,7 @@ def _repeated(pattern: Pattern, seconds: float) -> Pattern:
 
 
 def _made(speakers: int, eagerness: float, seconds: float, rng: np.random.Generator) -> list[Turn]:
-    """With chance ``eagerness`` a turn cuts into the last one, or another says a word within it."""
+    """Synthetic turns. ``eagerness`` is the probability of interrupting, and of a backchannel."""
     turns: list[Turn] = []
     end, length, role = 0.0, 0.0, 0
     while end < seconds:

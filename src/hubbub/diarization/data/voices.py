@@ -1,4 +1,4 @@
-"""Speakers, and clips of a few seconds in which each is heard alone."""
+"""Speakers, and clips of a few seconds in which each speaks alone."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class Voice:
         return np.concatenate([self.tape.read(*clip) for clip in clips])
 
     def speech(self, count: int, rng: np.random.Generator, avoid: Sequence[Clip] = ()) -> Array:
-        """From a random place on, and round again if need be.
+        """``count`` samples of the voice from a random place on, wrapping around if need be.
 
         Nothing comes from the utterances of ``avoid`` unless there are no others.
         """
@@ -61,7 +61,7 @@ def clips_of(piece: int, start: int, end: int, rate: int) -> list[Clip]:
 
 
 def voices_on(tape: Tape, rate: int) -> list[Voice]:
-    """Of a tape whose pieces hold one speaker each."""
+    """The voices of a tape whose pieces hold one speaker each."""
     clips: dict[str, list[Clip]] = {}
     for piece, (_, speaker) in enumerate(tape.labels):
         clips.setdefault(speaker, []).extend(clips_of(piece, 0, int(tape.lengths[piece]), rate))
@@ -69,7 +69,7 @@ def voices_on(tape: Tape, rate: int) -> list[Voice]:
 
 
 def divisible(voice: Voice) -> Voice:
-    """With at least two clips, so that a profile can be made of other audio than the speech."""
+    """The voice with at least two clips, so that its profile and its speech can differ."""
     if len(voice.clips) > 1:
         return voice
     piece, start, length = voice.clips[0]
@@ -78,6 +78,6 @@ def divisible(voice: Voice) -> Voice:
 
 
 def chances(voices: Sequence[Voice]) -> Array:
-    """Of being drawn: more for longer voices, since brief ones are soon learnt by heart."""
+    """Each voice's probability of being drawn. Brief ones get less, as they are soon overfitted."""
     weights = np.cbrt([sum(clip.length for clip in voice.clips) for voice in voices])
     return weights / weights.sum()

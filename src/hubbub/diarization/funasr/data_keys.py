@@ -23,7 +23,7 @@ _SIMULATED_FRAMES = 1600
 
 
 def read_data(report: KeyReport, stage: str, folders: bool) -> dict[str, list[str]]:
-    """Returns, by key, the names of streams that are not SOND's."""
+    """Translate the data keys. Returns, by key, the names of streams that are not SOND's."""
     strangers = {}
     for theirs, ours in (("train", "data.train"), ("valid", "data.dev")):
         key, shapes = f"{theirs}_data_path_and_name_and_type", f"{theirs}_shape_file"
@@ -95,7 +95,7 @@ def _batches(report: KeyReport, stage: str, folders: bool) -> None:
 
 def _chunks(report: KeyReport, folders: bool) -> None:
     def lengths(value: Any) -> list[int]:
-        """Such as 500, '300,500' or '300-500'."""
+        """The lengths that a value such as 500, '300,500' or '300-500' lists."""
         parts = [part.split("-") for part in str(value).split(",")]
         return [n for part in parts for n in range(int(part[0]), int(part[-1]) + 1)[:100_000]]
 

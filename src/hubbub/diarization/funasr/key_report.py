@@ -12,7 +12,7 @@ class KeyReport:
         self.given = dict(flatten(config))
         self.given |= {key: None for key, value in config.items() if value == {}}
         self.values: dict[str, Any] = {}
-        """Under Hubbub's names."""
+        """The translated settings, under Hubbub's names."""
         self.honoured: dict[str, list[str]] = {}
         """Each key's settings. It has none if it asks for what is always done."""
         self.idle: dict[str, str] = {}
@@ -42,7 +42,7 @@ class KeyReport:
             self.put(key, {ours: options[self.get(key, default)]})
 
     def only(self, key: str, default: Any, *allowed: Any, why: str = "") -> bool:
-        """With nothing else ``allowed``, the default is."""
+        """Honour ``key`` if it is ``allowed`` (by default, only ``default``), else refuse it."""
         if self.get(key, default) in (allowed := allowed or (default,)):
             self.put(key, {})
             return True
@@ -51,7 +51,7 @@ class KeyReport:
         return False
 
     def ignore(self, reason: str, *keys: str) -> None:
-        """With all that is under them, unless it is accounted for."""
+        """Mark these keys, and all under them not yet accounted for, as having no effect."""
         self._known.update(keys)
         for name in self._open():
             if any(f"{name}.".startswith(f"{key}.") for key in keys):

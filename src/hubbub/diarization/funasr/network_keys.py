@@ -140,7 +140,7 @@ def _features(report: KeyReport) -> None:
 
 
 def _agreements(report: KeyReport) -> None:
-    """Sizes that follow from the others."""
+    """Check the sizes that follow from the others."""
     slots, embedding = report.values["network.slots"], report.values["network.encoder.embedding"]
     if not (isinstance(slots, int) and 1 <= slots <= 20 and isinstance(embedding, int)):
         report.refuse("model_conf.max_spk_num", "it must be 1 to 20, and all sizes whole numbers")

@@ -23,7 +23,7 @@ class Multiplying:
 
 
 class Dense(nn.Linear, Multiplying):
-    """Over the last axis. FunASR stores some as convolutions, with ``spare_axes`` of length 1."""
+    """An affine layer on the last axis. ``spare_axes`` of length 1 give FunASR's conv shapes."""
 
     def __init__(self, inputs: int, outputs: int, spare_axes: int = 0, bias: bool = True) -> None:
         super().__init__(inputs, outputs, bias)
@@ -58,6 +58,6 @@ def padded(frames: Tensor, lengths: Sequence[int]) -> Tensor:
 
 
 def real_frames(lengths: Sequence[int], batch: Tensor) -> Tensor:
-    """(items, frames): true where ``batch`` is not padding."""
+    """The mask (items, frames) that is true where ``batch`` is not padding."""
     ends = torch.tensor(lengths, device=batch.device)
     return torch.arange(batch.shape[1], device=batch.device) < ends[:, None]

@@ -15,12 +15,12 @@ def codes(slots: int, at_once: int) -> Array:
 
 
 def members(slots: int, at_once: int) -> Array:
-    """(classes, slots): who speaks in each."""
+    """Who speaks in each class: bool (classes, slots)."""
     return (codes(slots, at_once)[:, None] >> np.arange(slots) & 1).astype(bool)
 
 
 def classes_of(labels: Array, at_once: int) -> Array:
-    """Of (frames, slots). In a crowded frame, those who speak most in the chunk are kept."""
+    """Each frame's class, from (frames, slots). A crowded frame keeps those who speak most."""
     slots, order = labels.shape[1], np.argsort(-labels.sum(0), kind="stable")
     kept = labels[:, order] & (labels[:, order].cumsum(1) <= at_once)
     return np.searchsorted(codes(slots, at_once), kept @ (1 << order))

@@ -91,7 +91,7 @@ class ResNet(nn.Module):
             self.resnet2_bn = _Norm(shape.unused, shape).requires_grad_(False)
 
     def moments(self, features: Tensor, lengths: Sequence[int]) -> Tensor:
-        """For each frame of output, its channels' means and then their mean squares."""
+        """Each output frame's channel means and then mean squares: (frames, 2 * pooled)."""
         frames = self.pre_conv_bn(by_item(self.pre_conv, features[..., None], lengths), relu=True)
         for unit in self._units:
             frames, lengths = unit(frames, lengths)
@@ -103,7 +103,7 @@ class ResNet(nn.Module):
     def sliding(
         self, moments: Tensor, lengths: Sequence[int], window: int = 0, heard: Tensor | None = None
     ) -> Tensor:
-        """A vector for each frame, from the window around it, or from its frames that are heard."""
+        """Each frame's embedding, pooled over its window, or over that window's ``mask``."""
         slide = partial(_slid, window=window or self._shape.window, edges=self._shape.edges)
         if heard is None:
             return self._vectors(by_item(slide, moments, lengths))
@@ -111,7 +111,7 @@ class ResNet(nn.Module):
         return self._vectors(by_item(slide, moments * heard[:, None], lengths) / shares)
 
     def whole(self, moments: Tensor, lengths: Sequence[int]) -> Tensor:
-        """A vector for each item."""
+        """Each item's embedding, pooled over all its frames: (items, embedding)."""
         return self._vectors(by_item(lambda run: run.mean(1, keepdim=True), moments, lengths))
 
     def _vectors(self, moments: Tensor) -> Tensor:

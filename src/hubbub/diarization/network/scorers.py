@@ -66,7 +66,7 @@ class ContextScorer(nn.Module):
     def forward(
         self, speech: Tensor, speakers: Tensor, used: Tensor, real: Tensor | None
     ) -> Tensor:
-        """(items, frames, slots). An item's empty slots all score the same, so only one is run."""
+        """Scores (items, frames, slots). An item's empty slots score the same, so one is run."""
         slots = torch.arange(used.shape[1], device=used.device).expand_as(used)
         first_empty = used.byte().argmin(1, keepdim=True)
         stand_in = slots if self.training and self._random else slots.where(used, first_empty)

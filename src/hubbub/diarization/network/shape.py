@@ -18,28 +18,28 @@ class Normalisation(Settings):
     over: Literal["none", "chunk", "corpus"] = "corpus"
     """Whose means and variances are taken off the features: `none`, `chunk` or `corpus`."""
     means: bool = True
-    """Whether the means are."""
+    """Whether the means are subtracted."""
     variances: bool | Literal["root"] = True
-    """Whether the variances are. `root` divides by the deviation's root, as FunASR may."""
+    """Whether variances are normalised. `root` divides by the deviation's root, as FunASR may."""
 
 
 class Encoder(Settings):
     units: tuple[Count, Count, Count, Count] = (0, 1, 1, 1)
     """Residual units in each block. The last three blocks halve both axes, and need one or more."""
     channels: tuple[Width, Width, Width, Width] = (8, 16, 48, 96)
-    """Of each block. Multiples of 16 are much faster on a CPU."""
+    """The channels of each block. Multiples of 16 are much faster on a CPU."""
     rows: Literal["pooled", "kept"] = "kept"
     """Whether the mel rows are `pooled` together with time, or `kept` as channels."""
     pooled: Width = 192
     """Channels whose mean and standard deviation are pooled."""
     window: int = Field(default=4, ge=2, le=1000)
-    """Of the sliding pooling, in frames of 80 ms."""
+    """The window of the sliding pooling, in frames of 80 ms."""
     edges: Literal["repeat", "mirror"] = "repeat"
     """How pooling extends a chunk: `repeat`, or `mirror` as FunASR did before May 2023."""
     embedding: Width = 64
     """The size of a frame's vector, and of a profile."""
     momentum: float = Field(default=0.05, gt=0, le=1)
-    """Of batch normalisation."""
+    """The momentum of batch normalisation."""
     unused: int = Field(default=0, ge=0, le=8192)
     """The width of a last layer that FunASR's checkpoints hold and never use, or 0 for none."""
 
@@ -52,24 +52,24 @@ class Encoder(Settings):
 
 class SpeakerEncoder(Settings):
     layers: Count = 0
-    """With 0, profiles are used as they are."""
+    """Layers of the speaker encoder. With 0, profiles are used as they are."""
     width: Width = 256
-    """Of each layer."""
+    """The width of each layer."""
     dropout: Dropout = 0.0
-    """On the profiles."""
+    """Dropout on the profiles."""
 
 
 class Scorer(Settings):
     blocks: Count = 1
-    """Of self-attention, over a frame's vector and a profile side by side."""
+    """Self-attention blocks, over a frame's vector and a profile side by side."""
     heads: Width = 4
-    """Of the attention."""
+    """Attention heads."""
     inner: Width = 128
     """The width within each feed-forward part."""
     dropout: Dropout = 0.0
-    """On the input, and within and after each part."""
+    """Dropout on the input, and within and after each part."""
     attention_dropout: Dropout = 0.0
-    """On the attention weights."""
+    """Dropout on the attention weights."""
 
 
 class PostNet(Settings):
@@ -78,20 +78,20 @@ class PostNet(Settings):
     taps: int = Field(default=15, ge=1, le=1001)
     """The frames that each one's memory spans."""
     dense_layers: Count = 1
-    """Layers without memory, after those."""
+    """Layers without memory, after the FSMN layers."""
     width: Width = 96
-    """Of the memory."""
+    """The width of the memory."""
     inner: Width = 96
     """The width within each layer."""
     dropout: Dropout = 0.0
-    """On the input, and within and after each layer."""
+    """Dropout on the input, and within and after each layer."""
 
 
 class Shape(Settings):
     slots: int = Field(default=8, ge=1, le=20)
     """The most speakers in a chunk."""
     at_once: int = Field(default=3, ge=1, le=5)
-    """The most that speak in one frame."""
+    """The most speakers in one frame."""
     unit_vectors: bool = True
     """Whether frames and profiles are scaled to length 1 before both scorers."""
     similarity: Literal["dot", "cosine"] = "dot"

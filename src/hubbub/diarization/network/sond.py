@@ -73,7 +73,7 @@ class Embedder(nn.Module):
             return self.encoder.moments(self._normalised(features, lengths), lengths)
 
     def embed(self, features: Tensor, lengths: Sequence[int]) -> Tensor:
-        """A vector of length 1 for each item."""
+        """Unit-length embeddings (items, embedding) of padded features (items, frames, bins)."""
         moments = self.moments(features, lengths)
         return normalize(self.encoder.whole(moments, output_lengths(lengths)))
 
@@ -110,11 +110,11 @@ class Sond(Embedder):
         self.decoder = PostNet(shape.post_net, 2 * shape.slots, len(members))
 
     def forward(self, features: Tensor, lengths: Sequence[int], profiles: Tensor) -> Output:
-        """``features`` is a padded batch. A row of zeros in ``profiles`` is an empty slot."""
+        """Run padded (items, frames, bins). In (items, slots, embedding), zeros mean no one."""
         return self.decide(self.speech(features, lengths), output_lengths(lengths), profiles)
 
     def decide(self, speech: Tensor, ends: Sequence[int], profiles: Tensor) -> Output:
-        """All that follows the encoder."""
+        """Run the scorers and the post-net on ``speech``: (items, frames, embedding)."""
         real = real_frames(ends, speech)
         profiles = nn.functional.pad(profiles, (0, 0, 0, self.shape.slots - profiles.shape[1]))
         used = profiles.any(2)

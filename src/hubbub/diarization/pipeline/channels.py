@@ -1,4 +1,4 @@
-"""Calls with a speaker on each channel. What a channel only overhears is not its speaker's."""
+"""Calls with a speaker on each channel. Crosstalk from other channels is left out."""
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -46,7 +46,7 @@ def speakers_by_channel(audio: Audio, detector: SpeechDetector, speech: Speech) 
 
 
 def _bands(sound: Sound) -> Array:
-    """(steps of 40 ms, bands): powers."""
+    """Band powers: (steps of 40 ms, bands)."""
     found, end = [np.zeros((0, _BANDS), np.float32)], -(-sound.frames // _STEP) * _STEP
     for first in range(0, end, _BLOCK):
         powers = mel_powers(sound.samples(first * SHIFT, (min(first + _BLOCK, end) + 2) * SHIFT))

@@ -1,7 +1,7 @@
 """From the vectors of short windows to speakers, whose number need not be known.
 
 Average linkage proposes too many: windows that hold two voices gather between those two. So a
-candidate stays only if no blend of the others explains it, given how long each was heard. Nor
+candidate stays only if no blend of the others explains it, given how long each speaks. Nor
 may their audio, mixed: the encoder is not linear.
 """
 
@@ -30,7 +30,7 @@ class Clustering:
     ) -> None:
         """``context`` is each vector smoothed with its neighbours, and ``seconds`` its weight.
 
-        ``mixed`` gives the vectors of pairs of windows, by their numbers, heard at once.
+        ``mixed`` gives the vectors of pairs of windows, by their numbers, with their audio summed.
         """
         step = -(-len(vectors) // _MOST_WINDOWS)
         self._step, self._mixed = step, mixed
@@ -40,7 +40,7 @@ class Clustering:
         self._tree = linkage(distances, "average") if len(distances) else None
 
     def centres(self, distances: Distances, bounds: Bounds) -> Array:
-        """A vector of length 1 for each speaker."""
+        """Each speaker's centroid, of unit length: (speakers, embedding)."""
         if self._tree is None:
             return self._vectors
         least, most = bounds
@@ -87,7 +87,7 @@ class Clustering:
     def _margin(
         self, own: int, centres: Array, seconds: Array, distances: Distances, mixing: bool
     ) -> float:
-        """By how much a candidate lies further from the others' blends than chance would put it."""
+        """How much further a candidate lies from the others' blends than noise would put it."""
         order = np.argsort(-centres @ centres[own])
         others = order[order != own][:_NEAREST]
         shares, residue = nnls(centres[others].T, centres[own], maxiter=1000)

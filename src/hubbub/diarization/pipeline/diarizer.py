@@ -1,4 +1,4 @@
-"""Both passes, ready for one recording after another."""
+"""The diarization pipeline: VAD, clustering of embeddings, and then SOND."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -61,7 +61,7 @@ class Diarizer:
 
 
 class Pipeline:
-    """What the commands work with. Users get ``Diarizer``."""
+    """The internal pipeline behind ``Diarizer`` and the commands."""
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class Pipeline:
 
 
 def turns_of(speakers: Speakers, taken: Sequence[str] = ()) -> list[Turn]:
-    """In order of time. Those without a name are numbered as they first speak."""
+    """The speakers' turns in order of time. Unnamed speakers are numbered as they first speak."""
     spans = [stretches(smoothed(own, _SHORTEST_TURN, _SHORTEST_TURN)) for own in speakers.active.T]
     numbered = (name for n in count(1) if (name := f"speaker{n}") not in taken)
     turns = []

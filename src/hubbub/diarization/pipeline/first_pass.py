@@ -23,7 +23,7 @@ _NARROW = {"linkage": 0.95, "separation": 0.9, "doubt": 0.9}  # voices differ le
 
 class Encoder(Protocol):
     def ear(self, sound: Sound, windows: Array) -> Callable[[Array], Array]:
-        """Having heard these windows, it gives a vector of length 1 for each of any others.
+        """A function from windows to unit-length embeddings, calibrated on ``windows``.
 
         A window is its first frame and its end, and maybe the first frame of a stretch to mix in.
         """
@@ -32,9 +32,9 @@ class Encoder(Protocol):
 @dataclass(frozen=True)
 class Speakers:
     active: Array
-    """(frames of 10 ms, speakers)"""
+    """Who speaks: bool (frames of 10 ms, speakers)."""
     names: list[str | None]
-    """None for those who are not enrolled."""
+    """Each speaker's name, or None if not enrolled."""
 
 
 def speech_in(posteriors: Array, speech: Speech) -> Array:
@@ -42,7 +42,7 @@ def speech_in(posteriors: Array, speech: Speech) -> Array:
 
 
 def certain_speech(posteriors: Array) -> Array:
-    """What voices are taken from. It ends at brief pauses, where the speaker may change."""
+    """The frames to embed. Unlike the VAD's output, it breaks at brief pauses between speakers."""
     return smoothed(posteriors > 0.4, pause=0.1, shortest=0.2)
 
 
@@ -52,7 +52,7 @@ def enrolled_voice(encoder: Encoder, sound: Sound, speech: Array) -> Array:
 
 
 class FirstPass:
-    """Making it is the costly part. Other thresholds can then be tried at once."""
+    """A recording's window embeddings, computed once and then clustered under any thresholds."""
 
     def __init__(self, sound: Sound, posteriors: Array, encoder: Encoder) -> None:
         self._posteriors, self._narrow = posteriors, sound.narrow
@@ -80,7 +80,7 @@ class FirstPass:
 
     @cached_property
     def _cover(self) -> Array:
-        """(frames, windows): each window's say, greatest at its middle. Others ask the nearest."""
+        """Sparse weights (frames, windows): Hann, or for an uncovered frame the nearest window."""
         windows, frames = self._windows, np.arange(len(self._posteriors))
         weights = np.concatenate([np.hanning(end - first + 2)[1:-1] for first, end in windows])
         rows = np.concatenate([frames[first:end] for first, end in windows])

@@ -1,4 +1,4 @@
-"""Marks on frames of 10 ms, and the stretches that they make."""
+"""Boolean masks over frames of 10 ms, and their spans."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from hubbub.diarization.pipeline.sound import FRAMES_A_SECOND
 
 
 def stretches(marks: Array) -> Array:
-    """A row for each run of marked frames: its first, and its end."""
+    """The runs of true frames: (runs, 2), each its first frame and its end."""
     return np.flatnonzero(np.diff(marks, prepend=False, append=False)).reshape(-1, 2)
 
 
@@ -19,7 +19,7 @@ def marked(spans: Array, frames: int) -> Array:
 
 
 def smoothed(marks: Array, pause: float, shortest: float, margin: float = 0.0) -> Array:
-    """Shorter pauses are bridged, shorter stretches dropped, and the rest widened. In seconds."""
+    """Bridge pauses under ``pause``, drop spans under ``shortest``, and widen. In seconds."""
     spans = stretches(marks)
     apart = spans[1:, 0] - spans[:-1, 1] >= pause * FRAMES_A_SECOND
     if len(spans):
@@ -29,7 +29,7 @@ def smoothed(marks: Array, pause: float, shortest: float, margin: float = 0.0) -
 
 
 def windows_in(marks: Array, length: int, shift: int) -> Array:
-    """Windows that cover each stretch evenly and never leave it."""
+    """Windows (count, 2), in frames, that cover each span evenly and never leave it."""
     found = [np.zeros((0, 2), int)]
     for first, end in stretches(marks).tolist():
         own = min(length, end - first)

@@ -1,4 +1,4 @@
-"""A trained model at work on a recording: its encoder's vectors, and SOND's chances."""
+"""A trained model at work on a recording: its encoder's embeddings, and SOND's posteriors."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import starmap
@@ -41,7 +41,7 @@ class OwnEncoder:
         return vectors
 
     def clip_vectors(self, sound: Sound, alone: Array) -> Array | None:
-        """Of clips spread over the marked frames, each weighted by its length."""
+        """Embeddings (clips, embedding) of the frames in ``alone``, each scaled by its length."""
         if (frames := np.flatnonzero(alone)).size < _LEAST_CLIP:
             return None
         clips = np.array_split(frames, max(round(len(frames) / _CLIP), 1))
@@ -65,7 +65,7 @@ def _joined(sound: Sound, frames: Array) -> Array:
 
 
 class Listener:
-    """SOND over overlapping chunks, whose votes are averaged."""
+    """SOND over overlapping chunks of a recording, whose posteriors are averaged."""
 
     def __init__(self, model: Model, sound: Sound, levelled: bool, encode_once: bool) -> None:
         self._model, self._sound, self._sond = model, sound, model.sond.eval()
@@ -77,7 +77,7 @@ class Listener:
 
     @torch.no_grad()
     def posteriors(self, profiles: Array, expected: Array | None = None) -> Array:
-        """(frames of 80 ms, profiles): the chance that each speaks.
+        """The probability that each speaker speaks: (frames of 80 ms, profiles).
 
         ``expected`` marks who is thought to. Chunks of nobody are left out, and a chunk is asked
         about those who speak nearest to it if there are more speakers than slots.

@@ -28,7 +28,7 @@ _WEIGHTS_SHA256 = "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f1
 
 
 def silero_weights(narrow: bool) -> dict[str, Tensor]:
-    """Of the network for 16 kHz, or of that for 8 kHz, which ships only as TorchScript."""
+    """The weights of Silero's 16 kHz network, or of its 8 kHz one, shipped only as TorchScript."""
     name = "silero_vad.jit" if narrow else "silero_vad_16k.safetensors"
     if (path := _packaged("silero_vad", f"data/{name}")) is None:
         raise HubbubError("silero-vad's weights are missing: run pip install 'silero-vad>=6.3,<7'")
@@ -55,7 +55,7 @@ def resemblyzer_weights() -> dict[str, Tensor]:
         try:
             write_bytes(cached, content)
         except OSError as error:
-            log.warning("the weights are not kept (%s): set HUBBUB_CACHE to a folder", error)
+            log.warning("the weights are not cached (%s): set HUBBUB_CACHE to a folder", error)
     return torch.load(io.BytesIO(content), "cpu", weights_only=True)["model_state"]
 
 

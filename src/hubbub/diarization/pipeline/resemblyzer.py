@@ -51,12 +51,12 @@ def _powers(sound: Sound, first: int, end: int, *others: int) -> Tensor:
 
 
 def _levelled(powers: Tensor, mean: float = _MEAN_POWER) -> Tensor:
-    """The powers are not logarithms, so the network is very sensitive to level and colour."""
+    """Scale to a fixed mean. The network takes linear powers, and so is sensitive to level."""
     return powers * (mean / powers.mean().clamp(min=1e-20))
 
 
 def _equaliser(sound: Sound, windows: Array) -> Tensor:
-    """Halfway from this recording's spectrum to that of speech, since some of it is the voices."""
+    """Gains by mel bin that take this recording's spectrum halfway to that of typical speech."""
     some = windows[:: max(len(windows) // _SAMPLED, 1)]
     heard = sum((_levelled(_powers(sound, *each)).mean(0) for each in some), torch.zeros(_BINS))
     middles = torch.tensor(_edges()[1:-1], dtype=torch.float32)
@@ -71,7 +71,7 @@ def mel_powers(samples: Array) -> Tensor:
 
 
 def _edges() -> Array:
-    """Of Slaney's filters, in hertz: even below 1 kHz, and logarithmic above."""
+    """The corners of Slaney's mel filters in Hz: even below 1 kHz, and logarithmic above."""
     mels = np.linspace(0, 15 + 27 * np.log(RATE / 2000) / np.log(6.4), _BINS + 2)
     return np.where(mels < 15, mels * 200 / 3, 1000 * 6.4 ** ((mels - 15) / 27))
 

@@ -21,7 +21,7 @@ class Timeline:
     turns: list[Turn]
     """``(start, end, speaker)``, in seconds and in order."""
     seconds: float
-    """Of audio."""
+    """The duration of the audio."""
     error: str | None = None
     """Why the audio could not be used. There are then no turns."""
 
@@ -57,7 +57,7 @@ def diarize(
     heard = {turn.speaker for timeline in found for turn in timeline.turns}
     for name in enroll or {}:
         if field(name) not in heard:
-            log.warning("%s was not heard: if all who speak are enrolled, add --speakers", name)
+            log.warning("%s was not found: if all who speak are enrolled, add --speakers", name)
     return found
 
 

@@ -23,7 +23,7 @@ _LEAST_ALONE = 50  # frames: with fewer a speaker keeps the profile from before
 class Verdict:
     first: Speakers
     posteriors: Array
-    """SOND's: (frames of 80 ms, speakers)."""
+    """SOND's posteriors: (frames of 80 ms, speakers)."""
 
     def speakers(self, settings: SondPass) -> Speakers:
         width = round(settings.median / SECONDS_A_FRAME) // 2 * 2 + 1
@@ -45,7 +45,7 @@ def sond_pass(
     most: int,
     settings: SondPass,
 ) -> Verdict:
-    """``enrolled`` has each name's clip vectors. Those that the first pass missed are asked too."""
+    """Run SOND on the first pass's speakers and the others ``enrolled`` (clip vectors by name)."""
     missed = [name for name in enrolled if name not in first.names][: most - len(first.names)]
     first = Speakers(np.pad(first.active, ((0, 0), (0, len(missed)))), [*first.names, *missed])
     listener = Listener(model, sound, settings.levelled, settings.encode_once)
@@ -65,6 +65,6 @@ def sond_pass(
 
 
 def _shares(active: Array) -> Array:
-    """Of each 80 ms."""
+    """The share of each 80 ms frame in which each speaker is active."""
     whole = np.pad(active, ((0, -len(active) % STRIDE), (0, 0)))
     return whole.reshape(-1, STRIDE, active.shape[1]).mean(1, np.float32)

@@ -29,7 +29,7 @@ class Sound:
             for first in range(0, self.frames, _BLOCK_FRAMES)
         )
         self.power: Array = np.concatenate([np.zeros(0, np.float32), *blocks])
-        """Of each frame."""
+        """The power of each 10 ms frame."""
 
     @classmethod
     def read(cls, audio: Audio, channel: int | None = None) -> Self:
@@ -41,7 +41,7 @@ class Sound:
 
     @classmethod
     def of(cls, samples: Array, rate: int) -> Self:
-        """From floats in the range of 16-bit integers."""
+        """Make a waveform from floats in the range of 16-bit integers, at ``rate`` Hz."""
         check_length("the audio", len(samples) / rate)
         return cls(_halved(resample(samples, rate, RATE)))
 
@@ -50,7 +50,7 @@ class Sound:
         return cls(torch.cat([sound._samples for sound in sounds]).numpy())
 
     def samples(self, first: int, end: int) -> Array:
-        """With zeros beyond either end."""
+        """The samples from ``first`` to ``end`` as float32, with zeros beyond the recording."""
         inside = self._samples[max(first, 0) : max(end, 0)].float().numpy()
         before = min(max(-first, 0), end - first)
         return np.pad(inside, (before, end - first - before - len(inside)))
@@ -69,7 +69,7 @@ class Sound:
 
     @cached_property
     def usual_gain(self) -> float:
-        """What brings the loud moments to the level of ordinary speech."""
+        """The gain that brings the loud moments to the level of ordinary speech."""
         loud = float(np.percentile(self.power, 98)) if self.frames else 0.0
         return min((_SPEECH_POWER / max(loud, 1e-20)) ** 0.5, _MOST_GAIN)
 

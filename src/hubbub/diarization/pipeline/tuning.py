@@ -103,7 +103,7 @@ class _DevSet:
         return self._scorer(thresholds)(thresholds)
 
     def _scorer(self, start: Thresholds) -> Callable[[Thresholds], float]:
-        """SOND runs once, and the result says what DER each way of reading its chances has."""
+        """Run SOND once, and return a function from thresholds on its posteriors to the DER."""
         first, model, most = self._first(start), self._pipeline.model, self._pipeline.bounds[1]
         verdicts = {
             key: sond_pass(model, self._sounds[key], found, {}, most, start.sond)

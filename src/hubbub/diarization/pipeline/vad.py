@@ -1,4 +1,4 @@
-"""Where anyone speaks, by Silero's detector, run a minute at a time instead of 32 ms."""
+"""Voice activity detection with Silero's network, run a minute at a time instead of 32 ms."""
 
 from functools import cache
 from typing import Any
@@ -18,13 +18,13 @@ _STRIDES = 1, 2, 2, 1
 
 
 class SpeechDetector:
-    """It has a network for 8 kHz too: in noise, the other misses a third of such speech."""
+    """Silero VAD. Narrowband audio gets its 8 kHz network: in noise, the other misses a third."""
 
     def __init__(self) -> None:
         self._network = cache(_Network)
 
     def posteriors(self, sound: Sound) -> Array:
-        """For each frame of 10 ms."""
+        """The probability of speech in each frame of 10 ms."""
         steps = self.chances_by_step(sound, sound.usual_gain)
         if not len(steps):
             return steps

@@ -19,7 +19,7 @@ _LISTS = ".trans.txt"
 
 
 def recordings_in(folder: Path, files: list[Path] | None = None) -> list[Utterance]:
-    """The speaker is the first subfolder in which the files' paths differ."""
+    """An utterance for each audio file. Its speaker is the first subfolder where paths differ."""
     files = files_under(folder) if files is None else files
     if not (audio := [file for file in files if file.suffix.lower() in AUDIO_SUFFIXES]):
         raise HubbubError(f"{folder} holds no audio, wav.scp or manifest: check the path")
@@ -94,7 +94,7 @@ def _described(whole: Utterance, path: Path | None, wanted_tiers: Sequence[str])
 
 
 def _is_timed(texts: list[str]) -> bool:
-    """As HTK's and Audacity's labels are, and TIMIT's transcripts."""
+    """Whether lines begin with times, as HTK's and Audacity's labels and TIMIT's texts do."""
     rows = [line.split() for line in texts]
     starts = [[field.replace(".", "", 1) for field in row[:2]] for row in rows if len(row) > 2]
     timed = all(a.isdecimal() and b.isdecimal() and len(b) > 4 for a, b in starts)

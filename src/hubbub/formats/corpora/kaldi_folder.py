@@ -13,7 +13,7 @@ from hubbub.formats.pipes import Command
 
 
 def read_kaldi_folder(folder: Path, transcribed: bool) -> list[Utterance]:
-    """Sorted by id."""
+    """The utterances of a Kaldi data directory, sorted by id."""
     if transcribed and not (folder / "text").is_file():
         raise HubbubError(f"{folder} has no file 'text': add one with 'id words' lines")
     recordings = {key: (audio, where) for where, key, audio in _recordings(folder / "wav.scp")}
@@ -59,7 +59,7 @@ def keyed_lines(path: Path) -> Iterator[tuple[int, str, str]]:
 
 
 def read_recordings(scp: Path, *, ids: bool = True) -> Iterator[tuple[str, Audio]]:
-    """Unless there must be ``ids``, a line may be a path alone."""
+    """The ids and audio of a ``wav.scp``. Without ``ids``, a line may be a path alone."""
     return ((key, audio) for _, key, audio in _recordings(scp, ids))
 
 

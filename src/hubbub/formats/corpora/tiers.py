@@ -22,7 +22,7 @@ class _Tier:
     name: str
     participant: str
     entries: list[tuple[Interval, str]]
-    """Each with where it stands."""
+    """Each interval, with its place in the file for messages."""
 
 
 def read_tiers(path: Path, whole: Utterance, wanted: Sequence[str]) -> list[Utterance]:
@@ -98,7 +98,7 @@ def _media(document: ElementTree.Element) -> list[ElementTree.Element]:
 
 
 def _elan_tiers(path: Path, document: ElementTree.Element) -> Iterator[_Tier]:
-    """Annotations that share one stretch of time, as the words of a sentence do, are joined."""
+    """An ELAN document's tiers. Annotations that share one stretch of time are joined."""
     try:
         origin = int(next((media.get("TIME_ORIGIN", 0) for media in _media(document)), 0))
         times = {

@@ -32,7 +32,7 @@ def as_id(name: str) -> str:
 
 
 def part_id(recording: str, start: float, *more: str) -> str:
-    """They sort in the order of time."""
+    """The id of a segment that begins at ``start`` seconds. Such ids sort by time."""
     return as_id("-".join([recording, f"{round(1000 * start):08d}", *more]))
 
 
@@ -46,7 +46,7 @@ def ids_of(files: Sequence[Path]) -> dict[Path, str]:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """Without hidden ones. Linked folders are followed, each once."""
+    """All files below a folder but hidden ones. Linked folders are followed, each once."""
     found, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:
@@ -59,7 +59,7 @@ def files_under(folder: Path) -> list[Path]:
 
 
 def locate(name: str, *folders: Path) -> Path:
-    """Look in each folder; allow for quotes and backslashes."""
+    """Find a named file in the folders, allowing for quotes, backslashes and Unicode forms."""
     plain = name.strip("\"'").replace("\\", "/").replace("\xa0", " ")
     spellings = name, plain, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD"))
     for g2p in dict.fromkeys(spellings):

@@ -42,7 +42,7 @@ def load_npz(path: Path) -> dict[str, Array]:
 
 
 def graph_of(source: Any, origin: str) -> Graph:
-    """``origin`` names the source in messages."""
+    """Read a graph from named arrays. ``origin`` names the source in messages."""
     return _Reader(source, origin).graph()
 
 
@@ -80,7 +80,7 @@ class _Reader:
         )
 
     def _get(self, name: str) -> Any:
-        """As an array or a SciPy matrix, whether it was one, a list or a tensor."""
+        """A named value as an array or a SciPy matrix, whether it was one, a list or a tensor."""
         source = self._source
         value = source.get(name) if isinstance(source, Mapping) else getattr(source, name, None)
         if value is None:

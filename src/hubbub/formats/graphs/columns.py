@@ -39,7 +39,7 @@ class Columns(Settings):
     header: Literal["auto"] | bool = "auto"
     """Whether the tables begin with a header."""
     layout: Literal["auto", "rows", "triples", "matrix"] = "auto"
-    """Of the features: `rows` with an id, `triples`, or a bare `matrix`."""
+    """The layout of the features: `rows` with an id, `triples`, or a bare `matrix`."""
     unlabelled: tuple[str, ...] = ("NA", "NaN", "nan", "?")
     """Labels that mean no label, as an empty cell does."""
     separators: str = ";|"

@@ -27,7 +27,7 @@ class EdgeRows:
             self._add(lines, rows)
 
     def reconsider_header(self) -> None:
-        """Once all nodes are known: a header that names one of them was an edge."""
+        """Take the header for an edge if it names a node. Call this once all nodes are known."""
         table, (line, cells) = self._table, self._table.first
         if not self._doubtful or table.names != cells[: table.width]:
             return

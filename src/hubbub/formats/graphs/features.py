@@ -35,7 +35,7 @@ def read_features(
     taken: Collection[str] = (),
     expected: Mapping[str, bool] | None = None,
 ) -> FeatureRows:
-    """Columns named in ``taken`` hold labels or the split, so they are no features.
+    """Read a table of features, without the columns in ``taken``, which hold labels or the split.
 
     If some are ``expected``, only those are read, each as categorical or not.
     """
@@ -67,7 +67,7 @@ def read_features(
 
 
 def _is_bare_matrix(table: Table, columns: Columns) -> bool:
-    """The first column cannot be ids if it is mostly fractions, or a few numbers over and over."""
+    """Whether the first column cannot be ids: it is mostly fractions, or a few repeated numbers."""
     cells = [row[0] for _, row in table.sample]
     if columns.layout != "auto" or columns.node or table.find(NODE) is not None:
         return columns.layout == "matrix"
@@ -118,7 +118,7 @@ def _triples(table: Table, node: int, others: list[int], nodes: Nodes) -> Featur
 def _rows(
     table: Table, node: int, numeric: list[int], categorical: dict[int, bool], nodes: Nodes
 ) -> FeatureRows:
-    """``categorical`` tells of each such column whether that was stated, and not guessed."""
+    """Read a row a node. ``categorical`` says whether each such column was stated, not guessed."""
     cure = "fill it in, or name the column with --categorical or --ignore"
     owners, numbers = [], []
     cells: dict[int, list[str]] = {at: [] for at in categorical}
@@ -161,7 +161,7 @@ def _rows(
 
 
 def _is_numeric(table: Table, column: int) -> bool:
-    """By the majority, so that a stray word among numbers is refused and not made a category."""
+    """Whether most cells are numbers, so that a stray word is refused and not made a category."""
     cells = [row[column] for _, row in table.sample]
     numbers = sum(is_number(cell) or bool(_DRESSED_NUMBER.fullmatch(cell)) for cell in cells)
     return numbers == len(cells) or 2 * numbers >= sum(plain(c) not in _MISSING for c in cells)

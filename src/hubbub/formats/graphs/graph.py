@@ -19,12 +19,12 @@ MOST_CLASSES = 10_000
 @dataclass(frozen=True)
 class Features:
     values: Any
-    """A row of float32 for each node, in an array or in SciPy's CSR."""
+    """Float32 (nodes, features), in an array or in SciPy's CSR."""
     names: list[str] | None = None
-    """Of the columns. A category's is ``column=category``."""
+    """The columns' names. A category's is ``column=category``."""
     categorical: list[str] = field(default_factory=list)
     from_triples: bool = False
-    """Then a feature that is not named is zero everywhere."""
+    """Whether they came as triples, in which a feature that is not named is zero everywhere."""
     blank: int = 0
     """Nodes that had no row, and got zeros."""
 
@@ -53,7 +53,7 @@ class Graph:
 
 
 def undirected(count: int, sources: Array, targets: Array, weights: Array | None = None) -> Any:
-    """An edge given several times, either way round, is one edge with the largest weight."""
+    """A symmetric CSR matrix. An edge listed several times, either way, has its largest weight."""
     loops = sources == targets
     kept = ~loops if weights is None else ~loops & (weights > 0)
     keys = np.minimum(sources, targets)[kept].astype(np.int64) * count

@@ -64,7 +64,7 @@ class SplitRows:
 
 
 class LabelRows:
-    """Opened first, since the features must leave out its columns, and read after the edges."""
+    """A table of labels: opened first, so that features omit its columns, and read after edges."""
 
     def __init__(self, path: Path, columns: Columns) -> None:
         named = filter(str.isalpha, map(plain, (columns.node, *columns.labels)))
@@ -93,7 +93,7 @@ class LabelRows:
         return [name for name in names if len(self._columns) == 1 and len(plain(name)) > 1]
 
     def read(self, nodes: Nodes, split: SplitRows | None) -> Array:
-        """Returns the nodes that it mentions. A column of sets goes to ``split``."""
+        """Read the rows and return the nodes they mention. A column of sets goes to ``split``."""
         table, mentioned, marks = self._table, [np.zeros(0, np.int32)], Counter[str]()
         if table.guessed and table.first[1][self._node] in nodes:
             table.sample.insert(0, table.first)

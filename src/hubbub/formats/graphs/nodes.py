@@ -12,7 +12,7 @@ from hubbub.formats.graphs.columns import NODE, Columns
 
 
 class _Numbers(dict[str, int]):
-    """An accent may be spelled in two ways, which are one id. It keeps its first spelling."""
+    """Numbers by id. Two Unicode forms of an id count as one, under its first spelling."""
 
     def __init__(self) -> None:
         self.ids: list[str] = []
@@ -59,7 +59,7 @@ class Nodes:
 
 
 def node_column(table: Table, columns: Columns) -> int:
-    """The one named, if this table has it; else one with a usual name, or the first."""
+    """The column of ids: the one named if it is there, else one of a usual name, or the first."""
     if columns.node and (columns.node.isdecimal() or table.find([plain(columns.node)]) is not None):
         return table.column(columns.node, "--node")
     found = table.find(NODE)

@@ -14,7 +14,7 @@ from hubbub.formats.graphs.graph import Graph
 
 
 def read_ogb(folder: Path, split: Path | None, labelled: bool) -> Graph:
-    """``folder`` holds ``raw/``, or is it. ``split`` is one of the folders in ``split/``."""
+    """Read ``folder``, which is or holds ``raw/``. ``split`` is a subfolder of ``split/``."""
     raw = folder / "raw" if (folder / "raw").is_dir() else folder
     if (raw / "relations").is_dir() or (raw / "edge_index_dict.npz").exists():
         raise HubbubError(f"{raw} has several kinds of node: make one edge list of it")
@@ -77,7 +77,7 @@ def _find(folder: Path, name: str) -> Path | None:
 
 
 def _integers(path: Path, width: int, nodes: int | None = None) -> Array:
-    """With ``nodes``, they are node numbers and must be below it."""
+    """A CSV file of integers, (rows, width). With ``nodes``, they must be below that number."""
     table, parts, limit = Table(path, header=False), [], nodes or 2**62
     if table.width != width:
         table.refuse(

@@ -41,7 +41,7 @@ def read_graph(
     *,
     expected: Mapping[str, bool] | None = None,
 ) -> Graph:
-    """``source`` is a path or arrays. Tables replace what it holds itself.
+    """Read a graph from a path or from arrays. Tables replace what it holds itself.
 
     ``expected`` is given for a trained model: its features, and whether each is categorical.
     """

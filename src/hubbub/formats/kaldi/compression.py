@@ -36,7 +36,7 @@ def read_compressed(stream: Stream, kind: str) -> Array:
 
 
 def write_compressed(sink: Sink, matrix: Array, kind: str) -> None:
-    """CM needs a few rows for its percentiles, so shorter matrices get CM2, as in Kaldi."""
+    """Write a compressed matrix. Those too short for CM's percentiles get CM2, as in Kaldi."""
     kind = "CM2" if kind == "CM" and len(matrix) <= 8 else kind
     low = float(matrix.min())
     span = float(matrix.max()) - low or 1 + abs(low)

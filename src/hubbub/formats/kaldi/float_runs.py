@@ -22,11 +22,11 @@ class FloatRun:
     offset: int
     width: int
     entries: Array
-    """For each, the byte at which its values start, and its rows."""
+    """(entries, 2): the byte at which each matrix's values start, and its rows."""
 
     @classmethod
     def at(cls, path: Path, offset: int, width: int) -> "FloatRun | None":
-        """From headers alone. It ends before an entry that is of another kind or width, or cut."""
+        """The run at ``offset``, up to an entry of another kind or width, or a cut one."""
         entries, at, columns = [], offset, width.to_bytes(4, "little")
         with path.open("rb", buffering=0) as file:
             descriptor, size = file.fileno(), file.seek(0, os.SEEK_END)

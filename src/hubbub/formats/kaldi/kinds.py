@@ -43,7 +43,7 @@ def read_kaldi(table: Tables, kind: str = "matrix") -> Iterator[tuple[str, Any]]
 def write_kaldi(
     table: StrPath, entries: Mapping[str, Any] | Iterable[tuple[str, Any]], kind: str = "matrix"
 ) -> None:
-    """``kind`` may also be ``plain-lattice``, or the compressed ``cm``, ``cm2`` or ``cm3``."""
+    """Write a table. ``kind`` is as for reading, ``plain-lattice``, ``cm``, ``cm2`` or ``cm3``."""
     with table_writer(table, _chosen(WRITERS, kind)) as add:
         for key, value in entries.items() if isinstance(entries, Mapping) else entries:
             add(key, value)

@@ -29,7 +29,7 @@ def _assemble(arcs: Array, offsets: Array, tids: Array, states: int) -> Lattice:
 
 @kernel
 def _arranged(columns: Array, start: int, states: int) -> tuple[Array, Array]:
-    """From rows of source, target, word, the bits of both costs, and the number of frames.
+    """Arcs and offsets from rows of source, target, word, both costs' bits, and frame counts.
 
     The start becomes state 0, ``_END`` an added last state, and the last row offsets.
     """
@@ -69,7 +69,7 @@ def _read_binary(stream: Stream) -> Lattice:
 def _lattice_at(
     words: Array, states: int, start: int, compact: bool
 ) -> tuple[int, Array, Array, Array]:
-    """All in one call, since calls are most of what a short lattice costs."""
+    """Parse and arrange a lattice in one call, since calls are most of what a short one costs."""
     columns, tids = np.empty((6, len(words) // 2), np.int32), np.empty(len(words), np.int32)
     used, count, frames = _parse(words, states, compact, columns, tids)
     arcs, offsets = _arranged(columns[:, :count], start, states)

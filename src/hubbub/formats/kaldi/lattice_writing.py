@@ -33,7 +33,7 @@ def write_lattice(sink: Sink, lattice: Lattice, compact: bool = True) -> None:
 
 
 def _expanded(lattice: Lattice) -> Lattice:
-    """With at most one frame an arc. The first of a chain has the word and the costs."""
+    """The lattice with at most one frame an arc. A chain's first arc has the word and the costs."""
     lengths = np.diff(lattice.offsets)
     counts = np.maximum(lengths, 1)
     bounds, old = offsets_of(counts), np.repeat(np.arange(len(counts)), counts)
@@ -71,7 +71,7 @@ def _write_text(
 def _words(
     arcs: Array, order: Array, offsets: Array, tids: Array, states: int, last: int, compact: bool
 ) -> Array:
-    """The layout that ``lattice._parse`` reads."""
+    """Serialise arcs into the int32 layout that ``lattice._parse`` reads."""
     words, at, place = np.zeros(5 * states + 6 * len(order) + len(tids), np.int32), 0, 0
     for state in range(states):
         if place < len(order) and arcs[0, order[place]] == state and arcs[5, order[place]]:

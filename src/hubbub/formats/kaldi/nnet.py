@@ -38,7 +38,7 @@ class Component:
     outputs: int
     arrays: tuple[Array, ...] = ()
     numbers: dict[str, float] = field(default_factory=dict)
-    """By token, such as ``<LearnRateCoef>``."""
+    """Scalar options by token, such as ``<LearnRateCoef>``."""
 
 
 def read_nnet(place: StrPath) -> list[Component]:

@@ -17,7 +17,7 @@ from hubbub.formats.kaldi.stream import Stream
 from hubbub.formats.pipes import Command
 
 Origin = Path | Command | None
-"""None is the standard stream."""
+"""A file, a command, or None for the standard stream."""
 
 _OPTIONS = {"ark", "scp", "b", "t", "o", "no", "p", "np", "s", "ns", "cs", "ncs", "bg", "f", "nf"}
 _SPECIFIER = re.compile(r"([a-z]+(?:, ?[a-z]+)*):(.*)", re.S)
@@ -26,12 +26,12 @@ _SPECIFIER = re.compile(r"([a-z]+(?:, ?[a-z]+)*):(.*)", re.S)
 @dataclass(frozen=True)
 class Specifier:
     options: tuple[str, ...]
-    """Empty for a plain path."""
+    """Kaldi's options, such as ``ark`` and ``t``. Empty for a plain path."""
     rest: StrPath
 
     @classmethod
     def of(cls, table: StrPath) -> "Specifier":
-        """Only a string can be more than a path."""
+        """Parse a specifier. A ``Path`` is only ever a file."""
         match = _SPECIFIER.fullmatch(table) if isinstance(table, str) else None
         options = tuple(match[1].replace(" ", "").split(",")) if match else ()
         if not match or not {"ark", "scp", "htk"}.intersection(options):
@@ -49,7 +49,7 @@ class Specifier:
 
 
 def origins(place: StrPath) -> list[Origin]:
-    """A pattern such as ``lat.*.gz`` gives its files in numerical order."""
+    """The files or the pipe that ``place`` names. ``lat.*.gz`` gives them in numerical order."""
     if not isinstance(place, str):
         return [Path(place)]
     if place == "-":
@@ -67,7 +67,7 @@ def origins(place: StrPath) -> list[Origin]:
 
 @contextmanager
 def open_bytes(origin: Origin, typed: bool = False) -> Iterator[IO[bytes]]:
-    """A command that the user ``typed`` may read standard input."""
+    """Open an origin for reading. A command that the user ``typed`` may read standard input."""
     if origin is None:
         yield sys.stdin.buffer
     elif isinstance(origin, Command):
@@ -89,14 +89,14 @@ def name_of(origin: Origin) -> str:
 
 @contextmanager
 def open_stream(origin: Origin, offset: int = 0, *, typed: bool = False) -> Iterator[Stream]:
-    """Plain or gzipped, at an offset into the plain bytes."""
+    """Open a plain or gzipped origin, at an offset into the plain bytes."""
     with open_bytes(origin, typed) as file:
         yield Stream.opening(file, name_of(origin), offset)
 
 
 @contextmanager
 def open_object(place: StrPath) -> Iterator[Stream]:
-    """A file that holds one value, such as a model."""
+    """Open a file that holds one value, such as a model."""
     origin, *others = origins(place)
     if others:
         raise HubbubError(f"{place} matches several files: name one")
@@ -107,7 +107,7 @@ def open_object(place: StrPath) -> Iterator[Stream]:
 
 @contextmanager
 def open_output(place: StrPath) -> Iterator[IO[bytes]]:
-    """A file appears only once it is whole."""
+    """Open a file, a pipe or standard output for writing. A file appears only once it is whole."""
     with ExitStack() as stack:
         if place == "-":
             stack.callback(sys.stdout.buffer.flush)

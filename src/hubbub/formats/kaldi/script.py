@@ -68,7 +68,7 @@ def folder_of(origin: Origin) -> Path:
 
 
 class Locator:
-    """Kaldi looks for files from the current folder. Beside the script file is tried too."""
+    """Finds a script's files from the current folder, as Kaldi does, or else beside the script."""
 
     def __init__(self, script: Origin) -> None:
         self._folder = folder_of(script)

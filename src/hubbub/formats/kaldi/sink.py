@@ -20,7 +20,7 @@ class Sink:
         return self
 
     def put(self, *values: str | int | float) -> Self:
-        """Tokens, integers and floats, by their types."""
+        """Write tokens, integers and floats, by their types."""
         for value in values:
             if isinstance(value, str) or not self.binary:
                 text = f"{value:.9g}" if isinstance(value, float) else str(value)
@@ -33,13 +33,13 @@ class Sink:
         return self.raw(b"" if self.binary else b"\n")
 
     def integers(self, values: Array) -> Self:
-        """A packed vector, as models hold them."""
+        """Write a packed vector of integers, as models hold them."""
         if self.binary:
             return self.put(len(values)).raw(values.astype("<i4"))
         return self.put("[", *values.tolist(), "]").line()
 
     def reals(self, values: Array) -> Self:
-        """A vector or a matrix: of doubles if it is float64, and else of floats."""
+        """Write a vector or a matrix: of doubles if it is float64, and else of floats."""
         double = values.dtype == np.float64
         values = values.astype("<f8" if double else "<f4", copy=False)
         if values.ndim == 2 and not values.size:

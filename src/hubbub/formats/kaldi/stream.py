@@ -34,13 +34,13 @@ class Stream:
         self._file, self._name = file, name
         self._buffer, self._position, self._buffer_offset = memoryview(b""), 0, 0
         self.size = size
-        """Of a plain file."""
+        """The size in bytes of a plain file, else None."""
         self.key: str | None = None
         self.binary = False
 
     @classmethod
     def opening(cls, file: Any, name: str, offset: int = 0) -> Self:
-        """``file`` is buffered, and may be gzipped."""
+        """A stream over a buffered file, which may be gzipped."""
         size = None
         if file.peek(2)[:2] == b"\x1f\x8b":
             file = gzip.GzipFile(fileobj=file)
@@ -162,7 +162,7 @@ class Stream:
         return match[1].decode(errors="backslashreplace")
 
     def next_token(self) -> str:
-        """The same, left unread."""
+        """The next word, left unread."""
         match = _TOKEN.match(self.peek(_LONGEST_TOKEN))
         return match[1].decode(errors="replace") if match else ""
 
@@ -198,7 +198,7 @@ class Stream:
         return self._scalar(np.float64, {4: "<f", 8: "<d"})
 
     def integers(self) -> Array:
-        """A packed vector, as models hold them."""
+        """Read a packed vector of integers, as models hold them."""
         if self.binary:
             return self.array("<i4", self.integer())
         self.expect("[")

@@ -35,7 +35,7 @@ def read_table(tables: Tables, read: Callable[[Stream], Value]) -> Iterator[tupl
 
 
 def read_archive(stream: Stream, read: Callable[[Stream], Value]) -> Iterator[tuple[str, Value]]:
-    """A bare value, with no key before it, gets the key ''."""
+    """Stream an archive's entries. A bare value, with no key before it, gets the key ''."""
     if (head := bytes(stream.peek(16))).startswith(b"\0B") or head.split()[:1] == [b"["]:
         stream.detect_binary()
         yield "", read(stream)
@@ -51,7 +51,7 @@ def read_archive(stream: Stream, read: Callable[[Stream], Value]) -> Iterator[tu
 def read_entries(
     found: Iterable[Entry], read: Callable[[Stream], Value]
 ) -> Iterator[tuple[str, Value]]:
-    """An archive stays open while entries go on in it, which a gzipped one needs."""
+    """Stream a script's entries. An archive stays open between them, which a gzipped one needs."""
     for origin, run in groupby(found, lambda entry: entry.origin):
         if not isinstance(origin, Path) or not origin.is_file():
             yield from ((entry.key, entry.read(read)) for entry in run)

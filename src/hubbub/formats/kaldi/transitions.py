@@ -29,13 +29,13 @@ class TransitionModel:
     tuples: Array
     """Sorted rows of phone, HMM state, forward pdf and self-loop pdf."""
     log_probs: Array
-    """By tid, like the arrays below, whose element 0 means nothing."""
+    """Log probabilities by tid. Here and in the arrays below, element 0 means nothing."""
     classes: dict[int, Classes] = field(default_factory=dict)
-    """By phone. Where they are not given, a state's class is its number."""
+    """Pdf classes by phone. Where they are not given, a state's class is its number."""
 
     @cached_property
     def first_tid(self) -> Array:
-        """By row of ``tuples``, and then one past the last tid."""
+        """The first tid of each row of ``tuples``, and then one past the last tid."""
         counts = [len(self.topology[phone][state]) for phone, state, _, _ in self.tuples.tolist()]
         return offsets_of(np.array(counts, np.int64)) + 1
 

@@ -16,7 +16,7 @@ _RUN = 64  # rows that are summed in float32
 
 
 def normalised(values: Tensor, norm: nn.BatchNorm2d, relu: bool) -> Tensor:
-    """Over the last axis."""
+    """Batch-normalise over the last axis, and apply ReLU if asked."""
     floor = np.float32(0 if relu else -np.inf)
     return _Norm.apply(values.contiguous(), norm.weight, norm.bias, norm, floor)  # type: ignore[no-untyped-call]
 
@@ -66,7 +66,7 @@ def _by_channel(sums: list[Array], channels: int) -> Tensor:
 
 @vector_kernel
 def _moments(rows: Array, near: Array, start: int, end: int) -> Array:
-    """About a point near the mean, so that the variance is no small difference of large sums."""
+    """Sums and squares (2, width) about ``near``, close to the mean so that nothing cancels."""
     sums, run = np.zeros((2, len(near))), np.zeros((2, len(near)), np.float32)
     for row in range(start, end):
         for c in range(len(near)):

@@ -15,7 +15,7 @@ from hubbub.diarization.network.cpu.threads import on_threads
 
 
 def patches(images: Tensor, stride: int, before: tuple[int, int]) -> Tensor:
-    """Of (items, frames, rows, channels), with ``before`` zeros ahead of both axes, and 1 after."""
+    """3x3 patches of (items, frames, rows, channels), padded by ``before`` ahead and 1 behind."""
     return _Patches.apply(images.contiguous(), stride, *before)  # type: ignore[no-untyped-call]
 
 

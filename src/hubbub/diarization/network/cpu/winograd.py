@@ -26,7 +26,7 @@ def suits(weight: Tensor) -> bool:
 
 
 def convolve(images: Tensor, weight: Tensor) -> Tensor:
-    """As ``conv2d`` with a padding of 1, on (items, frames, bins, channels)."""
+    """``conv2d`` with a padding of 1, on (items, frames, bins, channels)."""
     return _Convolution.apply(images.contiguous(), weight)  # type: ignore[no-untyped-call]
 
 
@@ -134,13 +134,13 @@ def _correlate(
 
 @inlined
 def _block(channels: int) -> int:
-    """Tiles at a time. Wide filters outgrow the cache, and so are to be read less often."""
+    """The tiles in a block. Wide filters outgrow the cache, and so are to be read less often."""
     return max(channels // 4, 16)
 
 
 @inlined
 def _buffer(block: int, channels: int) -> Array:
-    """A row for each point and tile. The spare row keeps the points in different cache sets."""
+    """Zeros with a row for each point and tile. A spare row spreads points over cache sets."""
     return np.zeros((36 * (block + 1), channels), np.float32)
 
 
@@ -225,7 +225,7 @@ def _gather_outputs(
 def _copy_tile(
     image: Array, row: int, column: int, frame: int, bin_: int, frames: int, bins: int, to: Array
 ) -> None:
-    """6x6 places, with zeros for those outside the image."""
+    """Copy a 6x6 tile into ``to``, with zeros outside the image."""
     for i in range(6):
         for j in range(6):
             inside = 0 <= frame + i < frames and 0 <= bin_ + j < bins
