@@ -211,7 +211,10 @@ def _write(timelines: list["diarization.Timeline"], out: Path | None, as_json: b
         names = list(dict.fromkeys(turn.speaker for turn in timeline.turns))
         log.info("%s: %s", timeline.id, ", ".join(names) or "no speech")
         found[timeline.id] = {"seconds": timeline.seconds, "speakers": names}
-        found[timeline.id]["turns"] = [turn._asdict() for turn in timeline.turns]
+        found[timeline.id]["turns"] = [
+            {"start": start, "end": end, "speaker": speaker}
+            for start, end, speaker in timeline.turns
+        ]
     if as_json:
         options.show({"recordings": found}, as_json, "")
 

@@ -1,6 +1,5 @@
 """``hubbub score``."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -30,7 +29,12 @@ def wer(
     result, text = errors.to_dict(), str(errors)
     if baseline:
         gain = wer_gain(reference, hypothesis, baseline, characters=cer, tier=tier or ())
-        result, text = result | {"gain": asdict(gain)}, f"{text}\n{gain}"
+        result["gain"] = {
+            "baseline_wer": gain.baseline_wer, "points": gain.points,
+            "points_interval": gain.points_interval, "relative": gain.relative,
+            "relative_interval": gain.relative_interval,
+        }  # fmt: skip
+        text += f"\n{gain}"
     options.show(result, as_json, text)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -39,10 +39,15 @@ class DiarizationErrors:
     files: dict[str, "DiarizationErrors"] = field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
-        values = asdict(self)
-        for file in values["files"].values():
-            del file["files"]
-        return values
+        files = {name: errors._totals() for name, errors in self.files.items()}
+        return self._totals() | {"files": files}
+
+    def _totals(self) -> dict[str, Any]:
+        return {
+            "der": self.der, "miss": self.miss, "false_alarm": self.false_alarm,
+            "confusion": self.confusion, "jer": self.jer, "seconds": self.seconds,
+            "overlap_precision": self.overlap_precision, "overlap_recall": self.overlap_recall,
+        }  # fmt: skip
 
     def __str__(self) -> str:
         rows = [["", "DER", "miss", "false alarm", "confusion", "JER", "speech (s)"]]

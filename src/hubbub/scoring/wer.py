@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -45,9 +45,12 @@ class WordErrors:
         return self.substitutions + self.deletions + self.insertions
 
     def to_dict(self) -> dict[str, Any]:
-        return (
-            asdict(self) | {"errors": self.errors} | ({"cer": self.wer} if self.characters else {})
-        )
+        return {
+            "wer": self.wer, "interval": self.interval, "words": self.words,
+            "substitutions": self.substitutions, "deletions": self.deletions,
+            "insertions": self.insertions, "utterances": self.utterances, "missing": self.missing,
+            "characters": self.characters, "errors": self.errors,
+        } | ({"cer": self.wer} if self.characters else {})  # fmt: skip
 
     def __str__(self) -> str:
         (low, high), name = self.interval, "CER" if self.characters else "WER"
