@@ -112,16 +112,11 @@ def _fitted(settings: TrainSettings, data: Folders, dev: Folders) -> TrainSettin
         )
     if not data and not train.speech:
         raise HubbubError("there is nothing to train on: name a corpus, or recordings with RTTM")
-    idle = (
-        ["speakers", "frozen", "joint"]
-        if train.speech
-        else []
-        if data.conversations
-        else ["tuning"]
-    )
-    settings = load_settings(
-        TrainSettings, {f"{name}.epochs": 0 for name in idle}, defaults=settings
-    )
+    idle = [] if data.conversations else ["tuning"]
+    if train.speech:
+        idle = ["speakers", "frozen", "joint"]
+    no_epochs = {f"{name}.epochs": 0 for name in idle}
+    settings = load_settings(TrainSettings, no_epochs, defaults=settings)
     stages = settings.speakers, settings.frozen, settings.joint, settings.tuning
     if not any(stage.epochs for stage in stages):
         raise HubbubError("no stage that these data allow has any epochs: set some")

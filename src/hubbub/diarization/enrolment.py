@@ -42,6 +42,7 @@ def embed_voices(
     return found
 
 
-def _embed_at_speed(terms: tuple[Embedder, FrontEnd], item: tuple[list[Array], float]) -> Array:
+def _embed_at_speed(model: tuple[Embedder, FrontEnd], item: tuple[list[Array], float]) -> Array:
     prepare_process()
-    return embed(*terms, (at_speed(clip, item[1]) for clip in item[0]))
+    (embedder, front_end), (clips, speed) = model, item
+    return embed(embedder, front_end, (at_speed(clip, speed) for clip in clips))

@@ -63,10 +63,8 @@ class Renderer:
         if self.augment:
             profiles, labels = augmented(profiles, labels, self.augment[1], rng)
         spare = self.shape.slots - len(profiles)
-        profiles, labels = (
-            np.pad(profiles, ((0, spare), (0, 0))),
-            np.pad(labels, ((0, 0), (0, spare))),
-        )
+        profiles = np.pad(profiles, ((0, spare), (0, 0)))
+        labels = np.pad(labels, ((0, 0), (0, spare)))
         if self.crowded == "silence":
             labels[labels.sum(1) > self.shape.at_once] = False
         return features, classes_of(labels, self.shape.at_once), profiles, labels

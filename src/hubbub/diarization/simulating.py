@@ -75,11 +75,8 @@ def simulate(
         given |= {f"acoustics.{name}s": str(place), f"acoustics.{name}_chance": 1} if place else {}
     settings = load_settings(_Settings, {k: v for k, v in given.items() if v is not None})
     settings = load_settings(_Settings, config, overrides, defaults=settings)
-    folders, simulation, rate = (
-        Folders.read(paths(corpora)),
-        settings.simulation,
-        settings.sample_rate,
-    )
+    folders = Folders.read(paths(corpora))
+    simulation, rate = settings.simulation, settings.sample_rate
     if folders.conversations or not folders.utterances:
         raise HubbubError("name corpora of single speakers, without RTTM; give RTTMs with --turns")
     check_unused(out := Path(out))
@@ -112,11 +109,11 @@ def simulate(
         (folder / "wav.scp").write_text("".join(f"{key} audio/{key}.flac\n" for key in references))
         (folder / "all.uem").write_text("".join(f"{key} 1 0 {seconds:g}\n" for key in references))
         (folder / "ref.rttm").write_text(rttm_text(references), "utf-8")
+    overlaps = [Pattern.of(found).overlap for found in references.values()]
     return {
         "conversations": count,
         "speakers": len({turn.speaker for found in references.values() for turn in found}),
-        "overlap": 100
-        * float(np.mean([Pattern.of(found).overlap for found in references.values()])),
+        "overlap": 100 * float(np.mean(overlaps)),
         "skipped": skips.counts,
     }
 
@@ -149,7 +146,8 @@ def _file_names(voices: Sequence[Voice]) -> dict[str, str]:
 
 
 def _encoded(rate: int, sound: tuple[str, Mix]) -> tuple[str, bytes]:
-    samples, file = sound[1].samples(rate), io.BytesIO()
+    name, mix = sound
+    samples, file = mix.samples(rate), io.BytesIO()
     samples = samples / max(np.abs(samples).max() / (FULL_SCALE - 1), 1)
     soundfile.write(file, as_16_bit(samples), rate, format="FLAC")
-    return sound[0], file.getvalue()
+    return name, file.getvalue()

@@ -1,6 +1,7 @@
 """What each stage trains and validates on, given the run's corpora."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -16,7 +17,7 @@ from hubbub.diarization.data.recordings import Chunks
 from hubbub.diarization.data.simulation import Conversations, Embeddings, Monologues, Simulator
 from hubbub.diarization.data.streams import Streams, StreamSource
 from hubbub.diarization.data.turn_taking import TurnTaking
-from hubbub.diarization.data.voices import CLIP_SECONDS, Voice, chances
+from hubbub.diarization.data.voices import CLIP_SECONDS, Voice
 from hubbub.diarization.settings import Stage, TrainSettings
 from hubbub.formats.rttm import Turn
 
@@ -68,8 +69,10 @@ class Sources:
         voices = self.voices or [v for meeting in self.meetings for v in meeting.voices.values()]
         if not voices:
             raise HubbubError("nobody speaks in the recordings: check their RTTM")
-        terms = self._settings.simulation.speeds, CLIP_SECONDS, self._augmenter
-        return Monologues(_SIMULATED_BATCHES, 16, voices, chances(voices), *terms)
+        return Monologues(
+            batch_count=_SIMULATED_BATCHES, batch_size=16, voices=voices, seconds=CLIP_SECONDS,
+            speeds=self._settings.simulation.speeds, augmenter=self._augmenter,
+        )  # fmt: skip
 
     def monologues(self) -> Pair:
         stage, speeds = self._settings.speakers, self._settings.simulation.speeds
@@ -78,39 +81,42 @@ class Sources:
                 f"pretraining needs several speakers who speak alone, and there are "
                 f"{len(self.voices)}: add a corpus, or start from a model with --init"
             )
-        count, size, voices = stage.batches or _SIMULATED_BATCHES, stage.batch_size, self.voices
         train = Monologues(
-            count, size, voices, chances(voices), speeds, stage.seconds, self._augmenter
-        )
+            batch_count=stage.batches or _SIMULATED_BATCHES, batch_size=stage.batch_size,
+            voices=self.voices, speeds=speeds, seconds=stage.seconds, augmenter=self._augmenter,
+        )  # fmt: skip
         if len(voices := self._dev_voices) < 2:
             return train, None
-        count = -(-min(_DEV_MONOLOGUES, 16 * len(voices)) // size)
-        return train, Monologues(
-            count, size, voices, chances(voices), [1.0], CLIP_SECONDS, self._augmenter
-        )
+        count = -(-min(_DEV_MONOLOGUES, 16 * len(voices)) // stage.batch_size)
+        dev = replace(train, batch_count=count, voices=voices, speeds=[1.0], seconds=CLIP_SECONDS)
+        return train, dev
 
     def conversations(self, stage: Stage, embeddings: Embeddings) -> Pair:
-        settings, slots = self._settings, self._settings.network.slots
+        settings = self._settings
         count, size = stage.batches or _SIMULATED_BATCHES, stage.batch_size
         simulator = Simulator(self.voices, settings.simulation, self._turn_taking, self._augmenter)
-        train = Conversations(count, size, simulator, embeddings, slots)
+        train = Conversations(
+            batch_count=count, batch_size=size, simulator=simulator, embeddings=embeddings,
+            slots=settings.network.slots,
+        )  # fmt: skip
         if not self._dev_voices:
             return train, self._dev_chunks(stage, embeddings)
         natural = settings.simulation.model_copy(update={"speeds": (1.0,), "absent": 0})
         turns = self._turn_taking_among(len(self._dev_voices))
         simulator = Simulator(self._dev_voices, natural, turns, self._augmenter)
         count = min(round(_DEV_SECONDS / settings.data.chunk_seconds / size), count)
-        return train, Conversations(max(count, 1), size, simulator, embeddings, slots)
+        return train, replace(train, batch_count=max(count, 1), simulator=simulator)
 
     def real(self, embeddings: Embeddings) -> Pair:
         settings, data = self._settings, self._settings.data
         dev = self._stream(data.dev, self._untouched) if data.dev.speech else None
         if data.train.speech:
             return self._stream(data.train, self._augmenter), dev
-        seconds = data.chunk_seconds, data.shift_seconds
-        batching = settings.batching, settings.tuning.batch_size, settings.features.bins
-        terms = embeddings, settings.network, seconds, batching, self._augmenter
-        return Chunks(self.meetings, *terms), self._dev_chunks(settings.tuning, embeddings)
+        train = Chunks(
+            self.meetings, embeddings, self._augmenter, settings,
+            shift_seconds=data.shift_seconds, batch_size=settings.tuning.batch_size,
+        )  # fmt: skip
+        return train, self._dev_chunks(settings.tuning, embeddings)
 
     @cached_property
     def _turn_taking(self) -> TurnTaking:
@@ -131,20 +137,18 @@ class Sources:
     def _dev_chunks(self, stage: Stage, embeddings: Embeddings) -> Source | None:
         if not self._dev_meetings:
             return None
-        settings = self._settings
-        seconds = settings.data.chunk_seconds, settings.data.chunk_seconds
-        batching = settings.batching, stage.batch_size, settings.features.bins
         return Chunks(
-            self._dev_meetings, embeddings, settings.network, seconds, batching, self._untouched
-        )
+            self._dev_meetings, embeddings, self._untouched, self._settings,
+            shift_seconds=self._settings.data.chunk_seconds, batch_size=stage.batch_size,
+        )  # fmt: skip
 
     def _stream(self, streams: Streams, augmenter: Augmenter) -> Source:
         settings = self._settings
-        sizes, batching = (
-            (settings.network, settings.features),
-            (settings.batching, settings.tuning.batch_size),
-        )
-        return StreamSource(streams, settings.data.labels, sizes, batching, augmenter)
+        return StreamSource(
+            streams, augmenter, labels=settings.data.labels, shape=settings.network,
+            front_end=settings.features, batching=settings.batching,
+            batch_size=settings.tuning.batch_size,
+        )  # fmt: skip
 
     def _split(self, items: list[Item], kind: str, fewest: int) -> tuple[list[Item], list[Item]]:
         share = self._settings.data.held_out
@@ -153,6 +157,5 @@ class Sources:
         count = max(round(share * len(items)), fewest)
         held = set(np.random.default_rng(0).permutation(len(items))[:count].tolist())
         log.info("holding out %d of the %d %s", count, len(items), kind)
-        return [item for n, item in enumerate(items) if n not in held], [
-            items[n] for n in sorted(held)
-        ]
+        rest = [item for n, item in enumerate(items) if n not in held]
+        return rest, [items[n] for n in sorted(held)]

@@ -69,11 +69,8 @@ def _resampled(feats: Array, source: Array, axis: Array, shapes: Array) -> Array
         share[b] = axis[b] - below[b]
     result = np.empty(feats.shape, np.float32)
     for frame in range(len(source)):
-        row, before, after = (
-            feats[source[frame]],
-            shapes[frame // _QUICK],
-            shapes[frame // _QUICK + 1],
-        )
+        row = feats[source[frame]]
+        before, after = shapes[frame // _QUICK], shapes[frame // _QUICK + 1]
         along = np.float32(frame % _QUICK / _QUICK)
         for b in range(bins):
             low = row[below[b]]

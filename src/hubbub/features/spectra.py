@@ -88,12 +88,8 @@ def _power(z: Array, power: Array, butterflies: Array, twiddles: Array, places: 
         a, b, twiddle = butterflies[step, 0], butterflies[step, 1], twiddles[butterflies[step, 2]]
         cosine, sine = twiddle.real, twiddle.imag
         for f in range(frames):
-            a_real, a_imaginary, b_real, b_imaginary = (
-                z[a, f],
-                z[a + one, f],
-                z[b, f],
-                z[b + one, f],
-            )
+            a_real, a_imaginary = z[a, f], z[a + one, f]
+            b_real, b_imaginary = z[b, f], z[b + one, f]
             real, imaginary = a_real - b_real, a_imaginary - b_imaginary
             z[a, f], z[a + one, f] = a_real + b_real, a_imaginary + b_imaginary
             z[b, f] = real * cosine - imaginary * sine

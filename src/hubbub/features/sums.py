@@ -61,10 +61,8 @@ def _sums(rows: Array) -> tuple[Array, Array, Array]:
         for c in range(span):
             u = np.uint64(at + c)
             p, q = values[u] - near[c], values[u + np.uint64(span)] - near[c]
-            r, s = (
-                values[u + np.uint64(2 * span)] - near[c],
-                values[u + np.uint64(3 * span)] - near[c],
-            )
+            r = values[u + np.uint64(2 * span)] - near[c]
+            s = values[u + np.uint64(3 * span)] - near[c]
             first[c] += (p + q) + (r + s)
             second[c] += (p * p + q * q) + (r * r + s * s)
     for part in range(1, fold):

@@ -73,11 +73,8 @@ def _recordings(path: Path) -> list[Utterance]:
 
 def _manifest_of(path: Path) -> Path | None:
     if not path.is_dir():
-        return (
-            path
-            if Path(path.name.lower().removesuffix(".gz")).suffix in manifest.SUFFIXES
-            else None
-        )
+        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+        return path if suffix in manifest.SUFFIXES else None
     files = {file.name.lower(): file for file in path.iterdir()}
     names = (stem + suffix for stem in _MANIFESTS for suffix in manifest.SUFFIXES)
     return next((files[name] for name in names if name in files and name != "metadata.json"), None)

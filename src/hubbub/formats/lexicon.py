@@ -55,9 +55,8 @@ def read_lexicon(path: Path) -> Lexicon:
                 "with spaces or tabs between them"
             )
         elif word not in RESERVED_WORDS:
-            sounds = tuple(filter(None, (_STRESS.sub("", phone) for phone in phones))) or tuple(
-                phones
-            )
+            unstressed = (_STRESS.sub("", phone) for phone in phones)
+            sounds = tuple(filter(None, unstressed)) or tuple(phones)
             variants = lexicon.setdefault(_VARIANT.sub("", word), {})
             variants[sounds] = max(probability, variants.get(sounds, 0))
     return lexicon

@@ -134,9 +134,8 @@ def _blocks(
     del graph
     classes = model.classes
     with progress("nodes", len(nodes)) as advance:
-        for at, logits, hidden in Inference(model.network, adjacency, inputs, mixed).blocks(
-            embeddings
-        ):
+        inference = Inference(model.network, adjacency, inputs, mixed)
+        for at, logits, hidden in inference.blocks(embeddings):
             labels: list[Any]
             if model.threshold is None:
                 labels = [classes[index] for index in logits.argmax(axis=1).tolist()]

@@ -15,6 +15,7 @@ from hubbub.report.timeline import timeline
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _MOST_SKIPS = 200
+_NODE_SCORES = {"accuracy": "Accuracy", "roc_auc": "ROC AUC", "micro_f1": "Micro-F1"}
 _RESULTS = {  # by their places in a summary
     "wer": "Word error rate on dev, %",
     "ce.wer": "Word error rate before sequence training, %",
@@ -27,11 +28,7 @@ _RESULTS = {  # by their places in a summary
     **{
         f"{part}.{key}": f"{name} on {label} nodes, %"
         for part, label in (("val", "validation"), ("test", "test"))
-        for key, name in (
-            ("accuracy", "Accuracy"),
-            ("roc_auc", "ROC AUC"),
-            ("micro_f1", "Micro-F1"),
-        )
+        for key, name in _NODE_SCORES.items()
     },
     "best_epoch": "Best epoch",
     "workers": "Workers",

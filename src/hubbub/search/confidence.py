@@ -16,10 +16,8 @@ def confidences(lattice: Lattice, costs: Array, words: list[int]) -> Array:
     """Each word's posterior: the share of sampled paths that have it in its place."""
     posteriors = arc_posteriors(lattice, -costs)
     posteriors /= np.bincount(lattice.source, posteriors)[lattice.source].clip(1e-300)
-    reached, first = (
-        np.cumsum(posteriors),
-        np.searchsorted(lattice.source, np.arange(lattice.states)),
-    )
+    reached = np.cumsum(posteriors)
+    first = np.searchsorted(lattice.source, np.arange(lattice.states))
     rng, states, steps = np.random.default_rng(0), np.zeros(_DRAWS, np.int64), []
     while (going := states < lattice.states - 1).any():
         low, high = first[states[going]], first[states[going] + 1] - 1
@@ -28,9 +26,8 @@ def confidences(lattice: Lattice, costs: Array, words: list[int]) -> Array:
         steps.append(np.zeros(_DRAWS, np.int64))
         steps[-1][going], states[going] = lattice.word[arcs], lattice.target[arcs]
     agreeing = np.zeros(len(words))
-    for path, count in Counter(
-        tuple(filter(None, row)) for row in np.transpose(steps).tolist()
-    ).items():
+    paths = Counter(tuple(filter(None, row)) for row in np.transpose(steps).tolist())
+    for path, count in paths.items():
         pairs = kaldialign.align(words, list(path), 0)
         agreeing += [count * (ours == theirs) for ours, theirs in pairs if ours]
     return agreeing / _DRAWS

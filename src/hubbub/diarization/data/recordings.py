@@ -11,12 +11,12 @@ import numpy as np
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.diarization.data.augmentation import Augmenter
-from hubbub.diarization.data.batching import Batching, grouped
+from hubbub.diarization.data.batching import grouped
 from hubbub.diarization.data.example import Example, labels_of
 from hubbub.diarization.data.simulation import Embeddings
 from hubbub.diarization.data.turn_taking import Pattern
 from hubbub.diarization.data.voices import Clip, Voice, clips_of, divisible
-from hubbub.diarization.network.shape import Shape
+from hubbub.diarization.settings import TrainSettings
 from hubbub.features.fbank import FRAMES_PER_SECOND
 from hubbub.features.mixing import Track
 from hubbub.formats.conversations import Conversation
@@ -26,6 +26,7 @@ from hubbub.formats.tape import Tape
 _LEAST_CLIP_SECONDS, _LEAST_CHUNK_SECONDS = 0.4, 0.2
 _OVERSHOOT_SECONDS = 1.0
 _MOST_PROFILE_CLIPS = 10
+_UNUSABLE = "no chunk of the recordings can be used, as each has"
 
 
 @dataclass(frozen=True)
@@ -102,32 +103,29 @@ class Chunks:
         self,
         meetings: Sequence[Meeting],
         embeddings: Embeddings,
-        shape: Shape,
-        seconds: tuple[float, float],
-        batching: tuple[Batching, int, int],
         augmenter: Augmenter,
+        settings: TrainSettings,
+        *,
+        shift_seconds: float,
+        batch_size: int,
     ) -> None:
-        """``seconds`` is the chunks' length and shift; ``batching`` has a size and a width too."""
         self._embeddings, self._augmenter = embeddings, augmenter
-        self._slots = slots = shape.slots
-        self._width = shape.encoder.embedding
-        self._batching, self._size, bins = batching
-        every = [(meeting, *span) for meeting in meetings for span in meeting.chunks(*seconds)]
+        self._batching, self._size = settings.batching, batch_size
+        self._slots = slots = settings.network.slots
+        self._width, seconds = settings.network.encoder.embedding, settings.data.chunk_seconds
+        every = [(m, *span) for m in meetings for span in m.chunks(seconds, shift_seconds)]
         self._chunks = [chunk for chunk in every if len(self._speaking(*chunk)) <= slots]
+        if not every:
+            raise HubbubError(f"{_UNUSABLE} no audio: mend the UEM")
         if not self._chunks:
-            cause = (
-                f"more than {slots} speakers: raise network.slots"
-                if every
-                else "no audio: mend the UEM"
-            )
-            raise HubbubError(f"no chunk of the recordings can be used, as each has {cause}")
+            raise HubbubError(f"{_UNUSABLE} more than {slots} speakers: raise network.slots")
         if len(self._chunks) < len(every):
             log.warning(
                 "leaving out %d of %d chunks, with more than %d speakers: raise network.slots",
                 len(every) - len(self._chunks), len(every), slots,
             )  # fmt: skip
         frames = [round((end - start) * FRAMES_PER_SECOND) for _, start, end in self._chunks]
-        self._shapes = np.array([[[count, bins]] for count in frames])
+        self._shapes = np.array([[[count, settings.features.bins]] for count in frames])
 
     def batches(self, rng: np.random.Generator) -> list[list[Any]]:
         return grouped(self._shapes, self._batching, self._size, rng)

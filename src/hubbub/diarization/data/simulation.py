@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from hubbub.base.config import Range, Settings
 from hubbub.diarization.data.augmentation import Augmenter
 from hubbub.diarization.data.example import Example, labels_of
 from hubbub.diarization.data.turn_taking import Pattern, TurnTaking
-from hubbub.diarization.data.voices import Voice, chances
+from hubbub.diarization.data.voices import Voice, sampling_weights
 from hubbub.features.mixing import Mix, Track, amplitude
 
 _LEVEL = 1500.0  # the root mean square of a voice: 27 dB below full scale
@@ -66,7 +67,7 @@ class Simulator:
         turns: TurnTaking,
         augmenter: Augmenter,
     ) -> None:
-        self.voices, self._chances = voices, chances(voices)
+        self.voices, self._weights = voices, sampling_weights(voices)
         self.settings, self.turns, self._augmenter = settings, turns, augmenter
 
     def conversation(
@@ -75,7 +76,7 @@ class Simulator:
         """A mix, its turns and its speakers. Up to ``absent`` silent speakers come last."""
         pattern, rate = self.turns.draw(rng), self._augmenter.rate
         count = min(pattern.speakers + int(rng.integers(absent + 1)), len(self.voices))
-        cast = rng.choice(len(self.voices), count, replace=False, p=self._chances)
+        cast = rng.choice(len(self.voices), count, replace=False, p=self._weights)
         roles, tracks = [self._role(self.voices[index], rng) for index in cast], []
         edges = np.rint(np.stack([pattern.starts, pattern.ends], 1) * rate).astype(int)
         for number, role in enumerate(roles[: pattern.speakers]):
@@ -99,7 +100,7 @@ class Simulator:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Endless:
     batch_count: int
     batch_size: int
@@ -108,7 +109,7 @@ class _Endless:
         return [[None] * self.batch_size] * self.batch_count
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Conversations(_Endless):
     simulator: Simulator
     embeddings: Embeddings
@@ -119,24 +120,27 @@ class Conversations(_Endless):
         means = [self.embeddings[r.voice.name, r.speed][r.enrolment].mean(0) for r in roles]
         profiles = np.zeros((self.slots, len(means[0])), np.float32)
         profiles[: len(means)] = means[: self.slots]
-        turns = pattern.starts, pattern.ends, pattern.roles
-        return Example(mix, profiles, labels_of(*turns, self.slots, self.simulator.turns.seconds))
+        labels = labels_of(
+            pattern.starts, pattern.ends, pattern.roles, self.slots, self.simulator.turns.seconds
+        )
+        return Example(mix, profiles, labels)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Monologues(_Endless):
     voices: Sequence[Voice]
-    chances: Array
     speeds: Sequence[float]
     seconds: float
     augmenter: Augmenter
 
+    @cached_property
+    def _weights(self) -> Array:
+        return sampling_weights(self.voices)
+
     def example(self, key: None, rng: np.random.Generator) -> Example:
-        voice = int(rng.choice(len(self.voices), p=self.chances))
-        speed, length = (
-            int(rng.integers(len(self.speeds))),
-            round(self.seconds * self.augmenter.rate),
-        )
+        voice = int(rng.choice(len(self.voices), p=self._weights))
+        speed = int(rng.integers(len(self.speeds)))
+        length = round(self.seconds * self.augmenter.rate)
         needed = math.ceil(length * self.speeds[speed]) + _SPARE_SAMPLES
         samples = self.voices[voice].speech(needed, rng)
         track = Track(samples, (), self.speeds[speed], _levelling(samples))

@@ -56,13 +56,17 @@ class StreamSource:
     def __init__(
         self,
         streams: Streams,
-        labels: Labels,
-        sizes: tuple[Shape, FrontEnd],
-        batching: tuple[Batching, int],
         augmenter: Augmenter,
+        *,
+        labels: Labels,
+        shape: Shape,
+        front_end: FrontEnd,
+        batching: Batching,
+        batch_size: int,
     ) -> None:
         self._streams, self._pooling, self._augmenter = streams, labels, augmenter
-        (self._shape, self._front_end), (self._batching, self._size) = sizes, batching
+        self._shape, self._front_end = shape, front_end
+        self._batching, self._size = batching, batch_size
         self._speech: Any = (
             dict(read_recordings(Path(streams.speech)))
             if streams.sound

@@ -77,7 +77,7 @@ def divisible(voice: Voice) -> Voice:
     return Voice(voice.name, voice.tape, halves)
 
 
-def chances(voices: Sequence[Voice]) -> Array:
+def sampling_weights(voices: Sequence[Voice]) -> Array:
     """Each voice's probability of being drawn. Brief ones get less, as they are soon overfitted."""
     weights = np.cbrt([sum(clip.length for clip in voice.clips) for voice in voices])
     return weights / weights.sum()

@@ -87,12 +87,8 @@ class Translation:
         idle -= {
             key.partition(".")[0] for key in self._ledger.honoured if key in self._ledger.given
         }
-        log.info(
-            "%s: without effect (RUN/%s says why): %s",
-            self._origin,
-            REPORT,
-            ", ".join(sorted(idle)),
-        )
+        names = ", ".join(sorted(idle))
+        log.info("%s: without effect (RUN/%s says why): %s", self._origin, REPORT, names)
 
     def report(self) -> str:
         report, reasons = self._ledger, dict[str, list[str]]()

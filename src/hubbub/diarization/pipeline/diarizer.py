@@ -88,8 +88,10 @@ class Pipeline:
         heard = FirstPass(sound, self.detector.posteriors(sound), self.encoder(thresholds))
         found = heard.speakers(thresholds, self.bounds, self._voices)
         if self.model and found.active.any():
-            terms = self._clips, self.bounds[1], thresholds.sond
-            found = sond_pass(self.model, sound, found, *terms).speakers(thresholds.sond)
+            result = sond_pass(
+                self.model, sound, found, self._clips, self.bounds[1], thresholds.sond
+            )
+            found = result.speakers(thresholds.sond)
         return turns_of(found, taken=list(self._voices))
 
     def encoder(self, thresholds: Thresholds) -> Encoder:

@@ -50,13 +50,9 @@ class OwnEncoder:
         return weights[:, None] * self._embed(sound, (_joined(sound, clip) for clip in clips))
 
     def _embed(self, sound: Sound, clips: Iterable[Array]) -> Array:
-        gain, rate = (
-            FULL_SCALE * (sound.usual_gain if self._levelled else 1),
-            self._front_end.sample_rate,
-        )
-        return embed(
-            self._embedder, self._front_end, (resample(gain * c, RATE, rate) for c in clips)
-        )
+        gain = FULL_SCALE * (sound.usual_gain if self._levelled else 1)
+        samples = (resample(gain * clip, RATE, self._front_end.sample_rate) for clip in clips)
+        return embed(self._embedder, self._front_end, samples)
 
 
 def _joined(sound: Sound, frames: Array) -> Array:

@@ -41,11 +41,8 @@ class EdgeRows:
     def arrays(self) -> tuple[Array, Array, Array | None]:
         """Sources, targets and weights."""
         ends = np.concatenate(self._ends)
-        return (
-            ends[::2],
-            ends[1::2],
-            None if self._weight is None else np.concatenate(self._weights),
-        )
+        weights = None if self._weight is None else np.concatenate(self._weights)
+        return ends[::2], ends[1::2], weights
 
     def _choose_columns(self, columns: Columns) -> None:
         table = self._table

@@ -45,11 +45,8 @@ def read_header(stream: Stream) -> FstHeader:
 def header_bytes(container: str, arc_type: str, start: int, states: int, arcs: int) -> bytes:
     names = b"".join(struct.pack("<i", len(name)) + name.encode() for name in (container, arc_type))
     properties = _EXPANDED | _MUTABLE * (container == "vector")
-    return (
-        struct.pack("<i", MAGIC)
-        + names
-        + struct.pack("<iiQqqq", 2, 0, properties, start, states, arcs)
-    )
+    fields = struct.pack("<iiQqqq", 2, 0, properties, start, states, arcs)
+    return struct.pack("<i", MAGIC) + names + fields
 
 
 def read_fst(path: Path) -> Fst:
