@@ -20,8 +20,8 @@ from hubbub.diarization.data.voices import clips_of
 from hubbub.diarization.enrolment import embed
 from hubbub.diarization.model import Model
 from hubbub.diarization.network.shape import STRIDE
-from hubbub.diarization.pipeline.inference import Listener
-from hubbub.diarization.pipeline.sound import Sound
+from hubbub.diarization.pipeline.inference import SondInference
+from hubbub.diarization.pipeline.waveform import Waveform
 from hubbub.formats.audio import decode_audio, read_audio_file
 from hubbub.formats.rttm import read_rttm, read_uem, rttm_text
 from hubbub.scoring import diarization_errors
@@ -94,8 +94,8 @@ def hypotheses(model: Model, folder: Path, key: str, turns: list[Any]) -> dict[s
         front_end.features(read(folder / f"audio/{key}.flac")),
         profiles_by(model.embedder),
     )
-    listener = Listener(model, Sound.read(folder / f"audio/{key}.flac"), False, False)
-    found = {"sond": as_turns(listener.posteriors(profiles) > 0.5, STRIDE / 100)}
+    inference = SondInference(model, Waveform.read(folder / f"audio/{key}.flac"), False, False)
+    found = {"sond": as_turns(inference.posteriors(profiles) > 0.5, STRIDE / 100)}
     speech = np.zeros(-(-len(features) // STRIDE) * STRIDE, bool)
     for start, end, _ in turns:
         speech[round(100 * start) : round(100 * end)] = True

@@ -10,7 +10,7 @@ from hubbub.asr.decoding.transcription import Transcript
 from hubbub.base.errors import UtteranceError
 from hubbub.base.files import StrPath, paths
 from hubbub.diarization.pipeline.diarizer import Pipeline
-from hubbub.diarization.pipeline.sound import Sound
+from hubbub.diarization.pipeline.waveform import Waveform
 from hubbub.formats.corpus import whole_recordings
 from hubbub.formats.rttm import Turn
 from hubbub.formats.timed import Word
@@ -32,7 +32,7 @@ def with_speakers(
 
     @lru_cache(1000)
     def turns_of(recording: str) -> list[Turn]:
-        return pipeline.turns(Sound.read(recordings[recording]))
+        return pipeline.turns(Waveform.read(recordings[recording]))
 
     def named(transcript: Transcript) -> Transcript:
         try:

@@ -45,10 +45,10 @@ def assert_labels_are_what_is_heard(example):
     samples, checked = example.sound.samples(RATE), 0
     for profile, labels in zip(example.profiles, example.labels.T, strict=True):
         if labels.any():
-            heard = strength(samples, profile.argmax())
-            steady = np.convolve(labels, [1, 1, 1], "same")[: len(heard)]
-            assert (heard[steady == 3] > 0.1 * heard.max()).all()
-            assert (heard[steady == 0] < 0.1 * heard.max()).all()
+            power = strength(samples, profile.argmax())
+            steady = np.convolve(labels, [1, 1, 1], "same")[: len(power)]
+            assert (power[steady == 3] > 0.1 * power.max()).all()
+            assert (power[steady == 0] < 0.1 * power.max()).all()
             checked += 1
     return checked
 

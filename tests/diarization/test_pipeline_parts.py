@@ -20,13 +20,13 @@ from hubbub.diarization.model import Model
 from hubbub.diarization.network.sond import Sond
 from hubbub.diarization.pipeline import pretrained
 from hubbub.diarization.pipeline.clustering import Clustering
-from hubbub.diarization.pipeline.first_pass import Speakers
-from hubbub.diarization.pipeline.frames import marked, smoothed, stretches, windows_in
-from hubbub.diarization.pipeline.inference import Listener
+from hubbub.diarization.pipeline.first_pass import SpeakerActivity
+from hubbub.diarization.pipeline.frames import mask_of, smoothed, spans_of, windows_in
+from hubbub.diarization.pipeline.inference import SondInference
 from hubbub.diarization.pipeline.resemblyzer import mel_powers
-from hubbub.diarization.pipeline.sond_pass import Verdict
-from hubbub.diarization.pipeline.sound import Sound
-from hubbub.diarization.pipeline.vad import SpeechDetector
+from hubbub.diarization.pipeline.sond_pass import SondResult
+from hubbub.diarization.pipeline.vad import Vad
+from hubbub.diarization.pipeline.waveform import Waveform
 from hubbub.diarization.thresholds import Distances, SondPass
 from support.sond import tiny
 
@@ -41,13 +41,13 @@ def noise(seconds, seed=0):
 def test_the_detector_gives_sileros_chances_across_blocks(data, monkeypatch, rate):
     monkeypatch.setattr("hubbub.diarization.pipeline.vad._BLOCK", 70)
     samples = 32768 * soundfile.read(data / "data/meetings/ami/dev/audio/dev00.flac")[0]
-    heard = Sound.of(soxr.resample(samples, 16000, rate), rate)
-    assert heard.narrow == (rate == 8000)
+    waveform = Waveform.of(soxr.resample(samples, 16000, rate), rate)
+    assert waveform.narrowband == (rate == 8000)
     theirs = torch.jit.load(Path(find_spec("silero_vad").origin).parent / "data/silero_vad.jit")
-    steps = torch.from_numpy(5 * heard.samples(0, 512 * 200)).view(-1, 1, 512)
+    steps = torch.from_numpy(5 * waveform.samples(0, 512 * 200)).view(-1, 1, 512)
     expected = np.array([theirs(step[:, :: 16000 // rate], rate).item() for step in steps])
     assert np.ptp(expected) > 0.9
-    found = SpeechDetector().chances_by_step(heard, 5)
+    found = Vad().step_posteriors(waveform, 5)
     np.testing.assert_allclose(found[:200], expected, atol=1e-4)
 
 
@@ -62,13 +62,13 @@ def test_mel_powers_are_librosas():
 def test_a_long_file_is_resampled_as_a_whole_one_is(tmp_path, monkeypatch):
     samples = noise(40) / 32768
     soundfile.write(tmp_path / "a.wav", np.stack([0 * samples, samples], 1), 44100, "FLOAT")
-    heard, expected = Sound.read(tmp_path / "a.wav", 1), soxr.resample(samples, 44100, 16000)
+    waveform, expected = Waveform.read(tmp_path / "a.wav", 1), soxr.resample(samples, 44100, 16000)
     np.testing.assert_allclose(
-        heard.samples(-3, len(expected) + 2), np.pad(expected, (3, 2)), atol=2e-4
+        waveform.samples(-3, len(expected) + 2), np.pad(expected, (3, 2)), atol=2e-4
     )
     monkeypatch.setattr("hubbub.formats.audio.LONGEST_HOURS", 0.001)
     with pytest.raises(HubbubError, match=r"a\.wav lasts over"):
-        Sound.read(tmp_path / "a.wav")
+        Waveform.read(tmp_path / "a.wav")
 
 
 def test_weights_are_fetched_once_and_only_if_genuine(tmp_path, monkeypatch):
@@ -96,16 +96,16 @@ def test_weights_are_fetched_once_and_only_if_genuine(tmp_path, monkeypatch):
 
 
 def test_smoothing_bridges_drops_and_widens():
-    marks = marked(np.array([[2, 10], [15, 30], [60, 63], [90, 100]]), 100)
-    assert stretches(smoothed(marks, 0.1, 0.05, 0.03)).tolist() == [[0, 33], [87, 100]]
+    mask = mask_of(np.array([[2, 10], [15, 30], [60, 63], [90, 100]]), 100)
+    assert spans_of(smoothed(mask, 0.1, 0.05, 0.03)).tolist() == [[0, 33], [87, 100]]
     assert not smoothed(np.zeros(5, bool), 1, 1, 1).any()
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_windows_cover_just_the_speech(seed):
-    marks = (np.random.default_rng(seed).random(60) < 0.7).repeat(23)
-    windows = windows_in(marks, 50, 12)
-    np.testing.assert_array_equal(marked(windows, len(marks)), marks)
+    mask = (np.random.default_rng(seed).random(60) < 0.7).repeat(23)
+    windows = windows_in(mask, 50, 12)
+    np.testing.assert_array_equal(mask_of(windows, len(mask)), mask)
     assert np.diff(windows).max() == 50
 
 
@@ -145,12 +145,14 @@ def model():
 
 @pytest.mark.parametrize("seconds", [0.03, 2.96, 10.01])
 def test_chances_cover_any_length_and_only_the_given_speakers(model, seconds):
-    heard, profiles = Sound.of(noise(seconds), 16000), np.ones((1, 12), np.float32)
-    posteriors = Listener(model, heard, False, False).posteriors(profiles)
-    assert posteriors.shape == (-(-heard.frames // 8), 1)
+    waveform, profiles = Waveform.of(noise(seconds), 16000), np.ones((1, 12), np.float32)
+    posteriors = SondInference(model, waveform, False, False).posteriors(profiles)
+    assert posteriors.shape == (-(-waveform.frames // 8), 1)
     assert ((posteriors > 0) & (posteriors < 1)).all()
     if seconds == 2.96:  # one chunk, in which the classes left are nobody and slot 0
-        features = model.front_end.features(soxr.resample(32768 * heard.span(0, 296), 16000, 8000))
+        features = model.front_end.features(
+            soxr.resample(32768 * waveform.span(0, 296), 16000, 8000)
+        )
         logits = model.sond(
             torch.tensor(features[None]), [296], torch.tensor(profiles[None])
         ).logits
@@ -160,18 +162,18 @@ def test_chances_cover_any_length_and_only_the_given_speakers(model, seconds):
 
 
 def test_the_encoders_blocks_leave_no_seams(model, monkeypatch):
-    heard, profiles = Sound.of(noise(20), 16000), np.eye(2, 12, dtype="f4")
-    whole = Listener(model, heard, False, True).posteriors(profiles)
+    waveform, profiles = Waveform.of(noise(20), 16000), np.eye(2, 12, dtype="f4")
+    whole = SondInference(model, waveform, False, True).posteriors(profiles)
     monkeypatch.setattr("hubbub.diarization.pipeline.inference._BLOCK", 60)
     np.testing.assert_allclose(
-        Listener(model, heard, False, True).posteriors(profiles), whole, atol=1e-4
+        SondInference(model, waveform, False, True).posteriors(profiles), whole, atol=1e-4
     )
 
 
 def test_with_more_speakers_than_slots_each_chunk_is_asked_about_its_own(model):
     expected = np.eye(7, dtype=bool).repeat(50, 0)
-    listener = Listener(model, Sound.of(noise(28), 16000), False, True)
-    posteriors = listener.posteriors(np.eye(7, 12, dtype="f4"), expected)
+    inference = SondInference(model, Waveform.of(noise(28), 16000), False, True)
+    posteriors = inference.posteriors(np.eye(7, 12, dtype="f4"), expected)
     assert posteriors[expected].all()
     assert not posteriors[:50, 6].any()
 
@@ -179,5 +181,7 @@ def test_with_more_speakers_than_slots_each_chunk_is_asked_about_its_own(model):
 def test_sonds_chances_add_overlap_and_drop_silence():
     first = np.array([[1, 0], [1, 0], [1, 0], [1, 0], [0, 0]], bool).repeat(8, 0)
     posteriors = np.array([[0.9, 0.8], [0.4, 0.6], [0.1, 0.9], [0.1, 0.1], [0.9, 0.9]], "f4")
-    found = Verdict(Speakers(first, [None, None]), posteriors).speakers(SondPass(median=0))
+    found = SondResult(SpeakerActivity(first, [None, None]), posteriors).speakers(
+        SondPass(median=0)
+    )
     assert found.active[::8].astype(int).tolist() == [[1, 1], [1, 0], [0, 1], [0, 0], [0, 0]]

@@ -78,14 +78,14 @@ def names(turns):
 
 def test_the_command_needs_nothing_trained_and_skips_only_a_bad_file(talk, tmp_path):
     (tmp_path / "bad.wav").write_text("not audio")
-    out, picture = tmp_path / "out.rttm", tmp_path / "p.png"
-    flags = "--out", out, "--plot", picture, "--reference", talk.with_suffix(".rttm"), "--json"
+    out, image = tmp_path / "out.rttm", tmp_path / "p.png"
+    flags = "--out", out, "--plot", image, "--reference", talk.with_suffix(".rttm"), "--json"
     done = hubbub("diar", "run", tmp_path / "bad.wav", talk, *flags, fails=True)
     assert "skipping bad: corrupt audio" in done.stderr
     assert der(turns := read_rttm(out)["talk"]) < 8
     assert names(turns) == ["speaker1", "speaker2", "speaker3"]
     assert json.loads(done.stdout)["recordings"]["talk"]["speakers"] == names(turns)
-    assert picture.read_bytes().startswith(b"\x89PNG")
+    assert image.read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize("with_model", [False, True])
@@ -145,7 +145,7 @@ def test_tuned_thresholds_stay_with_the_model(talk, model, speakers, tmp_path):
         assert der(found.turns) == pytest.approx(summary["der"], abs=1)
 
 
-def test_names_stay_text_in_a_picture(tmp_path):
+def test_names_stay_text_in_a_plot(tmp_path):
     odd = ["<script>", r"$\frac{$", "名"]
     timelines = [diarization.Timeline("a&b", [Turn(n, n + 1, s) for n, s in enumerate(odd)], 4)]
     diarization.plot([*timelines, diarization.Timeline("empty", [], 0)], tmp_path / "p.svg")

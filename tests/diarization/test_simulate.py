@@ -6,9 +6,9 @@ import pytest
 import soundfile
 
 from hubbub import HubbubError, diarization
-from hubbub.diarization.data.augmentation import UNTOUCHED
+from hubbub.diarization.data.augmentation import NO_AUGMENTATION
 from hubbub.diarization.data.corpora import Corpora, Folders
-from hubbub.diarization.data.turn_taking import Pattern, TurnTaking
+from hubbub.diarization.data.turn_taking import TurnPattern, TurnTaking
 from hubbub.formats.conversations import read_conversations
 from hubbub.formats.rttm import Turn
 from support.commands import hubbub
@@ -52,17 +52,17 @@ def test_turn_taking_comes_from_the_rttm():
     assert TurnTaking([real[:2]], 20, (2, 2), (0, 1)).draw(np.random.default_rng(0)).ends.max() > 19
     with pytest.raises(HubbubError, match="hardly any 20 s of the RTTMs have 3 to 4 speakers"):
         TurnTaking([real], 20, (3, 4), (0, 1))
-    assert Pattern.of([Turn(0, 2, "a"), Turn(1, 3, "a")]).overlap == 0
+    assert TurnPattern.of([Turn(0, 2, "a"), Turn(1, 3, "a")]).overlap == 0
 
 
 def test_speech_comes_from_other_utterances_than_the_profile(speakers, tmp_path):
-    corpora = Corpora(Folders.read([speakers]), Folders.read([]), UNTOUCHED, RATE)
+    corpora = Corpora(Folders.read([speakers]), Folders.read([]), NO_AUGMENTATION, RATE)
     corpora.write(None, tmp_path)
     voice = corpora.voices(tmp_path, "voices")[0]
     assert [clip.length / RATE for clip in voice.clips] == pytest.approx([2] * 3, abs=0.06)
     speech = voice.speech(10 * RATE, np.random.default_rng(0), voice.clips[:2]).tobytes()
-    heard = [voice.read([clip])[5000:5400].tobytes() in speech for clip in voice.clips]
-    assert heard == [False, False, True]
+    used = [voice.read([clip])[5000:5400].tobytes() in speech for clip in voice.clips]
+    assert used == [False, False, True]
 
 
 def test_rooms_and_noises_from_files(speakers, tmp_path):

@@ -66,17 +66,17 @@ def test_the_transform_standardises_spliced_frames_whose_edges_repeat():
 @pytest.mark.parametrize("frames", [1, 2, 49, 300])
 def test_distortion_says_where_each_frame_came_from(frames):
     rng = np.random.default_rng(frames)
-    banks = rng.normal(10, 3, (frames, 40)).astype(np.float32)
-    np.testing.assert_allclose(distorted(banks, NOTHING, rng)[0], banks, atol=1e-5)
-    heard, source = distorted(banks, NOTHING.model_copy(update={"tempo": 0.5}), rng)
-    np.testing.assert_allclose(heard, banks[source], atol=1e-5)
+    feats = rng.normal(10, 3, (frames, 40)).astype(np.float32)
+    np.testing.assert_allclose(distorted(feats, NOTHING, rng)[0], feats, atol=1e-5)
+    augmented, source = distorted(feats, NOTHING.model_copy(update={"tempo": 0.5}), rng)
+    np.testing.assert_allclose(augmented, feats[source], atol=1e-5)
     assert (source[0], source[-1]) == (0, frames - 1) and (np.diff(source) >= 0).all()
 
 
 @pytest.mark.parametrize("name", Augmentation.model_fields)
 def test_each_distortion_has_an_effect(name):
     rng = np.random.default_rng(0)
-    banks = rng.normal(10, 3, (300, 40)).astype(np.float32)
+    feats = rng.normal(10, 3, (300, 40)).astype(np.float32)
     settings = NOTHING.model_copy(update={name: 0.2 if name in ("tempo", "warp") else 1})
-    heard, _ = distorted(banks, settings, rng)
-    assert heard.dtype == np.float32 and 0.05 < np.abs(heard - banks).mean() < 5
+    augmented, _ = distorted(feats, settings, rng)
+    assert augmented.dtype == np.float32 and 0.05 < np.abs(augmented - feats).mean() < 5

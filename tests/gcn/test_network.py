@@ -12,16 +12,16 @@ from hubbub.formats.graphs.graph import undirected
 from hubbub.gcn import dropout
 from hubbub.gcn.inference import Inference
 from hubbub.gcn.network import Network
-from hubbub.gcn.operations import Compiled, Portable
+from hubbub.gcn.operations import NumbaOperations, TorchOperations
 from hubbub.gcn.scaling import Scaling
 from hubbub.gcn.settings import Adjacency
 from hubbub.gcn.sparse import Sparse
-from hubbub.gcn.subgraph import Cutter, normalised
+from hubbub.gcn.subgraph import SubgraphBuilder, normalised
 
 BACK_ENDS = [
-    ("cpu", Compiled),
-    ("cpu", Portable),
-    pytest.param("cuda", Portable, marks=pytest.mark.cuda),
+    ("cpu", NumbaOperations),
+    ("cpu", TorchOperations),
+    pytest.param("cuda", TorchOperations, marks=pytest.mark.cuda),
 ]
 
 
@@ -32,7 +32,7 @@ def random_edges(rng, nodes, count):
     )
 
 
-def network_of(sizes, layer_norm=False, device="cpu", operations=Compiled):
+def network_of(sizes, layer_norm=False, device="cpu", operations=NumbaOperations):
     network = Network(sizes, layer_norm, 0, device)
     network.operations = operations()
     torch.manual_seed(0)
@@ -93,7 +93,7 @@ def test_outputs_and_gradients_are_those_of_pygs_gcnconv(inputs, device, operati
         values = layer(values.relu(), ends, torch.from_numpy(edges.data))
     torch.nn.functional.cross_entropy(values[targets], truth).backward()
 
-    cutter, hops = Cutter(Sparse.of(edges), Adjacency()), 3 - (inputs == "precomputed")
+    cutter, hops = SubgraphBuilder(Sparse.of(edges), Adjacency()), 3 - (inputs == "precomputed")
     subgraph = cutter.cut(np.arange(200, dtype="i4"), targets, hops)
     assert len(subgraph.nodes) < 150
     given = Sparse.of(sparse.csr_array(features)) if inputs == "sparse" else features
@@ -112,7 +112,10 @@ def test_outputs_and_gradients_are_those_of_pygs_gcnconv(inputs, device, operati
 def test_a_deep_network_sees_a_batch_as_its_induced_subgraph_renormalised(normalisation):
     rng, settings = np.random.default_rng(1), Adjacency(normalisation=normalisation, diagonal=0.7)
     edges, features = random_edges(rng, 90, 250), rng.random((90, 5), "f4")
-    network, cutter = network_of([5, 12, 12, 12, 12, 3], True), Cutter(Sparse.of(edges), settings)
+    network, cutter = (
+        network_of([5, 12, 12, 12, 12, 3], True),
+        SubgraphBuilder(Sparse.of(edges), settings),
+    )
     for _ in range(3):
         nodes = rng.permutation(90)[:50].astype("i4")
         subgraph = cutter.cut(nodes, nodes[:6], 5)
@@ -146,7 +149,7 @@ def test_dropout_drops_its_share_independently_and_keeps_the_mean(share):
 
 def test_the_gradient_follows_the_dropout_mask():
     values, bias = torch.randn(30, 20, requires_grad=True), torch.randn(20, requires_grad=True)
-    outputs, weights = Compiled().activate(values.clone(), bias, 0.4, 3), torch.randn(30, 20)
+    outputs, weights = NumbaOperations().activate(values.clone(), bias, 0.4, 3), torch.randn(30, 20)
     expected = (values + bias) * (outputs > 0) / 0.6
     torch.testing.assert_close(outputs, expected)
     gradients = (

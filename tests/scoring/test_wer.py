@@ -19,13 +19,13 @@ def distance(a, b):
 
 def test_errors_are_the_edit_distance():
     rng = np.random.default_rng(0)
-    said, heard = (
+    ref, hyp = (
         {str(n): rng.choice(list("abc"), rng.integers(7)).tolist() for n in range(300)}
         for _ in range(2)
     )
-    errors = word_errors(said, heard)
-    assert errors.errors == sum(distance(said[key], heard[key]) for key in said)
-    assert errors.words - errors.deletions + errors.insertions == sum(map(len, heard.values()))
+    errors = word_errors(ref, hyp)
+    assert errors.errors == sum(distance(ref[key], hyp[key]) for key in ref)
+    assert errors.words - errors.deletions + errors.insertions == sum(map(len, hyp.values()))
 
 
 def test_a_missing_hypothesis_counts_as_deletions():
@@ -35,8 +35,8 @@ def test_a_missing_hypothesis_counts_as_deletions():
 
 
 def test_the_interval_is_the_binomial_one_for_single_words():
-    said = {str(n): "x" for n in range(2500)}
-    errors = word_errors(said, {key: "y" if int(key) < 500 else "x" for key in said})
+    ref = {str(n): "x" for n in range(2500)}
+    errors = word_errors(ref, {key: "y" if int(key) < 500 else "x" for key in ref})
     assert errors.interval == pytest.approx((20 - 1.96 * 0.8, 20 + 1.96 * 0.8), abs=0.1)
 
 
@@ -46,20 +46,20 @@ def test_a_hypothesis_without_a_reference_is_refused():
 
 
 def test_a_gain_has_the_paired_interval_and_not_the_wider_one_of_two_samples():
-    said = {str(n): "x" for n in range(2500)}
-    baseline = {key: "y" if int(key) < 1000 else "x" for key in said}
-    better = {key: "y" if 150 <= int(key) < 1050 else "x" for key in said}
-    gain = wer_gain(said, better, baseline)
+    ref = {str(n): "x" for n in range(2500)}
+    baseline = {key: "y" if int(key) < 1000 else "x" for key in ref}
+    better = {key: "y" if 150 <= int(key) < 1050 else "x" for key in ref}
+    gain = wer_gain(ref, better, baseline)
     assert (gain.baseline_wer, gain.points, gain.relative) == (40, 4, 10)
     error = 100 * np.sqrt((200 / 2500 - 0.04**2) / 2500)  # 150 mended and 50 spoilt
     assert gain.points_interval == pytest.approx((4 - 1.96 * error, 4 + 1.96 * error), abs=0.1)
     assert 7 < gain.relative_interval[0] < 10 < gain.relative_interval[1] < 13
-    assert wer_gain(said, better, better).points_interval == (0, 0)
+    assert wer_gain(ref, better, better).points_interval == (0, 0)
 
 
 def test_the_command_shows_a_loss_against_a_better_baseline(tmp_path):
-    for name, text in [("said", "a x y\nb p q\n"), ("heard", "a x z\nb p q\n")]:
+    for name, text in [("ref", "a x y\nb p q\n"), ("hyp", "a x z\nb p q\n")]:
         (tmp_path / name).write_text(text)
-    given = "score", "wer", tmp_path / "said", tmp_path / "heard", "--baseline", tmp_path / "said"
+    given = "score", "wer", tmp_path / "ref", tmp_path / "hyp", "--baseline", tmp_path / "ref"
     assert "-25.00 points" in hubbub(*given).stdout
     assert json.loads(hubbub(*given, "--json").stdout)["gain"]["points_interval"] == [-50, 0]

@@ -21,8 +21,8 @@ def kernel(function: Function) -> Function:
 
 def vector_kernel(function: Function) -> Function:
     """Compile with reordering of sums allowed, which lets them use SIMD. NaN still propagates."""
-    liberties = {"reassoc", "contract", "nsz", "arcp"}
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=liberties)(function)
+    flags = {"reassoc", "contract", "nsz", "arcp"}
+    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=flags)(function)
 
 
 def inlined(function: Function) -> Function:

@@ -66,13 +66,13 @@ def _shown(label: str, total: float) -> Iterator[Callable[[float], None]]:
             yield lambda amount: bar.advance(task, amount)
         return
 
-    done, told = 0.0, time.monotonic()
+    done, logged_at = 0.0, time.monotonic()
 
     def advance(amount: float) -> None:
-        nonlocal done, told
+        nonlocal done, logged_at
         done += amount
-        if time.monotonic() - told > _SECONDS_BETWEEN_LINES:
-            told = time.monotonic()
+        if time.monotonic() - logged_at > _SECONDS_BETWEEN_LINES:
+            logged_at = time.monotonic()
             log.info("  %s: %.0f%%", label, 100 * done / max(total, 1))
 
     yield advance

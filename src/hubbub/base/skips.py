@@ -45,15 +45,15 @@ class Skips:
             if len(kinds) > self._most_share * total or len(kinds) == total:
                 raise HubbubError(
                     f"{len(kinds)} of the {total} {corpus} utterances cannot be used "
-                    f"({_told(Counter(kinds))}), and the limit is {self._most_share:.0%}: mend "
+                    f"({_summary(Counter(kinds))}), and the limit is {self._most_share:.0%}: mend "
                     f"those listed {where}, or raise data.most_skipped with --set"
                 )
 
     def report(self) -> None:
         if self._skips:
-            told = _told(Counter(self.counts))
-            log.warning("skipped %d utterances (%s): see %s", len(self._skips), told, self._path)
+            summary = _summary(Counter(self.counts))
+            log.warning("skipped %d utterances (%s): see %s", len(self._skips), summary, self._path)
 
 
-def _told(counts: Counter[str]) -> str:
+def _summary(counts: Counter[str]) -> str:
     return ", ".join(f"{kind}: {count}" for kind, count in counts.most_common())

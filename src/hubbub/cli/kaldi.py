@@ -48,7 +48,7 @@ def compute_features(
     as_json: options.Json = False,
 ) -> None:
     """Filter banks or MFCC, with the options and defaults of Kaldi's programs."""
-    inputs, given = _apart(arguments)
+    inputs, given = _split_arguments(arguments)
     with options.pipes(allow_pipes):
         summary = features.extract(
             inputs, out, kind=kind.value, config=config, options=given, compress=compress,
@@ -122,7 +122,7 @@ def posteriors(
     _show(summary, as_json, text + f"; {len(summary['skipped'])} skipped", out)
 
 
-def _apart(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
+def _split_arguments(arguments: list[str]) -> tuple[list[str], dict[str, str]]:
     """Split inputs from Kaldi's options: ``--name=value``, ``--name value`` or ``--name``."""
     from hubbub.features.options import KINDS
 

@@ -22,10 +22,10 @@ def nearest_profiles(
 ) -> dict[int, Tensor]:
     """By window, who speaks: bool (items, frames, slots). Only ``speech`` frames are pooled."""
     ends = output_lengths(lengths)
-    moments, heard = embedder.eval().moments(features, lengths), speech[real_frames(ends, speech)]
+    moments, mask = embedder.eval().moments(features, lengths), speech[real_frames(ends, speech)]
     found = {}
     for window in WINDOWS:
-        vectors = padded(embedder.encoder.sliding(moments, ends, window, heard), ends)
+        vectors = padded(embedder.encoder.sliding(moments, ends, window, mask), ends)
         cosines = (vectors @ normalize(profiles, dim=2).mT).where(
             profiles.any(2)[:, None], -torch.inf
         )

@@ -20,7 +20,7 @@ from hubbub.base.skips import Skips
 from hubbub.diarization.data.augmentation import Acoustics
 from hubbub.diarization.data.corpora import Corpora, Folders
 from hubbub.diarization.data.simulation import Simulation, Simulator
-from hubbub.diarization.data.turn_taking import Pattern, TurnTaking
+from hubbub.diarization.data.turn_taking import TurnPattern, TurnTaking
 from hubbub.diarization.data.voices import Voice
 from hubbub.features.mixing import Mix, Track
 from hubbub.formats.audio import FULL_SCALE
@@ -109,7 +109,7 @@ def simulate(
         (folder / "wav.scp").write_text("".join(f"{key} audio/{key}.flac\n" for key in references))
         (folder / "all.uem").write_text("".join(f"{key} 1 0 {seconds:g}\n" for key in references))
         (folder / "ref.rttm").write_text(rttm_text(references), "utf-8")
-    overlaps = [Pattern.of(found).overlap for found in references.values()]
+    overlaps = [TurnPattern.of(found).overlap for found in references.values()]
     return {
         "conversations": count,
         "speakers": len({turn.speaker for found in references.values() for turn in found}),

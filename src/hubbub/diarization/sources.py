@@ -10,7 +10,7 @@ import numpy as np
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
-from hubbub.diarization.data.augmentation import UNTOUCHED, Augmenter
+from hubbub.diarization.data.augmentation import NO_AUGMENTATION, Augmenter
 from hubbub.diarization.data.corpora import Corpora
 from hubbub.diarization.data.example import Source
 from hubbub.diarization.data.recordings import Chunks
@@ -40,7 +40,7 @@ class Sources:
     ) -> None:
         self._settings, self._turns = settings, turns
         self._augmenter = corpora.augmenter(tapes)
-        self._untouched = Augmenter(UNTOUCHED, settings.features.sample_rate)
+        self._no_augmentation = Augmenter(NO_AUGMENTATION, settings.features.sample_rate)
         self.meetings = corpora.meetings(tapes, "recordings")
         self._dev_meetings = corpora.meetings(tapes, "dev-recordings")
         if not self._dev_meetings:
@@ -109,7 +109,7 @@ class Sources:
 
     def real(self, embeddings: Embeddings) -> Pair:
         settings, data = self._settings, self._settings.data
-        dev = self._stream(data.dev, self._untouched) if data.dev.speech else None
+        dev = self._stream(data.dev, self._no_augmentation) if data.dev.speech else None
         if data.train.speech:
             return self._stream(data.train, self._augmenter), dev
         train = Chunks(
@@ -138,7 +138,7 @@ class Sources:
         if not self._dev_meetings:
             return None
         return Chunks(
-            self._dev_meetings, embeddings, self._untouched, self._settings,
+            self._dev_meetings, embeddings, self._no_augmentation, self._settings,
             shift_seconds=self._settings.data.chunk_seconds, batch_size=stage.batch_size,
         )  # fmt: skip
 

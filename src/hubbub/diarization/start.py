@@ -117,8 +117,8 @@ def _read(path: Path) -> tuple[State, State | None]:
 def _renamed(state: State, theirs: str = "", ours: str = "", left_out: str = "") -> State:
     unwanted = tuple(filter(None, left_out.split(",")))
     old, new = (f"{prefix}." if prefix else "" for prefix in (theirs, ours))
-    kept = {n: value for n, value in state.items() if not n.startswith(unwanted)}
-    return {new + n.removeprefix(old): value for n, value in kept.items() if n.startswith(old)}
+    wanted = {n: value for n, value in state.items() if not n.startswith(unwanted)}
+    return {new + n.removeprefix(old): value for n, value in wanted.items() if n.startswith(old)}
 
 
 def _load(module: nn.Module, state: State, origin: str, lenient: bool = False) -> set[str]:

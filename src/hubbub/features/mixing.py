@@ -36,14 +36,14 @@ class Mix:
     gain: float = 1.0
 
     def samples(self, rate: int) -> Array:
-        mixed, heard = np.zeros(self.length, np.float32), np.zeros(self.length, bool)
+        mixed, speaking = np.zeros(self.length, np.float32), np.zeros(self.length, bool)
         for track in self.tracks:
             mixed += _placed(track, self.length, rate)
             for start, end in track.spans or [(0, self.length)]:
-                heard[start:end] = True
-        if self.noise is not None and heard.any():
+                speaking[start:end] = True
+        if self.noise is not None and speaking.any():
             noise = np.resize(self.noise.astype(np.float32), self.length)
-            mixed += noise * _factor(noise, mixed[heard]) * amplitude(-self.noise_decibels)
+            mixed += noise * _factor(noise, mixed[speaking]) * amplitude(-self.noise_decibels)
         return mixed * np.float32(self.gain)
 
 

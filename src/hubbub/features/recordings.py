@@ -68,11 +68,11 @@ def map_recordings(
 ) -> Iterator[Result]:
     """``parallel_map`` over files. Those of a batch that kills its workers count as unreadable."""
 
-    def harmless(batch: list[Recording], cause: str) -> list[Recording]:
+    def fallback(batch: list[Recording], cause: str) -> list[Recording]:
         detail = f"its batch of {len(batch)} files {cause}: try them one by one, or fewer --workers"
         return [replace(each, content=UtteranceError("set aside", detail)) for each in batch]
 
-    return parallel_map(team, function, context, items, harmless)
+    return parallel_map(team, function, context, items, fallback)
 
 
 def _recordings(utterances: Iterable[Utterance]) -> Iterator[Recording]:

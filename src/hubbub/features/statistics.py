@@ -23,7 +23,7 @@ from hubbub.formats.kaldi.script import Entry, Locator, entry_of, script_lines
 from hubbub.formats.kaldi.table import Tables, read_archive, read_entries, specifiers
 from hubbub.formats.kaldi.values import read_matrix
 
-_ENTRIES_A_JOB, _BYTES_A_JOB = 64, 1 << 20
+_ENTRIES_PER_JOB, _BYTES_PER_JOB = 64, 1 << 20
 _WIDEST = 1 << 20
 
 _Utterance = tuple[str, Array, int, int]
@@ -125,7 +125,7 @@ def _jobs(specifier: Specifier, origin: Origin, splice: int) -> Iterator[_Job]:
     plain = isinstance(origin, Path) and origin.is_file()
     count = sum(1 for _ in script_lines(origin)) if plain else 0
     locator, found = Locator(origin), script_lines(origin)
-    while lines := list(itertools.islice(found, _ENTRIES_A_JOB)):
+    while lines := list(itertools.islice(found, _ENTRIES_PER_JOB)):
         listed = [_entry(where, line, locator, "htk" in specifier.options) for where, line in lines]
         yield _Job(
             partial(Statistics.add_all, utterances=_read(listed, splice)),
@@ -138,7 +138,7 @@ def _archive_jobs(origin: Origin) -> Iterator[_Job]:
         held, start, size = list[tuple[str, Array]](), 0, stream.size or math.inf
         for key, rows in read_archive(stream, read_matrix):
             held.append((key, rows))
-            if stream.offset - start < _BYTES_A_JOB:
+            if stream.offset - start < _BYTES_PER_JOB:
                 continue
             add = partial(Statistics.add_all, utterances=_whole(held))
             yield _Job(add, (stream.offset - start) / size)

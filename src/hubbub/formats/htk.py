@@ -62,14 +62,14 @@ def read_htk(
     if span and not start < end <= frames:
         raise HubbubError(f"{origin}: [{start},{end - 1}] is outside its {frames} frames: mend it")
     first, last = max(start - margin, 0), min(end + margin, frames)
-    terms = np.frombuffer(file.read(4 * size), f"{order}f4") if kind & _COMPRESSED else None
+    coding = np.frombuffer(file.read(4 * size), f"{order}f4") if kind & _COMPRESSED else None
     file.seek(first * size, 1)
     values = np.frombuffer(
-        file.read((last - first) * size), order + ("f4" if terms is None else "i2")
+        file.read((last - first) * size), order + ("f4" if coding is None else "i2")
     )
     rows = values.reshape(-1, size // values.itemsize).astype(np.float32)
-    if terms is not None:
-        scale, offset = terms.reshape(2, -1)
+    if coding is not None:
+        scale, offset = coding.reshape(2, -1)
         with np.errstate(all="ignore"):
             rows = (rows + offset) / scale
     return rows, start - first, end - first

@@ -44,7 +44,7 @@ class Tape:
             raise damaged(path, "it is not as long as its index says")
 
     def read(self, piece: int, start: int = 0, count: int | None = None) -> Array:
-        """As many of ``count`` samples as the piece has after ``start``."""
+        """Up to ``count`` int16 samples of a piece, from ``start`` on."""
         left = int(self.lengths[piece]) - start
         offset = int(self._starts[piece] + start) * _SAMPLE.itemsize
         return np.fromfile(

@@ -16,7 +16,7 @@ from hubbub.gcn.dropout import rows_of
 from hubbub.gcn.network import Network
 from hubbub.gcn.settings import TrainSettings
 from hubbub.gcn.sparse import Sparse
-from hubbub.gcn.subgraph import Cutter, Subgraph
+from hubbub.gcn.subgraph import Subgraph, SubgraphBuilder
 from hubbub.training.adam import CompiledAdam
 from hubbub.training.job import ReplicaSpec
 from hubbub.training.step import Stepper
@@ -68,7 +68,7 @@ class ClusterJob:
 
     def start(self, spec: ReplicaSpec) -> Stepper:
         self._network = network = self.network(spec.device)
-        self._cutter = Cutter(self._edges, self._settings.adjacency)
+        self._cutter = SubgraphBuilder(self._edges, self._settings.adjacency)
         self.rng = np.random.default_rng(spec.seed)
         self._whole: list[Batch] = []
         groups: list[dict[str, Any]] = [

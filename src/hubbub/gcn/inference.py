@@ -34,11 +34,11 @@ class Inference:
         network: Network,
         adjacency: Sparse,
         inputs: Array | Sparse,
-        mixed: bool,
+        aggregated: bool,
         memory: int = MEMORY,
     ) -> None:
         self._network, self._adjacency, self._memory = network, adjacency, memory
-        self._inputs, self._mixed, self._count = inputs, mixed, adjacency.height
+        self._inputs, self._aggregated, self._count = inputs, aggregated, adjacency.height
         self._blocks = [
             slice(at, min(at + _BLOCK, self._count)) for at in range(0, self._count, _BLOCK)
         ]
@@ -62,13 +62,13 @@ class Inference:
             return network.project(below(block) if below else self._features(block), weight)
 
         rows: _Rows
-        if layer == 0 and self._mixed:
+        if layer == 0 and self._aggregated:
             rows = projected
         elif 4 * self._count * weight.shape[1] <= self._memory:
-            rows = self._mixed_in_memory(projected, weight.shape[1])
+            rows = self._aggregate_in_memory(projected, weight.shape[1])
         else:
             file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            rows = self._mixed_on_disk(projected, weight.shape[1], file)
+            rows = self._aggregate_on_disk(projected, weight.shape[1], file)
         return torch.no_grad()(lambda block: network.finish(layer, rows(block)))
 
     def _features(self, block: slice) -> Tensor | Sparse:
@@ -76,17 +76,17 @@ class Inference:
             return self._inputs.rows(block.start, block.stop)
         return self._network.on_device(self._inputs[block])
 
-    def _mix(self, block: slice, whole: Tensor) -> Tensor:
+    def _aggregate(self, block: slice, whole: Tensor) -> Tensor:
         rows = self._adjacency.rows(block.start, block.stop)
         return self._network.operations.sparse_product(rows, whole)
 
-    def _mixed_in_memory(self, projected: _Rows, width: int) -> _Rows:
+    def _aggregate_in_memory(self, projected: _Rows, width: int) -> _Rows:
         whole = self._network.on_device(aligned(self._count, width))
         for block in self._blocks:
             whole[block] = projected(block)
-        return lambda block: self._mix(block, whole)
+        return lambda block: self._aggregate(block, whole)
 
-    def _mixed_on_disk(self, projected: _Rows, width: int, file: IO[bytes]) -> _Rows:
+    def _aggregate_on_disk(self, projected: _Rows, width: int, file: IO[bytes]) -> _Rows:
         step = max(self._memory // (4 * self._count * _NARROWEST), 1) * _NARROWEST
         slabs = [slice(at, min(at + step, width)) for at in range(0, width, step)]
 
@@ -110,6 +110,6 @@ class Inference:
         for slab in slabs:
             whole = read(slice(0, self._count), slab)
             for block in self._blocks:
-                write(block, slab, self._mix(block, whole))
+                write(block, slab, self._aggregate(block, whole))
             del whole
         return lambda block: torch.cat([read(block, slab) for slab in slabs], dim=1)

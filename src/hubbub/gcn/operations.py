@@ -17,15 +17,15 @@ class Operations(Protocol):
 
     def dense_product(self, left: Tensor, right: Tensor) -> Tensor: ...
 
-    def activate(self, values: Tensor, bias: Tensor, share: float, seed: int) -> Tensor:
+    def activate(self, values: Tensor, bias: Tensor, rate: float, seed: int) -> Tensor:
         """Apply bias, ReLU and dropout. ``values`` may be overwritten."""
 
 
 def operations_for(device: str) -> Operations:
-    return Compiled() if device == "cpu" else Portable()
+    return NumbaOperations() if device == "cpu" else TorchOperations()
 
 
-class Portable:
+class TorchOperations:
     def sparse_product(self, sparse: Sparse, dense: Tensor) -> Tensor:
         entries = slice(sparse.starts[0], sparse.starts[-1])
         lengths, columns, values = (
@@ -40,19 +40,19 @@ class Portable:
     def dense_product(self, left: Tensor, right: Tensor) -> Tensor:
         return left @ right
 
-    def activate(self, values: Tensor, bias: Tensor, share: float, seed: int) -> Tensor:
-        return torch.nn.functional.dropout((values + bias).relu_(), share)
+    def activate(self, values: Tensor, bias: Tensor, rate: float, seed: int) -> Tensor:
+        return torch.nn.functional.dropout((values + bias).relu_(), rate)
 
 
-class Compiled:
+class NumbaOperations:
     def sparse_product(self, sparse: Sparse, dense: Tensor) -> Tensor:
         return _SparseProduct.apply(sparse, dense)  # type: ignore[no-untyped-call]
 
     def dense_product(self, left: Tensor, right: Tensor) -> Tensor:
         return _DenseProduct.apply(left, right)  # type: ignore[no-untyped-call]
 
-    def activate(self, values: Tensor, bias: Tensor, share: float, seed: int) -> Tensor:
-        return _Activation.apply(values, bias, share, seed)  # type: ignore[no-untyped-call]
+    def activate(self, values: Tensor, bias: Tensor, rate: float, seed: int) -> Tensor:
+        return _Activation.apply(values, bias, rate, seed)  # type: ignore[no-untyped-call]
 
 
 def _array(tensor: Tensor) -> Array:
@@ -93,15 +93,15 @@ class _Activation(Function):
     """Fused activation. Its output must feed one product alone, whose gradient it overwrites."""
 
     @staticmethod
-    def forward(context: Any, values: Tensor, bias: Tensor, share: float, seed: int) -> Tensor:
-        dropout.activate(_array(values), _array(bias), share, seed)
+    def forward(context: Any, values: Tensor, bias: Tensor, rate: float, seed: int) -> Tensor:
+        dropout.activate(_array(values), _array(bias), rate, seed)
         context.mark_dirty(values)
         context.save_for_backward(values)
-        context.share = share
+        context.rate = rate
         return values
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
         (outputs,) = context.saved_tensors
-        by_bias = dropout.activation_gradient(_array(gradient), _array(outputs), context.share)
+        by_bias = dropout.activation_gradient(_array(gradient), _array(outputs), context.rate)
         return gradient, torch.from_numpy(by_bias), None, None

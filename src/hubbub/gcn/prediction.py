@@ -78,7 +78,7 @@ def write_predictions(
     device: str = "auto",
     exact_ids: bool = False,
 ) -> int:
-    """As ``predict``, but into a CSV file (TSV by that ending), a few nodes at a time.
+    """Write what ``predict`` gives to a CSV file (TSV by that ending), a few nodes at a time.
 
     Returns the number of nodes. An id or label that a spreadsheet would run as a formula gets an
     apostrophe before it, unless ``exact_ids`` is set.
@@ -129,12 +129,12 @@ def _blocks(
     table = None if features is None else Path(features)
     graph = read_graph(source, columns, table, expected=model.encoding.table_columns)
     adjacency = normalised(Sparse.of(graph.edges), model.adjacency)
-    mixed = bool(model.adjacency.precompute)
-    inputs, nodes = model.encoding.inputs(graph, adjacency if mixed else None), graph.nodes
+    aggregated = bool(model.adjacency.precompute)
+    inputs, nodes = model.encoding.inputs(graph, adjacency if aggregated else None), graph.nodes
     del graph
     classes = model.classes
     with progress("nodes", len(nodes)) as advance:
-        inference = Inference(model.network, adjacency, inputs, mixed)
+        inference = Inference(model.network, adjacency, inputs, aggregated)
         for at, logits, hidden in inference.blocks(embeddings):
             labels: list[Any]
             if model.threshold is None:

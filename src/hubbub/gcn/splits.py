@@ -13,7 +13,7 @@ _ONE_IN = 10
 def settled_split(labels: Labels, given: Array | None) -> Array:
     """The given split without its unlabelled nodes, or a default for whatever it leaves open."""
     if given is None:
-        split = _dealt(labels, np.where(labels.known, TRAIN, UNUSED), [VALIDATION, TEST])
+        split = _held_out(labels, np.where(labels.known, TRAIN, UNUSED), [VALIDATION, TEST])
         log.info("  there is no split, so a tenth of the labels go to val and a tenth to test")
         return split
     if unlabelled := np.count_nonzero((given != UNUSED) & ~labels.known):
@@ -24,10 +24,10 @@ def settled_split(labels: Labels, given: Array | None) -> Array:
     if (split == VALIDATION).any():
         return split
     log.info("  the split has no val, so a tenth of train is held out")
-    return _dealt(labels, split, [VALIDATION])
+    return _held_out(labels, split, [VALIDATION])
 
 
-def _dealt(labels: Labels, split: Array, sets: list[int]) -> Array:
+def _held_out(labels: Labels, split: Array, sets: list[int]) -> Array:
     """Every tenth training node of each class goes to each set. A class's first stays."""
     # One split for every seed, so that runs can be compared.
     nodes = np.random.default_rng(0).permutation(np.flatnonzero(split == TRAIN))

@@ -22,7 +22,7 @@ class Subgraph:
     """A row for each node but those of the last hop."""
 
 
-class Cutter:
+class SubgraphBuilder:
     """Cuts subgraphs out of one symmetric graph without loops, in time that is the subgraph's."""
 
     def __init__(self, edges: Sparse, settings: Adjacency) -> None:
@@ -41,7 +41,7 @@ class Cutter:
 def normalised(edges: Sparse, settings: Adjacency) -> Sparse:
     """The whole graph's adjacency matrix."""
     nodes = np.arange(edges.height, dtype=np.int32)
-    return Cutter(edges, settings).cut(nodes, nodes, 1).adjacency
+    return SubgraphBuilder(edges, settings).cut(nodes, nodes, 1).adjacency
 
 
 @kernel

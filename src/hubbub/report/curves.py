@@ -61,17 +61,17 @@ def _figure(title: str, counter: str, series: Mapping[str, Points]) -> Markup:
         path = " ".join(f"{x_of(x):.1f},{y_of(y):.1f}" for x, y in points)
         parts.append(tag("polyline", points=path, class_=f"line c{number}"))
         for x, y in points if len(points) <= _MOST_DOTS else ():
-            told = tag("title", f"{counter} {x}: {shown(y)}")
-            parts.append(tag("circle", told, cx=x_of(x), cy=y_of(y), r=2.5, class_=f"c{number}"))
+            tooltip = tag("title", f"{counter} {x}: {shown(y)}")
+            parts.append(tag("circle", tooltip, cx=x_of(x), cy=y_of(y), r=2.5, class_=f"c{number}"))
     keys = (tag("span", name, class_=f"key c{number}") for number, name in enumerate(series))
-    picture = tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=title)
-    return tag("figure", tag("figcaption", title, tag("div", *keys)), picture)
+    svg = tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=title)
+    return tag("figure", tag("figcaption", title, tag("div", *keys)), svg)
 
 
 def _ticks(low: float, high: float, least_step: float) -> list[float]:
     """A few round numbers that span the range."""
-    rough = max((high - low) / 4 or abs(high) / 10 or 1, least_step)
-    power = 10.0 ** math.floor(math.log10(rough))
-    step = next(power * digit for digit in (1, 2, 5, 10) if power * digit >= rough)
+    estimate = max((high - low) / 4 or abs(high) / 10 or 1, least_step)
+    power = 10.0 ** math.floor(math.log10(estimate))
+    step = next(power * digit for digit in (1, 2, 5, 10) if power * digit >= estimate)
     first = math.floor(low / step)
     return [step * count for count in range(first, max(math.ceil(high / step), first + 1) + 1)]

@@ -103,7 +103,7 @@ def _at(values: Any, place: str) -> Any:
 
 def _errors(summary: Mapping[str, Any]) -> list[Markup]:
     if words := _at(summary, "dev.commonest_errors"):
-        rows = ((said or "(nothing)", heard or "(nothing)", count) for said, heard, count in words)
+        rows = ((ref or "(nothing)", hyp or "(nothing)", count) for ref, hyp, count in words)
         return [table(("Reference", "Hypothesis", "Times on dev"), rows)]
     if classes := summary.get("commonest_errors"):
         rows = ((true or "(none)", found or "(none)", count) for true, found, count in classes)

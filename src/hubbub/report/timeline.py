@@ -42,12 +42,12 @@ def timeline(lines: Sequence[Mapping[str, Any]]) -> list[Markup]:
     for step, anchor in enumerate(("start", "middle", "middle", "middle", "end")):
         x, label = _LEFT + step * (_WIDTH - _LEFT) / 4, f"{step * total / 4 / size:.3g} {unit}"
         parts.append(tag("text", label, x=x, y=top + 14, class_=anchor))
-    told = "A full bar is work, and grey is waiting. Point at a bar to see the task."
+    caption = "A full bar is work, and grey is waiting. Point at a bar to see the task."
     if len(lanes) > _MOST_LANES:
-        told += f" Of {len(lanes) - 1} workers, the first {_MOST_LANES - 1} are shown."
+        caption += f" Of {len(lanes) - 1} workers, the first {_MOST_LANES - 1} are shown."
     keys = (tag("span", stage, class_=f"key {colour}") for stage, colour in colours.items())
-    picture = tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {top + 20}", role="img", aria_label=told)
-    return [tag("p", told), tag("p", *keys), tag("div", picture, class_="wide")]
+    svg = tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {top + 20}", role="img", aria_label=caption)
+    return [tag("p", caption), tag("p", *keys), tag("div", svg, class_="wide")]
 
 
 def _columns(lines: Sequence[Mapping[str, Any]], total: float) -> list[_Column]:
@@ -75,7 +75,7 @@ def _lane(lane: str, columns: list[_Column], colours: Mapping[str, str], top: in
         shares = [min(column.busy[lane], 1) for column in run]
         if present:
             edge = "".join(f"V{top + height * (1 - share):.1f}h{_COLUMN}" for share in shares)
-            told = f"{name}: {doing or stage}, busy {sum(shares) / len(shares):.0%}"
+            caption = f"{name}: {doing or stage}, busy {sum(shares) / len(shares):.0%}"
             ground = tag(
                 "rect", x=x, y=top, width=_COLUMN * len(shares), height=height, class_="idle"
             )
@@ -84,7 +84,7 @@ def _lane(lane: str, columns: list[_Column], colours: Mapping[str, str], top: in
                 d=f"M{x} {top + height}{edge}V{top + height}z",
                 class_=f"bar {colours.get(stage)}",
             )
-            parts.append(tag("g", tag("title", told), ground, bar))
+            parts.append(tag("g", tag("title", caption), ground, bar))
         x += _COLUMN * len(shares)
     for at in (at for at, column in enumerate(columns) if lane in column.lost):
         place = {"x": _LEFT + at * _COLUMN, "y": top + 12}

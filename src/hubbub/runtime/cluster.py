@@ -31,27 +31,27 @@ class Cluster:
                 "code on the cluster: unset it on every node, and share a token"
             )
         if address != "auto":
-            self._knock()
+            self._check_address()
         self._join()
 
-    def room(self, gpus: bool) -> int:
+    def capacity(self, gpus: bool) -> int:
         import ray
 
         return int(ray.cluster_resources().get("GPU" if gpus else "CPU", 0))
 
-    def wait_for_room(self, gpus: bool) -> int:
+    def wait_for_capacity(self, gpus: bool) -> int:
         kind, patience = "GPUs" if gpus else "CPUs", self._faults.starting_timeout
-        if not (room := self.room(gpus)):
+        if not (capacity := self.capacity(gpus)):
             log.info("waiting up to %g s for a node with %s", patience, kind)
         deadline = time.monotonic() + patience
-        while not room:
+        while not capacity:
             if time.monotonic() > deadline:
                 raise self._refusal(f"it has no {kind}: add nodes, or raise faults.timeout")
             time.sleep(0.5)
-            room = self.room(gpus)
-        return room
+            capacity = self.capacity(gpus)
+        return capacity
 
-    def _knock(self) -> None:
+    def _check_address(self) -> None:
         """Check the address: Ray would try for minutes, and takes "local" to start a cluster."""
         host, _, port = self._address.rpartition(":")
         if not host or "/" in host or not port.isdecimal() or int(port) >= 2**16:

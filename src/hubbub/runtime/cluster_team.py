@@ -44,14 +44,14 @@ class ClusterTeam(Team):
         self._cluster, self._gpus, self._grows = cluster, gpus, not workers
         self._members: dict[int, _Member] = {}
         self._published: dict[str, Any] = {}
-        self._happenings: queue.SimpleQueue[Callable[[], list[News]]] = queue.SimpleQueue()
+        self._callbacks: queue.SimpleQueue[Callable[[], list[News]]] = queue.SimpleQueue()
         self._next_rank = self._changes = 0
         self._looked_at = time.monotonic()
         try:
-            room = cluster.wait_for_room(gpus)
-            for _ in range(workers or room):
+            capacity = cluster.wait_for_capacity(gpus)
+            for _ in range(workers or capacity):
                 self.add()
-            self._gather(min(workers or room, room))
+            self._gather(min(workers or capacity, capacity))
         except BaseException:
             self.close()
             raise
@@ -72,11 +72,11 @@ class ClusterTeam(Team):
         self._next_rank += 1
         actor = _Remote.options(num_cpus=int(not self._gpus), num_gpus=int(self._gpus)).remote(rank)
         self._members[rank] = _Member(actor, behind=set(self._published))
-        self._expect(rank, actor.greet.remote(), partial(self._welcome, rank))
+        self._expect(rank, actor.greet.remote(), partial(self._register, rank))
         return rank
 
     def end(self, rank: int, cause: str) -> None:
-        self._happenings.put(partial(self._dismiss, rank, cause))
+        self._callbacks.put(partial(self._remove, rank, cause))
 
     def rendezvous(self) -> str:
         """A ``torch.distributed`` address on the first worker, which must be torch's rank 0."""
@@ -93,7 +93,7 @@ class ClusterTeam(Team):
             member.behind.add(name)
 
     def wake(self) -> None:
-        self._happenings.put(lambda: [(None, None)])
+        self._callbacks.put(lambda: [(None, None)])
 
     def close(self) -> None:
         while self._members:
@@ -111,27 +111,27 @@ class ClusterTeam(Team):
     def _ping(self, rank: int) -> None:
         self._expect(rank, self._members[rank].actor.greet.remote(), lambda _: [(rank, None)])
 
-    def _listen(self, timeout: float) -> list[News]:
+    def _poll(self, timeout: float) -> list[News]:
         if self._grows and time.monotonic() - self._looked_at > _SECONDS_BETWEEN_LOOKS:
             self._looked_at = time.monotonic()
-            for _ in range(self._cluster.room(self._gpus) - self.size):
+            for _ in range(self._cluster.capacity(self._gpus) - self.size):
                 self.add()
         news: list[News] = []
         with suppress(queue.Empty):
-            news += self._happenings.get(timeout=timeout)()
+            news += self._callbacks.get(timeout=timeout)()
             while True:
-                news += self._happenings.get_nowait()()
+                news += self._callbacks.get_nowait()()
         return news
 
     def _expect(self, rank: int, reference: Any, then: Callable[[Any], list[News]]) -> None:
         def arrived(future: Any) -> list[News]:
             if error := future.exception():
-                return self._dismiss(rank, _cause(error))
+                return self._remove(rank, _cause(error))
             return then(future.result()) if rank in self._members else []
 
         # The callback's hold on the reference keeps Ray from dropping the answer.
         reference.future().add_done_callback(
-            lambda future, _=reference: self._happenings.put(partial(arrived, future))
+            lambda future, _=reference: self._callbacks.put(partial(arrived, future))
         )
 
     def _gather(self, count: int) -> None:
@@ -151,7 +151,7 @@ class ClusterTeam(Team):
         for _ in range(self._next_rank - self.size):
             self.add()
 
-    def _welcome(self, rank: int, greeting: tuple[str, str]) -> list[News]:
+    def _register(self, rank: int, greeting: tuple[str, str]) -> list[News]:
         version, host = greeting
         if version != hubbub.__version__:
             raise HubbubError(
@@ -162,10 +162,10 @@ class ClusterTeam(Team):
         self._announce((rank, newcomer.actor))
         others = [(other, self._members[other].actor) for other in self.ranks]
         newcomer.host = host
-        self._expect(rank, newcomer.actor.meet.remote(others, self._changes), lambda _: [])
+        self._expect(rank, newcomer.actor.update_peers.remote(others, self._changes), lambda _: [])
         return [(None, None)]
 
-    def _dismiss(self, rank: int, cause: str) -> list[News]:
+    def _remove(self, rank: int, cause: str) -> list[News]:
         if (member := self._members.pop(rank, None)) is None:
             return []
         ray.kill(member.actor)
@@ -175,7 +175,7 @@ class ClusterTeam(Team):
     def _announce(self, change: Change) -> None:
         self._changes += 1
         for rank in self.ranks:
-            told = self._members[rank].actor.meet.remote([change], self._changes)
+            told = self._members[rank].actor.update_peers.remote([change], self._changes)
             self._expect(rank, told, lambda _: [])
 
 

@@ -22,7 +22,7 @@ Change = tuple[int, Any]
 _MOST_UNDELIVERED = 8  # messages to one peer
 
 
-def _aside(**options: Any) -> Callable[[Method], Method]:
+def _concurrent(**options: Any) -> Callable[[Method], Method]:
     return ray.method(concurrency_group="post", **options)
 
 
@@ -30,15 +30,15 @@ class _Worker(Worker):
     def __init__(self, rank: int) -> None:
         self.rank = rank
         self.actors: dict[int, Any] = {}
-        self.unopened: dict[str, Message] = {}
+        self.undecoded: dict[str, Message] = {}
         self.values: dict[str, Any] = {}
         self.mailbox: queue.SimpleQueue[tuple[int, Message]] = queue.SimpleQueue()
         self._undelivered: defaultdict[int, list[Any]] = defaultdict(list)
-        self._letters = 0
+        self._sent = 0
 
     def newest(self, name: str) -> Any:
-        if name in self.unopened:
-            self.values[name] = decode(self.unopened.pop(name))
+        if name in self.undecoded:
+            self.values[name] = decode(self.undecoded.pop(name))
         return self.values[name]
 
     def peers(self) -> list[int]:
@@ -47,12 +47,12 @@ class _Worker(Worker):
     def send(self, rank: int, message: Any) -> bool:
         if (actor := self.actors.get(rank)) is None:
             return False
-        if len(letters := self._undelivered[rank]) >= _MOST_UNDELIVERED:
-            letters[:] = ray.wait(letters, num_returns=len(letters), timeout=0)[1]
-        if len(letters) >= _MOST_UNDELIVERED:
+        if len(pending := self._undelivered[rank]) >= _MOST_UNDELIVERED:
+            pending[:] = ray.wait(pending, num_returns=len(pending), timeout=0)[1]
+        if len(pending) >= _MOST_UNDELIVERED:
             return False
-        self._letters += 1
-        letters.append(actor.deliver.remote(self.rank, self._letters, encode(message)))
+        self._sent += 1
+        pending.append(actor.deliver.remote(self.rank, self._sent, encode(message)))
         return True
 
     def receive(self, timeout: float = 0.0) -> tuple[int, Any] | None:
@@ -79,7 +79,7 @@ class Actor:
         worker = self._worker
         for name, value in zip(names, values, strict=True):
             worker.values.pop(name, None)
-            worker.unopened[name] = value
+            worker.undecoded[name] = value
         with self._changed:
             self._changed.wait_for(lambda: self._changes >= changes)
         try:
@@ -88,26 +88,26 @@ class Actor:
         except Exception as error:
             return encode(Answer.of_failure(ticket, error, worker.rank))
 
-    @_aside()
+    @_concurrent()
     def greet(self) -> tuple[str, str]:
         return hubbub.__version__, socket.gethostname()
 
-    @_aside()
+    @_concurrent()
     def free_address(self) -> str:
         host = ray.util.get_node_ip_address()
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
             probe.bind((host, 0))
             return f"{f'[{host}]' if ':' in host else host}:{probe.getsockname()[1]}"
 
-    @_aside()
-    def meet(self, changes: list[Change], count: int) -> None:
+    @_concurrent()
+    def update_peers(self, changes: list[Change], count: int) -> None:
         known = self._worker.actors | dict(changes) | {self._worker.rank: None}
         self._worker.actors = {rank: actor for rank, actor in known.items() if actor is not None}
         with self._changed:
             self._changes = count
             self._changed.notify()
 
-    @_aside(max_task_retries=-1)
+    @_concurrent(max_task_retries=-1)
     def deliver(self, sender: int, number: int, message: Message) -> None:
         """Queue a peer's message. One that is sent again after a network break counts once."""
         if number > self._delivered[sender]:

@@ -131,7 +131,7 @@ class LocalTeam(Team):
     def _ping(self, rank: int) -> None:
         _tell(self._members[rank], ("ping", None))
 
-    def _listen(self, timeout: float) -> list[News]:
+    def _poll(self, timeout: float) -> list[News]:
         news: list[News] = []
         for ready, _ in self._selector.select(timeout):
             if (rank := ready.data) is None:
@@ -140,7 +140,7 @@ class LocalTeam(Team):
             elif descriptors := shared_memory.collect(self._members[rank].control):
                 news.append((rank, shared_memory.unpack(descriptors[0])))
             else:
-                given, status = self._members[rank].ended_because, self._dismiss(rank)
+                given, status = self._members[rank].ended_because, self._remove(rank)
                 news.append((rank, Departure(rank, given or _cause(status))))
                 for member in self._members.values():
                     _tell(member, ("gone", rank))
@@ -154,7 +154,7 @@ class LocalTeam(Team):
         for member in self._members.values():
             member.process.kill()
         for rank in self.ranks:
-            self._dismiss(rank)
+            self._remove(rank)
         while self._published:
             os.close(self._published.popitem()[1])
         self._meeting_places.close()
@@ -162,7 +162,7 @@ class LocalTeam(Team):
         self._alarm.close()
         self._bell.close()
 
-    def _dismiss(self, rank: int) -> int:
+    def _remove(self, rank: int) -> int:
         member = self._members.pop(rank)
         self._selector.unregister(member.control)
         member.control.close()

@@ -17,13 +17,13 @@ class _LocalWorker(Worker):
         self.rank, self._control, self._mailbox = rank, control, mailbox
         self._tasks: queue.SimpleQueue[tuple[int, int]] = queue.SimpleQueue()
         self._peers: dict[int, socket.socket] = {}
-        self._unopened: dict[str, int] = {}
+        self._undecoded: dict[str, int] = {}
         self._values: dict[str, Any] = {}
         self._swapping = threading.Lock()
 
     def newest(self, name: str) -> Any:
         with self._swapping:
-            descriptor = self._unopened.pop(name, None)
+            descriptor = self._undecoded.pop(name, None)
         if descriptor is not None:
             self._values[name] = shared_memory.unpack(descriptor, shared=True)
         return self._values[name]
@@ -44,12 +44,12 @@ class _LocalWorker(Worker):
         descriptors = shared_memory.collect(self._mailbox)
         return shared_memory.unpack(descriptors[0]) if descriptors else None
 
-    def listen(self) -> None:
+    def read_commands(self) -> None:
         """Handle commands until the parent is gone, and then exit, even in mid-task."""
         try:
             while descriptors := shared_memory.collect(self._control):
-                order, subject = shared_memory.unpack(descriptors[0])
-                self._obey(order, subject, descriptors[-1])
+                command, subject = shared_memory.unpack(descriptors[0])
+                self._handle(command, subject, descriptors[-1])
         except ConnectionError:
             pass
         except Exception:
@@ -57,17 +57,17 @@ class _LocalWorker(Worker):
             os._exit(1)
         os._exit(0)
 
-    def _obey(self, order: str, subject: Any, attached: int) -> None:
-        if order == "task":
+    def _handle(self, command: str, subject: Any, attached: int) -> None:
+        if command == "task":
             self._tasks.put((subject, attached))
-        elif order == "value":
+        elif command == "value":
             with self._swapping:
-                if subject in self._unopened:
-                    os.close(self._unopened[subject])
-                self._unopened[subject] = attached
-        elif order == "ping":
+                if subject in self._undecoded:
+                    os.close(self._undecoded[subject])
+                self._undecoded[subject] = attached
+        elif command == "ping":
             shared_memory.post(self._control, None)
-        elif order == "peer":
+        elif command == "peer":
             peer = socket.socket(fileno=attached)
             peer.setblocking(False)
             self._peers[subject] = peer
@@ -77,7 +77,7 @@ class _LocalWorker(Worker):
     def work(self) -> None:
         while True:
             ticket, descriptor = self._tasks.get()
-            for outdated in list(self._unopened):  # frees it, even if no task asks for the new one
+            for outdated in list(self._undecoded):  # frees it, even if no task asks for the new one
                 self._values.pop(outdated, None)
             try:
                 task, argument = shared_memory.unpack(descriptor)
@@ -89,7 +89,7 @@ class _LocalWorker(Worker):
 def serve(rank: int, control: int, mailbox: int) -> None:
     os.dup2(2, 1)  # standard output is for results alone
     worker = _LocalWorker(rank, socket.socket(fileno=control), socket.socket(fileno=mailbox))
-    threading.Thread(target=worker.listen, daemon=True).start()
+    threading.Thread(target=worker.read_commands, daemon=True).start()
     try:
         worker.work()
     except ConnectionError:

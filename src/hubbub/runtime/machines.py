@@ -21,7 +21,7 @@ class Machines:
 
     def capacity(self, *, gpus: bool = False) -> int:
         """The workers that there is room for. On a cluster, ``gpus`` gives each a GPU."""
-        return default_workers() if self.cluster is None else self._joined().wait_for_room(gpus)
+        return default_workers() if self.cluster is None else self._joined().wait_for_capacity(gpus)
 
     def team(self, workers: int | None = None, *, gpus: bool = False) -> Team:
         """Start a team. Without a number of workers, a cluster's team grows with the cluster."""

@@ -21,7 +21,7 @@ def parallel_map(
     function: Callable[[Context, Item], Result],
     context: Context,
     items: Iterable[Item],
-    harmless: Callable[[Item, str], Item] | None = None,
+    fallback: Callable[[Item, str], Item] | None = None,
     name_of: Callable[[Item], str] | None = None,
 ) -> Iterator[Result]:
     """``function(context, item)`` for each item; in this process if there is no team.
@@ -29,7 +29,7 @@ def parallel_map(
     The context travels once, and the workers of a machine share one copy of its arrays. Only a
     few items a worker are in memory at a time. A team runs one map at a time.
 
-    An item that kills its workers is replaced by ``harmless(item, cause)``, or else ends the map.
+    An item that kills its workers is replaced by ``fallback(item, cause)``, or else ends the map.
     """
     if team is None:
         yield from (function(context, item) for item in items)
@@ -54,8 +54,8 @@ def parallel_map(
                 number, item = lease.item
                 if not isinstance(result, SetAside):
                     early[number] = result
-                elif harmless:
-                    pool.retry((number, harmless(item, result.cause)))
+                elif fallback:
+                    pool.retry((number, fallback(item, result.cause)))
                 else:
                     name = name_of(item) if name_of else f"item {number + 1} of this stage"
                     raise WorkersLost(f"{name} {result.cause}: take it out, or use fewer --workers")

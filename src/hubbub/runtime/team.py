@@ -89,7 +89,7 @@ class Team(ABC):
         self.faults = faults or Faults()
         self.owed: Counter[int] = Counter()
         """How many answers each worker owes."""
-        self._heard_at: dict[int, float] = {}
+        self._last_seen: dict[int, float] = {}
         self._pinged_at: dict[int, float] = {}
         self._proven: set[int] = set()
 
@@ -127,7 +127,7 @@ class Team(ABC):
         """Have a worker run ``task(worker, argument)``. Its answer carries ``ticket``."""
         self._submit(rank, ticket, task, argument)
         if not self.owed[rank]:
-            self._heard_at[rank] = time.monotonic()
+            self._last_seen[rank] = time.monotonic()
         self.owed[rank] += 1
         activity.busy[str(rank)] = True
 
@@ -136,10 +136,10 @@ class Team(ABC):
         deadline, beat = time.monotonic() + timeout, min(self.faults.timeout / 4, 1)
         while True:
             with activity.waiting():
-                news = self._listen(min(max(deadline - time.monotonic(), 0), beat))
+                news = self._poll(min(max(deadline - time.monotonic(), 0), beat))
             for rank, event in news:
                 if rank is not None:
-                    self._hear(rank, event)
+                    self._record(rank, event)
             self._watch(beat)
             events = [event for _, event in news if event]
             if events or (None, None) in news or time.monotonic() >= deadline:
@@ -160,10 +160,10 @@ class Team(ABC):
         """Ask for a sign of life, which a worker gives even in the middle of a task."""
 
     @abstractmethod
-    def _listen(self, timeout: float) -> list[News]: ...
+    def _poll(self, timeout: float) -> list[News]: ...
 
-    def _hear(self, rank: int, event: Answer | Departure | None) -> None:
-        self._heard_at[rank] = time.monotonic()
+    def _record(self, rank: int, event: Answer | Departure | None) -> None:
+        self._last_seen[rank] = time.monotonic()
         self._pinged_at.pop(rank, None)
         if isinstance(event, Answer):
             self.owed[rank] -= 1
@@ -180,7 +180,7 @@ class Team(ABC):
             limit = self.faults.timeout if rank in self._proven else self.faults.starting_timeout
             if now - self._pinged_at.get(rank, now) > limit:
                 self.end(rank, f"it was silent for {limit:g} s, which faults.timeout sets")
-            elif rank not in self._pinged_at and now - self._heard_at[rank] > beat:
+            elif rank not in self._pinged_at and now - self._last_seen[rank] > beat:
                 self._pinged_at[rank] = now
                 self._ping(rank)
 

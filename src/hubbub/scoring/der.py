@@ -34,7 +34,7 @@ class DiarizationErrors:
     seconds: float
     """The scored speech, counted once for each speaker."""
     overlap_precision: float | None
-    """Of the time at which the hypothesis has several speakers, the share where that is true."""
+    """The percentage of the hypothesis's overlap that is overlap in the reference."""
     overlap_recall: float | None
     files: dict[str, "DiarizationErrors"] = field(default_factory=dict)
 
@@ -122,21 +122,19 @@ def _sums(true: Any, found: Any, regions: Any, collar: float, skip_overlap: bool
     lengths = np.diff(cuts)
     if regions is not None:
         lengths = lengths * _activity([lists[-1]], cuts).sum(0)
-    said, guessed = _activity(speakers, cuts), _activity(guesses, cuts)
-    together = ((said * lengths) @ guessed.T).toarray()
+    active, guessed = _activity(speakers, cuts), _activity(guesses, cuts)
+    together = ((active * lengths) @ guessed.T).toarray()
     # As in md-eval, speakers are paired before the collars and overlaps are taken out.
     rows, columns = linear_sum_assignment(together, maximize=True)
-    talking, heard, right = said.sum(0), guessed.sum(0), (said[rows] * guessed[columns]).sum(0)
-    scored = (
-        lengths * (1 - _activity([collars], cuts).sum(0)) * ((talking < 2) | (not skip_overlap))
-    )
+    ref, hyp, right = active.sum(0), guessed.sum(0), (active[rows] * guessed[columns]).sum(0)
+    scored = lengths * (1 - _activity([collars], cuts).sum(0)) * ((ref < 2) | (not skip_overlap))
 
-    spoken = said @ lengths
+    spoken = active @ lengths
     jaccard = together / np.maximum(spoken[:, None] + guessed @ lengths - together, 1e-9)
     matched = jaccard[linear_sum_assignment(jaccard, maximize=True)].sum()
     counts = (
-        talking, np.maximum(talking - heard, 0), np.maximum(heard - talking, 0),
-        np.minimum(talking, heard) - right, talking > 1, heard > 1, (talking > 1) & (heard > 1),
+        ref, np.maximum(ref - hyp, 0), np.maximum(hyp - ref, 0),
+        np.minimum(ref, hyp) - right, ref > 1, hyp > 1, (ref > 1) & (hyp > 1),
     )  # fmt: skip
     return np.array([*(scored @ count for count in counts), np.count_nonzero(spoken), matched])
 

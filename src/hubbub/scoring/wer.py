@@ -136,7 +136,7 @@ def edits(reference: Sequence[str], hypothesis: Sequence[str]) -> tuple[int, int
 
 def commonest_errors(pairs: Iterable[tuple[Sequence[str], Sequence[str]]]) -> list[list[Any]]:
     """Rows of reference word, hypothesis word and count. One of the two words may be empty."""
-    aligned = (pair for said, heard in pairs for pair in kaldialign.align([*said], [*heard], ""))
+    aligned = (pair for ref, hyp in pairs for pair in kaldialign.align([*ref], [*hyp], ""))
     counts = Counter(pair for pair in aligned if pair[0] != pair[1])
     return [[*pair, count] for pair, count in counts.most_common(_COMMONEST)]
 
@@ -144,14 +144,14 @@ def commonest_errors(pairs: Iterable[tuple[Sequence[str], Sequence[str]]]) -> li
 def _compared(
     reference: Transcripts, hypothesis: Transcripts, characters: bool, tier: str | Sequence[str]
 ) -> tuple[Array, Array, int]:
-    """By utterance its words and its edits, and the number that have no hypothesis."""
+    """Word counts (utterances,), edits (utterances, 3), and how many have no hypothesis."""
     (wanted, wanted_name), (found, found_name) = (
         _read(side, characters, names(tier)) for side in (reference, hypothesis)
     )
-    if strangers := [key for key in found if key not in wanted]:
+    if unknown := [key for key in found if key not in wanted]:
         raise HubbubError(
             f"{found_name or 'the hypothesis'} has ids that {wanted_name or 'the reference'} "
-            f"lacks ({some(strangers)}): add their references, or remove them"
+            f"lacks ({some(unknown)}): add their references, or remove them"
         )
     lengths = np.array([len(words) for words in wanted.values()], np.int64)
     if not lengths.any():

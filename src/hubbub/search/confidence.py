@@ -9,7 +9,7 @@ from hubbub.base.arrays import Array
 from hubbub.formats.automata import Lattice
 from hubbub.search.criteria import arc_posteriors
 
-_DRAWS = 200
+_SAMPLES = 200
 
 
 def confidences(lattice: Lattice, costs: Array, words: list[int]) -> Array:
@@ -18,16 +18,16 @@ def confidences(lattice: Lattice, costs: Array, words: list[int]) -> Array:
     posteriors /= np.bincount(lattice.source, posteriors)[lattice.source].clip(1e-300)
     reached = np.cumsum(posteriors)
     first = np.searchsorted(lattice.source, np.arange(lattice.states))
-    rng, states, steps = np.random.default_rng(0), np.zeros(_DRAWS, np.int64), []
+    rng, states, steps = np.random.default_rng(0), np.zeros(_SAMPLES, np.int64), []
     while (going := states < lattice.states - 1).any():
         low, high = first[states[going]], first[states[going] + 1] - 1
         drawn = reached[low] - posteriors[low] + rng.random(len(low))
         arcs = np.searchsorted(reached, drawn).clip(low, high)
-        steps.append(np.zeros(_DRAWS, np.int64))
+        steps.append(np.zeros(_SAMPLES, np.int64))
         steps[-1][going], states[going] = lattice.word[arcs], lattice.target[arcs]
     agreeing = np.zeros(len(words))
     paths = Counter(tuple(filter(None, row)) for row in np.transpose(steps).tolist())
     for path, count in paths.items():
         pairs = kaldialign.align(words, list(path), 0)
         agreeing += [count * (ours == theirs) for ours, theirs in pairs if ours]
-    return agreeing / _DRAWS
+    return agreeing / _SAMPLES

@@ -26,7 +26,7 @@ class Path:
 
 
 def ordered(lattice: Lattice) -> Lattice:
-    """The same paths in an ordered lattice."""
+    """An ordered lattice with the same paths."""
     arcs, new_state, states = _order(lattice.source, lattice.target, lattice.states)
     if states < 0:
         raise UtteranceError("bad lattice", "it has a cycle: generate it again")
@@ -82,9 +82,9 @@ def pruned(
     costs = arc_costs(lattice, acoustic_scale, word_penalty)
     before, after = cheapest_from_start(lattice, costs)[0], cheapest_to_end(lattice, costs)
     through = before[lattice.source] + costs + after[lattice.target]
-    kept = np.flatnonzero(through <= after[0] + beam + ROUNDING)
+    keep = np.flatnonzero(through <= after[0] + beam + ROUNDING)
     same = np.arange(lattice.states, dtype=np.int32)
-    return ordered(lattice.select(kept, same, lattice.states))
+    return ordered(lattice.select(keep, same, lattice.states))
 
 
 @kernel

@@ -31,7 +31,7 @@ class Acoustics(Settings):
     """The range of the gain on the whole example, in dB."""
 
 
-UNTOUCHED = Acoustics(room_chance=0, noise_chance=0, gain_decibels=(0, 0))
+NO_AUGMENTATION = Acoustics(room_chance=0, noise_chance=0, gain_decibels=(0, 0))
 
 
 class Augmenter:
@@ -57,14 +57,14 @@ class Augmenter:
 
     def _places(self, count: int, rng: np.random.Generator) -> list[Array]:
         if self._responses is None:
-            responses = _made_room(self.rate, int(rng.integers(_SYNTHETIC)))
+            responses = _cached_room(self.rate, int(rng.integers(_SYNTHETIC)))
             return [responses[place] for place in np.resize(rng.permutation(_PLACES), count)]
         room = rng.permutation(self._rooms[rng.integers(len(self._rooms))])
         return [self._responses.read(piece) for piece in np.resize(room, count)]
 
     def _noise(self, length: int, rng: np.random.Generator) -> Array:
         if self._noises is None:
-            noise = _made_noise(self.rate, int(rng.integers(_SYNTHETIC)))
+            noise = _cached_noise(self.rate, int(rng.integers(_SYNTHETIC)))
             return np.roll(noise, rng.integers(len(noise)))[:length]
         piece = int(rng.integers(len(self._noises.lengths)))
         start = int(rng.integers(max(self._noises.lengths[piece] - length, 0) + 1))
@@ -72,10 +72,10 @@ class Augmenter:
 
 
 @cache
-def _made_room(rate: int, number: int) -> list[Array]:
+def _cached_room(rate: int, number: int) -> list[Array]:
     return synthetic_room(_PLACES, rate, np.random.default_rng(number))
 
 
 @cache
-def _made_noise(rate: int, number: int) -> Array:
+def _cached_noise(rate: int, number: int) -> Array:
     return synthetic_noise(rate, np.random.default_rng(number))

@@ -10,7 +10,7 @@ from hubbub.diarization.network.shape import STRIDE
 from hubbub.features.fbank import FRAMES_PER_SECOND
 from hubbub.features.mixing import Mix
 
-SECONDS_A_FRAME = STRIDE / FRAMES_PER_SECOND
+SECONDS_PER_FRAME = STRIDE / FRAMES_PER_SECOND
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def labels_of(starts: Array, ends: Array, columns: Array, width: int, seconds: f
     """Bool (frames of 80 ms, width) from turns in seconds: true if one covers a frame's middle."""
     labels = np.zeros((-(-round(seconds * FRAMES_PER_SECOND) // STRIDE), width), bool)
     first, last = (
-        np.ceil(edge / SECONDS_A_FRAME - 0.5).clip(0).astype(int) for edge in (starts, ends)
+        np.ceil(edge / SECONDS_PER_FRAME - 0.5).clip(0).astype(int) for edge in (starts, ends)
     )
     for start, end, column in zip(first, last, columns, strict=True):
         labels[start:end, column] = True

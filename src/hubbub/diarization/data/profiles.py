@@ -28,10 +28,10 @@ def augmented(
     profiles: Array, labels: Array, settings: ProfileAugment, rng: np.random.Generator
 ) -> tuple[Array, Array]:
     profiles, labels = unit(profiles), labels.copy()
-    used, heard = np.count_nonzero(profiles, axis=1) > 0, labels.sum(0) > 0
-    speaking, untouched = used & heard, np.ones(len(profiles), bool)
+    used, active = np.count_nonzero(profiles, axis=1) > 0, labels.sum(0) > 0
+    speaking, untouched = used & active, np.ones(len(profiles), bool)
 
-    def pair(chance: float, firsts: Array, seconds: Array) -> list[tuple[int, int]]:
+    def pair(probability: float, firsts: Array, seconds: Array) -> list[tuple[int, int]]:
         """With this probability, one pair of different slots, which are not drawn again."""
         drawn = [
             (int(first), int(second))
@@ -39,7 +39,7 @@ def augmented(
             for second in np.flatnonzero(seconds & untouched)
             if first != second
         ]
-        if not drawn or rng.random() >= chance:
+        if not drawn or rng.random() >= probability:
             return []
         chosen = drawn[rng.integers(len(drawn))]
         untouched[list(chosen)] = False
@@ -47,7 +47,7 @@ def augmented(
 
     for own, other in pair(settings.disturb, speaking, used):
         profiles[own] += rng.uniform(0, settings.strength) * (profiles[other] - profiles[own])
-    for own, silent in pair(settings.split, speaking, ~heard):
+    for own, silent in pair(settings.split, speaking, ~active):
         noise = unit(rng.standard_normal(size=profiles[own].shape))
         profiles[silent] = profiles[own] + settings.strength * noise
     for own, other in pair(settings.merge, used, used):

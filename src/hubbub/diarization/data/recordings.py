@@ -14,7 +14,7 @@ from hubbub.diarization.data.augmentation import Augmenter
 from hubbub.diarization.data.batching import grouped
 from hubbub.diarization.data.example import Example, labels_of
 from hubbub.diarization.data.simulation import Embeddings
-from hubbub.diarization.data.turn_taking import Pattern
+from hubbub.diarization.data.turn_taking import TurnPattern
 from hubbub.diarization.data.voices import Clip, Voice, clips_of, divisible
 from hubbub.diarization.settings import TrainSettings
 from hubbub.features.fbank import FRAMES_PER_SECOND
@@ -50,8 +50,8 @@ class Meeting:
         return int(self.tape.lengths[self.piece]) / self.rate
 
     @cached_property
-    def pattern(self) -> Pattern:
-        return Pattern.of(self.reference.turns or [])
+    def pattern(self) -> TurnPattern:
+        return TurnPattern.of(self.reference.turns or [])
 
     @property
     def regions(self) -> list[Region]:

@@ -13,7 +13,7 @@ from hubbub.base.arrays import Array
 from hubbub.base.config import Range, Settings
 from hubbub.diarization.data.augmentation import Augmenter
 from hubbub.diarization.data.example import Example, labels_of
-from hubbub.diarization.data.turn_taking import Pattern, TurnTaking
+from hubbub.diarization.data.turn_taking import TurnPattern, TurnTaking
 from hubbub.diarization.data.voices import Voice, sampling_weights
 from hubbub.features.mixing import Mix, Track, amplitude
 
@@ -72,7 +72,7 @@ class Simulator:
 
     def conversation(
         self, rng: np.random.Generator, absent: int = 0
-    ) -> tuple[Mix, Pattern, list[Role]]:
+    ) -> tuple[Mix, TurnPattern, list[Role]]:
         """A mix, its turns and its speakers. Up to ``absent`` silent speakers come last."""
         pattern, rate = self.turns.draw(rng), self._augmenter.rate
         count = min(pattern.speakers + int(rng.integers(absent + 1)), len(self.voices))

@@ -14,7 +14,7 @@ _LEAST_SECONDS = 0.3  # of a role in a stretch
 
 
 @dataclass(frozen=True)
-class Pattern:
+class TurnPattern:
     """Turns, as parallel arrays. No two of a role's overlap."""
 
     starts: Array
@@ -22,7 +22,7 @@ class Pattern:
     roles: Array
 
     @classmethod
-    def of(cls, turns: Sequence[Turn]) -> "Pattern":
+    def of(cls, turns: Sequence[Turn]) -> "TurnPattern":
         names = sorted({turn.speaker for turn in turns})
         rows = [
             (*span, role)
@@ -45,15 +45,15 @@ class Pattern:
         lengths = np.diff(edges[order])
         return float(lengths[talking > 1].sum() / max(lengths[talking > 0].sum(), 1e-9))
 
-    def within(self, start: float, seconds: float) -> "Pattern":
+    def within(self, start: float, seconds: float) -> "TurnPattern":
         starts, ends = (np.clip(edge - start, 0, seconds) for edge in (self.starts, self.ends))
-        heard = ends > starts
-        return Pattern(starts[heard], ends[heard], self.roles[heard])
+        inside = ends > starts
+        return TurnPattern(starts[inside], ends[inside], self.roles[inside])
 
-    def without_brief_roles(self) -> "Pattern":
-        kept = np.bincount(self.roles, self.ends - self.starts)[self.roles] >= _LEAST_SECONDS
-        roles = np.unique(self.roles[kept], return_inverse=True)[1]
-        return Pattern(self.starts[kept], self.ends[kept], roles)
+    def without_brief_roles(self) -> "TurnPattern":
+        keep = np.bincount(self.roles, self.ends - self.starts)[self.roles] >= _LEAST_SECONDS
+        roles = np.unique(self.roles[keep], return_inverse=True)[1]
+        return TurnPattern(self.starts[keep], self.ends[keep], roles)
 
 
 class TurnTaking:
@@ -66,12 +66,12 @@ class TurnTaking:
     ) -> None:
         """A real conversation shorter than ``seconds`` is continued with itself."""
         self.seconds, self._speakers, self._overlap = seconds, speakers, overlap
-        patterns = [pattern for turns in real if (pattern := Pattern.of(turns)).speakers]
+        patterns = [pattern for turns in real if (pattern := TurnPattern.of(turns)).speakers]
         self._origin = "the RTTMs" if patterns else "the built-in turn-taking"
         if not patterns:
             rng = np.random.default_rng(0)
             patterns = [
-                Pattern.of(_made(count, eagerness, max(600, 2 * seconds), rng))
+                TurnPattern.of(_synthetic(count, eagerness, max(600, 2 * seconds), rng))
                 for count in range(speakers[0], speakers[1] + 1)
                 for eagerness in (0, 0.25, 0.5, 0.75)
             ]
@@ -80,7 +80,7 @@ class TurnTaking:
         self._bounds = lengths.cumsum() / lengths.sum()
         self.draw(np.random.default_rng(0), _FIRST_TRIES)  # to refuse at once what is too rare
 
-    def draw(self, rng: np.random.Generator, tries: int = _TRIES) -> Pattern:
+    def draw(self, rng: np.random.Generator, tries: int = _TRIES) -> TurnPattern:
         for _ in range(tries):
             whole = self._patterns[np.searchsorted(self._bounds, rng.random())]
             start = round(rng.uniform(0, whole.ends.max() - self.seconds), 2)
@@ -96,19 +96,21 @@ class TurnTaking:
         )
 
 
-def _repeated(pattern: Pattern, seconds: float) -> Pattern:
+def _repeated(pattern: TurnPattern, seconds: float) -> TurnPattern:
     length = pattern.ends.max()
     shifts = length * np.arange(np.ceil(seconds / length))[:, None]
     starts, ends = (pattern.starts + shifts).ravel(), (pattern.ends + shifts).ravel()
-    return Pattern(starts, ends, np.tile(pattern.roles, len(shifts)))
+    return TurnPattern(starts, ends, np.tile(pattern.roles, len(shifts)))
 
 
-def _made(speakers: int, eagerness: float, seconds: float, rng: np.random.Generator) -> list[Turn]:
-    """Synthetic turns. ``eagerness`` is the probability of interrupting, and of a backchannel."""
+def _synthetic(
+    count: int, eagerness: float, seconds: float, rng: np.random.Generator
+) -> list[Turn]:
+    """Turns of ``count`` speakers, who interrupt or backchannel with probability ``eagerness``."""
     turns: list[Turn] = []
     end, length, role = 0.0, 0.0, 0
     while end < seconds:
-        previous, role = role, int(rng.integers(speakers))
+        previous, role = role, int(rng.integers(count))
         if role != previous and rng.random() < eagerness:
             start = end - min(rng.exponential(1.0), length)
         else:
@@ -118,7 +120,5 @@ def _made(speakers: int, eagerness: float, seconds: float, rng: np.random.Genera
         turns.append(Turn(round(start, 2), round(start + length, 2), str(role)))
         if length > 1.5 and rng.random() < eagerness:
             word = round(start + rng.uniform(0, length - 1), 2)
-            turns.append(
-                Turn(word, word + round(rng.uniform(0.3, 1), 2), str(rng.integers(speakers)))
-            )
+            turns.append(Turn(word, word + round(rng.uniform(0.3, 1), 2), str(rng.integers(count))))
     return turns

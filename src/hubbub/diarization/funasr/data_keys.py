@@ -24,11 +24,11 @@ _SIMULATED_FRAMES = 1600
 
 def read_data(report: KeyReport, stage: str, folders: bool) -> dict[str, list[str]]:
     """Translate the data keys. Returns, by key, the names of streams that are not SOND's."""
-    strangers = {}
+    foreign_streams = {}
     for theirs, ours in (("train", "data.train"), ("valid", "data.dev")):
         key, shapes = f"{theirs}_data_path_and_name_and_type", f"{theirs}_shape_file"
         if names := _streams(report, key, ours, folders):
-            strangers[key] = names
+            foreign_streams[key] = names
             report.ignore("its streams are another job's", key, shapes)
         elif folders:
             report.ignore("the folders that are named take its place", key, shapes)
@@ -39,7 +39,7 @@ def read_data(report: KeyReport, stage: str, folders: bool) -> dict[str, list[st
     _audio(report, folders or report.values.get("data.train.sound", False))
     _spec_augment(report)
     _profiles(report)
-    return strangers
+    return foreign_streams
 
 
 def _streams(report: KeyReport, key: str, ours: str, folders: bool) -> list[str]:
@@ -192,13 +192,13 @@ def _spec_augment(report: KeyReport) -> None:
 
 def _profiles(report: KeyReport) -> None:
     report.carry("model_conf.onfly_shuffle_speaker", "profiles.shuffle", True)
-    chances = {"disturb": 0.4, "split": 0.05, "merge": 0.2}
-    report.values |= {f"profiles.{kind}": 0 for kind in chances}
+    probabilities = {"disturb": 0.4, "split": 0.05, "merge": 0.2}
+    report.values |= {f"profiles.{kind}": 0 for kind in probabilities}
     if not (report.only("profileaug", None, None, "profileaug") and report.get("profileaug")):
         report.ignore("profileaug is null", "profileaug_conf")
         return
     report.carry("profileaug_conf.disturb_alpha", "profiles.strength", 0.2)
-    for kind, default in chances.items():
+    for kind, default in probabilities.items():
         switch, key = f"profileaug_conf.apply_{kind}_aug", f"profileaug_conf.{kind}_aug_prob"
         if report.only(switch, True, True, False) and report.get(switch, True):
             report.carry(key, f"profiles.{kind}", default)

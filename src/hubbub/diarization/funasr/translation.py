@@ -40,7 +40,7 @@ class Translation:
     ) -> None:
         """The config's one stage becomes ``stage``. ``folders`` of audio replace its streams."""
         self._origin, self._folders = origin, folders
-        self._ledger = report = KeyReport(_overridden(config, overrides))
+        self._keys = report = KeyReport(_overridden(config, overrides))
         read_network(report)
         self.network = {
             key: value
@@ -49,13 +49,13 @@ class Translation:
         }
         self._network_refusals = list(report.refused.values())
         read_training(report, stage)
-        self._strangers = read_data(report, stage, folders)
+        self._foreign_streams = read_data(report, stage, folders)
         self.out = str(report.get("output_dir", ""))
         report.put("output_dir", {})
         report.close()
 
     def applied_to(self, settings: TrainSettings, *, network_only: bool = False) -> TrainSettings:
-        report = self._ledger
+        report = self._keys
         if refusals := self._network_refusals if network_only else list(report.refused.values()):
             more = len(refusals) - _MOST_REFUSALS
             told = [*refusals[:_MOST_REFUSALS], *[f"and {more} more"] * (more > 0)]
@@ -72,7 +72,7 @@ class Translation:
             raise HubbubError(": ".join([self._origin, *keys[:1], cause])) from None
 
     def tell(self, settings: TrainSettings) -> None:
-        for key, names in self._strangers.items():
+        for key, names in self._foreign_streams.items():
             fault = (
                 f"{self._origin}: {key} lists the streams {', '.join(names)}, which are another "
                 f"job's: SOND needs {', '.join(STREAMS)}"
@@ -83,15 +83,13 @@ class Translation:
                     f"[{', '.join(f'[FILE, {name}, kaldi_ark]' for name in STREAMS)}]'"
                 )
             log.warning("%s. They are not used", fault)
-        idle = {key.partition(".")[0] for key in self._ledger.idle}
-        idle -= {
-            key.partition(".")[0] for key in self._ledger.honoured if key in self._ledger.given
-        }
-        names = ", ".join(sorted(idle))
-        log.info("%s: without effect (RUN/%s says why): %s", self._origin, REPORT, names)
+        idle = {key.partition(".")[0] for key in self._keys.idle}
+        idle -= {key.partition(".")[0] for key in self._keys.honoured if key in self._keys.given}
+        unused = ", ".join(sorted(idle))
+        log.info("%s: without effect (RUN/%s says why): %s", self._origin, REPORT, unused)
 
     def report(self) -> str:
-        report, reasons = self._ledger, dict[str, list[str]]()
+        report, reasons = self._keys, dict[str, list[str]]()
         lines = ["Honoured", ""]
         for key in report.given:
             if key in report.idle:

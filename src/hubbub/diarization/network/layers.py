@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from hubbub.training.compute import Compute
 
 
-class Multiplying:
+class ComputeMixin:
     compute = Compute()
 
     def multiply(self, values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -22,7 +22,7 @@ class Multiplying:
         return rows.view(*values.shape[:-1], -1)
 
 
-class Dense(nn.Linear, Multiplying):
+class Dense(nn.Linear, ComputeMixin):
     """An affine layer on the last axis. ``spare_axes`` of length 1 give FunASR's conv shapes."""
 
     def __init__(self, inputs: int, outputs: int, spare_axes: int = 0, bias: bool = True) -> None:

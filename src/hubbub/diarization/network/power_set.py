@@ -22,5 +22,5 @@ def members(slots: int, at_once: int) -> Array:
 def classes_of(labels: Array, at_once: int) -> Array:
     """Each frame's class, from (frames, slots). A crowded frame keeps those who speak most."""
     slots, order = labels.shape[1], np.argsort(-labels.sum(0), kind="stable")
-    kept = labels[:, order] & (labels[:, order].cumsum(1) <= at_once)
-    return np.searchsorted(codes(slots, at_once), kept @ (1 << order))
+    keep = labels[:, order] & (labels[:, order].cumsum(1) <= at_once)
+    return np.searchsorted(codes(slots, at_once), keep @ (1 << order))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from hubbub.diarization.network.cpu import batch_norm, winograd
 from hubbub.diarization.network.cpu.patches import patches
 from hubbub.diarization.network.cpu.threads import compiled_for
-from hubbub.diarization.network.layers import Dense, Multiplying, by_item
+from hubbub.diarization.network.layers import ComputeMixin, Dense, by_item
 from hubbub.diarization.network.shape import STRIDE, Encoder
 
 _LEAST_VARIANCE = 1e-12
@@ -30,7 +30,7 @@ class _Norm(nn.BatchNorm2d):
         return (result.relu_() if relu else result).permute(0, 2, 3, 1).squeeze(0)
 
 
-class _Convolution(nn.Conv2d, Multiplying):
+class _Convolution(nn.Conv2d, ComputeMixin):
     def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
         super().__init__(inputs, outputs, 3, stride, padding=2 - stride, bias=False)
 
@@ -101,14 +101,14 @@ class ResNet(nn.Module):
         return torch.cat([frames.mean(1), frames.square().mean(1)], 1)
 
     def sliding(
-        self, moments: Tensor, lengths: Sequence[int], window: int = 0, heard: Tensor | None = None
+        self, moments: Tensor, lengths: Sequence[int], window: int = 0, mask: Tensor | None = None
     ) -> Tensor:
         """Each frame's embedding, pooled over its window, or over that window's ``mask``."""
         slide = partial(_slid, window=window or self._shape.window, edges=self._shape.edges)
-        if heard is None:
+        if mask is None:
             return self._vectors(by_item(slide, moments, lengths))
-        shares = by_item(slide, heard[:, None].to(moments), lengths).clamp(min=1e-9)
-        return self._vectors(by_item(slide, moments * heard[:, None], lengths) / shares)
+        shares = by_item(slide, mask[:, None].to(moments), lengths).clamp(min=1e-9)
+        return self._vectors(by_item(slide, moments * mask[:, None], lengths) / shares)
 
     def whole(self, moments: Tensor, lengths: Sequence[int]) -> Tensor:
         """Each item's embedding, pooled over all its frames: (items, embedding)."""

@@ -47,9 +47,9 @@ class _Block(nn.Module):
             for part in fused.unflatten(2, (3, self._sizes.heads, -1)).unbind(2)
         )
         dropout = self._sizes.attention_dropout * self.training
-        heard = nn.functional.scaled_dot_product_attention(query, key, value, visible, dropout)
+        attended = nn.functional.scaled_dot_product_attention(query, key, value, visible, dropout)
         frames = frames + self._dropout(
-            self.self_attn["linear_out"](heard.transpose(1, 2).flatten(2))
+            self.self_attn["linear_out"](attended.transpose(1, 2).flatten(2))
         )
         inner = self._dropout(self.feed_forward["w_1"](self.norm2(frames)).relu())
         return frames + self._dropout(self.feed_forward["w_2"](inner))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from hubbub.diarization.network import power_set
-from hubbub.diarization.network.layers import Multiplying, by_item, packed, padded, real_frames
+from hubbub.diarization.network.layers import ComputeMixin, by_item, packed, padded, real_frames
 from hubbub.diarization.network.post_net import PostNet
 from hubbub.diarization.network.resnet import ResNet
 from hubbub.diarization.network.scorers import ContextScorer, SpeakerEncoder
@@ -59,7 +59,7 @@ class Embedder(nn.Module):
 
     def use(self, compute: Compute) -> Self:
         for module in self.modules():
-            if isinstance(module, Multiplying | Embedder):
+            if isinstance(module, ComputeMixin | Embedder):
                 module.compute = compute
         return self.to(compute.device)
 

@@ -5,10 +5,10 @@ from scipy.ndimage import uniform_filter1d
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
-from hubbub.diarization.pipeline.first_pass import Speakers, speech_in
+from hubbub.diarization.pipeline.first_pass import SpeakerActivity, speech_in
 from hubbub.diarization.pipeline.resemblyzer import mel_powers
-from hubbub.diarization.pipeline.sound import SHIFT, Sound
-from hubbub.diarization.pipeline.vad import SpeechDetector
+from hubbub.diarization.pipeline.vad import Vad
+from hubbub.diarization.pipeline.waveform import SHIFT, Waveform
 from hubbub.diarization.thresholds import Speech
 from hubbub.formats.audio import Audio, open_audio
 
@@ -18,7 +18,7 @@ _SPAN = 13  # steps: half a second
 _QUIETER, _ALIKE, _SAME = 2.0, 0.5, 0.98
 
 
-def speakers_by_channel(audio: Audio, detector: SpeechDetector, speech: Speech) -> Speakers:
+def speakers_by_channel(audio: Audio, vad: Vad, speech: Speech) -> SpeakerActivity:
     with open_audio(audio) as reader:
         count = reader.channels
     if not 1 < count <= MOST_CHANNELS:
@@ -26,14 +26,15 @@ def speakers_by_channel(audio: Audio, detector: SpeechDetector, speech: Speech) 
         raise UtteranceError("wrong number of channels", detail)
     posteriors, bands = [], []
     for channel in range(count):
-        sound = Sound.read(audio, channel)
-        posteriors.append(detector.posteriors(sound))
-        bands.append(_bands(sound))
+        waveform = Waveform.read(audio, channel)
+        posteriors.append(vad.posteriors(waveform))
+        bands.append(_bands(waveform))
     levels = [uniform_filter1d(own.sum(1), _SPAN) for own in bands]
     for own, other in np.argwhere(~np.eye(count, dtype=bool)).tolist():
         if not (talking := posteriors[own][::_STEP] > speech.chance).any():
             continue
-        alike, quieter = _likeness(bands[own], bands[other]), _QUIETER * levels[own] < levels[other]
+        alike = _correlation(bands[own], bands[other])
+        quieter = _QUIETER * levels[own] < levels[other]
         if (
             np.mean((alike > _SAME)[talking] & ~quieter[talking]) > 0.9
             and np.mean((_QUIETER * levels[other] < levels[own])[talking]) < 0.1
@@ -42,19 +43,19 @@ def speakers_by_channel(audio: Audio, detector: SpeechDetector, speech: Speech) 
             raise UtteranceError("copied channel", detail)
         posteriors[own] *= ~(quieter & (alike > _ALIKE)).repeat(_STEP)[: len(posteriors[own])]
     active = np.stack([speech_in(own, speech) for own in posteriors], 1)
-    return Speakers(active, [f"channel{channel}" for channel in range(count)])
+    return SpeakerActivity(active, [f"channel{channel}" for channel in range(count)])
 
 
-def _bands(sound: Sound) -> Array:
+def _bands(waveform: Waveform) -> Array:
     """Band powers: (steps of 40 ms, bands)."""
-    found, end = [np.zeros((0, _BANDS), np.float32)], -(-sound.frames // _STEP) * _STEP
+    found, end = [np.zeros((0, _BANDS), np.float32)], -(-waveform.frames // _STEP) * _STEP
     for first in range(0, end, _BLOCK):
-        powers = mel_powers(sound.samples(first * SHIFT, (min(first + _BLOCK, end) + 2) * SHIFT))
+        powers = mel_powers(waveform.samples(first * SHIFT, (min(first + _BLOCK, end) + 2) * SHIFT))
         found.append(powers.reshape(len(powers) // _STEP, _STEP, _BANDS, -1).sum((1, 3)).numpy())
     return np.concatenate(found)
 
 
-def _likeness(left: Array, right: Array) -> Array:
+def _correlation(left: Array, right: Array) -> Array:
     """The correlation, around each step, of how two channels' bands rise and fall."""
 
     def changes(powers: Array) -> Array:

@@ -21,7 +21,7 @@ Bounds = tuple[int, int]
 
 _MOST_WINDOWS = 3000  # linkage is quadratic, so a long recording is sampled
 _NEAREST, _MIXTURES = 8, 12
-_BEYOND_DOUBT = 0.1  # a margin that no mixture takes away
+_SAFE_MARGIN = 0.1  # a margin that no mixture takes away
 
 
 class Clustering:
@@ -39,68 +39,67 @@ class Clustering:
         distances = squareform((1 - self._vectors @ self._vectors.T).clip(0), checks=False)
         self._tree = linkage(distances, "average") if len(distances) else None
 
-    def centres(self, distances: Distances, bounds: Bounds) -> Array:
+    def centroids(self, distances: Distances, bounds: Bounds) -> Array:
         """Each speaker's centroid, of unit length: (speakers, embedding)."""
         if self._tree is None:
             return self._vectors
         least, most = bounds
-        found = self._pruned(
-            fcluster(self._tree, distances.linkage, "distance"), distances, 1, most
-        )
+        labels = fcluster(self._tree, distances.linkage, "distance")
+        found = self._pruned(labels, distances, 1, most)
         if len(found) < least:
-            found = self._pruned(
-                fcluster(self._tree, 4 * least, "maxclust"), distances, least, least
-            )
+            labels = fcluster(self._tree, 4 * least, "maxclust")
+            found = self._pruned(labels, distances, least, least)
         return found
 
     def _pruned(self, labels: Array, distances: Distances, least: int, most: int) -> Array:
         while True:
-            centres, seconds = self._settled(labels, least)
-            if len(centres) <= least:
-                return centres
-            margins = np.full(len(centres), -np.inf)
+            centroids, seconds = self._settled(labels, least)
+            if len(centroids) <= least:
+                return centroids
+            margins = np.full(len(centroids), -np.inf)
             for mixing, own in product((False, True), np.argsort(seconds)):
-                if margins[own] < _BEYOND_DOUBT:
-                    margins[own] = self._margin(own, centres, seconds, distances, mixing)
+                if margins[own] < _SAFE_MARGIN:
+                    margins[own] = self._margin(own, centroids, seconds, distances, mixing)
                 if margins[own] < 0:
                     break
             else:
-                if len(centres) <= most:
-                    return centres
+                if len(centroids) <= most:
+                    return centroids
                 own = (margins * seconds).argmin()
-            labels = self._nearest(np.delete(centres, own, 0))
+            labels = self._nearest(np.delete(centroids, own, 0))
 
     def _settled(self, labels: Array, least: int) -> tuple[Array, Array]:
-        centres, seconds = self._means(labels)
+        centroids, seconds = self._means(labels)
         for _ in range(2):
-            if len(np.unique(labels := self._nearest(centres))) >= least:
-                centres, seconds = self._means(labels)
-        return centres, seconds
+            if len(np.unique(labels := self._nearest(centroids))) >= least:
+                centroids, seconds = self._means(labels)
+        return centroids, seconds
 
-    def _nearest(self, centres: Array) -> Array:
-        return (self._context @ centres.T).argmax(1)
+    def _nearest(self, centroids: Array) -> Array:
+        return (self._context @ centroids.T).argmax(1)
 
     def _means(self, labels: Array) -> tuple[Array, Array]:
         weights = (labels == np.unique(labels)[:, None]) * self._seconds
         return unit(weights @ self._vectors), weights.sum(1)
 
     def _margin(
-        self, own: int, centres: Array, seconds: Array, distances: Distances, mixing: bool
+        self, own: int, centroids: Array, seconds: Array, distances: Distances, mixing: bool
     ) -> float:
         """How much further a candidate lies from the others' blends than noise would put it."""
-        order = np.argsort(-centres @ centres[own])
+        order = np.argsort(-centroids @ centroids[own])
         others = order[order != own][:_NEAREST]
-        shares, residue = nnls(centres[others].T, centres[own], maxiter=1000)
+        shares, residue = nnls(centroids[others].T, centroids[own], maxiter=1000)
         shares /= max(shares.sum(), 1e-9)
         if mixing and len(others) > 1:
-            pair = (self._step * self._typical(centres, n) for n in others[np.argsort(-shares)[:2]])
-            blends = np.vstack([centres[others], self._mixed(*pair).mean(0)])
-            residue = nnls(blends.T, centres[own], maxiter=1000)[1]
+            closest = others[np.argsort(-shares)[:2]]
+            pair = (self._step * self._typical(centroids, n) for n in closest)
+            blends = np.vstack([centroids[others], self._mixed(*pair).mean(0)])
+            residue = nnls(blends.T, centroids[own], maxiter=1000)[1]
         doubt = distances.doubt * (1 / seconds[own] + np.sum(shares**2 / seconds[others]))
         return float(1 - max(1 - residue**2, 0) ** 0.5 - distances.separation - doubt)
 
-    def _typical(self, centres: Array, own: int) -> Array:
+    def _typical(self, centroids: Array, own: int) -> Array:
         """Some windows from the nearer half of a candidate's."""
-        half = max(np.count_nonzero(self._nearest(centres) == own) // 2, 3)
-        nearest = np.argsort(-self._vectors @ centres[own])[:half]
+        half = max(np.count_nonzero(self._nearest(centroids) == own) // 2, 3)
+        nearest = np.argsort(-self._vectors @ centroids[own])[:half]
         return nearest[np.linspace(0, len(nearest), _MIXTURES, endpoint=False, dtype=int)]

@@ -15,16 +15,16 @@ from hubbub.diarization.pipeline.clustering import Bounds
 from hubbub.diarization.pipeline.first_pass import (
     Encoder,
     FirstPass,
-    Speakers,
-    certain_speech,
+    SpeakerActivity,
     enrolled_voice,
+    speech_to_embed,
 )
-from hubbub.diarization.pipeline.frames import smoothed, stretches
-from hubbub.diarization.pipeline.inference import OwnEncoder
+from hubbub.diarization.pipeline.frames import smoothed, spans_of
+from hubbub.diarization.pipeline.inference import ModelEncoder
 from hubbub.diarization.pipeline.resemblyzer import Resemblyzer
 from hubbub.diarization.pipeline.sond_pass import sond_pass
-from hubbub.diarization.pipeline.sound import FRAMES_A_SECOND, Sound
-from hubbub.diarization.pipeline.vad import SpeechDetector
+from hubbub.diarization.pipeline.vad import Vad
+from hubbub.diarization.pipeline.waveform import FRAMES_PER_SECOND, Waveform
 from hubbub.diarization.thresholds import Thresholds
 from hubbub.formats.audio import mono_samples
 from hubbub.formats.corpus import whole_recordings
@@ -57,7 +57,7 @@ class Diarizer:
 
     def turns(self, samples: Array, sample_rate: int) -> list[Turn]:
         """``samples`` are floats within ±1 or 16-bit integers, with a column for each channel."""
-        return self._pipeline.turns(Sound.of(mono_samples(samples, sample_rate), sample_rate))
+        return self._pipeline.turns(Waveform.of(mono_samples(samples, sample_rate), sample_rate))
 
 
 class Pipeline:
@@ -77,26 +77,25 @@ class Pipeline:
         self.thresholds = load_settings(Thresholds, config, overrides, defaults=stored)
         if self.thresholds.embedder == "encoder" and not model:
             raise HubbubError("embedder=encoder means a model's own encoder: add --model")
-        self.detector = SpeechDetector()
+        self.vad = Vad()
         self._voices: dict[str, Array] = {}
         self._clips: dict[str, Array] = {}
         for name, places in enroll.items():
             self._enrol(name, paths(places))
 
-    def turns(self, sound: Sound) -> list[Turn]:
+    def turns(self, waveform: Waveform) -> list[Turn]:
         thresholds = self.thresholds
-        heard = FirstPass(sound, self.detector.posteriors(sound), self.encoder(thresholds))
-        found = heard.speakers(thresholds, self.bounds, self._voices)
+        first_pass = FirstPass(waveform, self.vad.posteriors(waveform), self.encoder(thresholds))
+        found = first_pass.speakers(thresholds, self.bounds, self._voices)
         if self.model and found.active.any():
-            result = sond_pass(
-                self.model, sound, found, self._clips, self.bounds[1], thresholds.sond
-            )
+            most = self.bounds[1]
+            result = sond_pass(self.model, waveform, found, self._clips, most, thresholds.sond)
             found = result.speakers(thresholds.sond)
         return turns_of(found, taken=list(self._voices))
 
     def encoder(self, thresholds: Thresholds) -> Encoder:
         if self.model and thresholds.embedder == "encoder":
-            return OwnEncoder(self.model, thresholds.sond.levelled)
+            return ModelEncoder(self.model, thresholds.sond.levelled)
         return self._resemblyzer
 
     @cached_property
@@ -106,29 +105,28 @@ class Pipeline:
     def _enrol(self, name: str, places: list[Path]) -> None:
         if not (name := field(name)) or name in (*self._voices, "<NA>"):
             raise HubbubError(f"--enroll: the name '{name}' is empty or taken: choose another")
-        sound = Sound.joined([Sound.read(audio) for audio in whole_recordings(places).values()])
-        speech = certain_speech(self.detector.posteriors(sound))
-        if speech.sum() < _LEAST_ENROLMENT * FRAMES_A_SECOND:
+        waveform = Waveform.joined(list(map(Waveform.read, whole_recordings(places).values())))
+        speech = speech_to_embed(self.vad.posteriors(waveform))
+        if speech.sum() < _LEAST_ENROLMENT * FRAMES_PER_SECOND:
             raise HubbubError(
                 f"--enroll {name}: {places[0]} holds under a second of speech: give about ten"
             )
-        self._voices[name] = enrolled_voice(self.encoder(self.thresholds), sound, speech)
+        self._voices[name] = enrolled_voice(self.encoder(self.thresholds), waveform, speech)
         if self.model:
-            clips = OwnEncoder(self.model, self.thresholds.sond.levelled).clip_vectors(
-                sound, speech
-            )
+            encoder = ModelEncoder(self.model, self.thresholds.sond.levelled)
+            clips = encoder.clip_vectors(waveform, speech)
             assert clips is not None
             self._clips[name] = clips
 
 
-def turns_of(speakers: Speakers, taken: Sequence[str] = ()) -> list[Turn]:
+def turns_of(speakers: SpeakerActivity, taken: Sequence[str] = ()) -> list[Turn]:
     """The speakers' turns in order of time. Unnamed speakers are numbered as they first speak."""
-    spans = [stretches(smoothed(own, _SHORTEST_TURN, _SHORTEST_TURN)) for own in speakers.active.T]
+    spans = [spans_of(smoothed(own, _SHORTEST_TURN, _SHORTEST_TURN)) for own in speakers.active.T]
     numbered = (name for n in count(1) if (name := f"speaker{n}") not in taken)
     turns = []
     for _, number in sorted((own[0, 0], n) for n, own in enumerate(spans) if len(own)):
         name = speakers.names[number] or next(numbered)
-        turns += [Turn(a, b, name) for a, b in (spans[number] / FRAMES_A_SECOND).tolist()]
+        turns += [Turn(a, b, name) for a, b in (spans[number] / FRAMES_PER_SECOND).tolist()]
     return sorted(turns)
 
 

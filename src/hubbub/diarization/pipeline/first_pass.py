@@ -13,16 +13,16 @@ from hubbub.base.arrays import Array
 from hubbub.diarization.data.profiles import unit
 from hubbub.diarization.pipeline.clustering import Bounds, Clustering
 from hubbub.diarization.pipeline.frames import smoothed, windows_in
-from hubbub.diarization.pipeline.sound import FRAMES_A_SECOND, Sound
+from hubbub.diarization.pipeline.waveform import FRAMES_PER_SECOND, Waveform
 from hubbub.diarization.thresholds import Speech, Thresholds
 
 _WINDOW, _SHIFT, _SHORTEST_CLUSTERED = 150, 35, 60  # frames
 _BLOCK = 100_000
-_NARROW = {"linkage": 0.95, "separation": 0.9, "doubt": 0.9}  # voices differ less below 4 kHz
+_NARROWBAND = {"linkage": 0.95, "separation": 0.9, "doubt": 0.9}  # voices differ less below 4 kHz
 
 
 class Encoder(Protocol):
-    def ear(self, sound: Sound, windows: Array) -> Callable[[Array], Array]:
+    def embedding_fn(self, waveform: Waveform, windows: Array) -> Callable[[Array], Array]:
         """A function from windows to unit-length embeddings, calibrated on ``windows``.
 
         A window is its first frame and its end, and maybe the first frame of a stretch to mix in.
@@ -30,7 +30,7 @@ class Encoder(Protocol):
 
 
 @dataclass(frozen=True)
-class Speakers:
+class SpeakerActivity:
     active: Array
     """Who speaks: bool (frames of 10 ms, speakers)."""
     names: list[str | None]
@@ -41,42 +41,43 @@ def speech_in(posteriors: Array, speech: Speech) -> Array:
     return smoothed(posteriors > speech.chance, speech.pause, speech.shortest, speech.margin)
 
 
-def certain_speech(posteriors: Array) -> Array:
+def speech_to_embed(posteriors: Array) -> Array:
     """The frames to embed. Unlike the VAD's output, it breaks at brief pauses between speakers."""
     return smoothed(posteriors > 0.4, pause=0.1, shortest=0.2)
 
 
-def enrolled_voice(encoder: Encoder, sound: Sound, speech: Array) -> Array:
+def enrolled_voice(encoder: Encoder, waveform: Waveform, speech: Array) -> Array:
     windows = windows_in(speech, _WINDOW, _SHIFT)
-    return unit(np.diff(windows).ravel() @ encoder.ear(sound, windows)(windows))
+    return unit(np.diff(windows).ravel() @ encoder.embedding_fn(waveform, windows)(windows))
 
 
 class FirstPass:
     """A recording's window embeddings, computed once and then clustered under any thresholds."""
 
-    def __init__(self, sound: Sound, posteriors: Array, encoder: Encoder) -> None:
-        self._posteriors, self._narrow = posteriors, sound.narrow
-        self._windows = windows_in(certain_speech(posteriors), _WINDOW, _SHIFT)
-        self._ear = encoder.ear(sound, self._windows)
-        self._vectors = self._ear(self._windows) if len(self._windows) else np.zeros(0)
+    def __init__(self, waveform: Waveform, posteriors: Array, encoder: Encoder) -> None:
+        self._posteriors, self._narrowband = posteriors, waveform.narrowband
+        self._windows = windows_in(speech_to_embed(posteriors), _WINDOW, _SHIFT)
+        self._embed = encoder.embedding_fn(waveform, self._windows)
+        self._vectors = self._embed(self._windows) if len(self._windows) else np.zeros(0)
 
     def speakers(
         self, thresholds: Thresholds, bounds: Bounds, voices: Mapping[str, Array]
-    ) -> Speakers:
+    ) -> SpeakerActivity:
         if not len(self._windows):
-            return Speakers(np.zeros((len(self._posteriors), 0), bool), [])
+            return SpeakerActivity(np.zeros((len(self._posteriors), 0), bool), [])
         distances = thresholds.distances
-        if self._narrow:
-            closer = {name: share * getattr(distances, name) for name, share in _NARROW.items()}
+        if self._narrowband:
+            closer = {name: share * getattr(distances, name) for name, share in _NARROWBAND.items()}
             distances = distances.model_copy(update=closer)
-        centres = self._clustering.centres(distances, bounds)
-        cosines = self._vectors @ centres.T
+        centroids = self._clustering.centroids(distances, bounds)
+        cosines = self._vectors @ centroids.T
         starts = range(0, len(self._posteriors), _BLOCK)
         labels = np.concatenate([(self._cover[n : n + _BLOCK] @ cosines).argmax(1) for n in starts])
-        active = labels[:, None] == np.arange(len(centres))
+        active = labels[:, None] == np.arange(len(centroids))
         active &= speech_in(self._posteriors, thresholds.speech)[:, None]
         everyone = bounds[0] == bounds[1] == len(voices)
-        return Speakers(active, _names(centres, voices, 2 if everyone else distances.enrolled))
+        names = _names(centroids, voices, 2 if everyone else distances.enrolled)
+        return SpeakerActivity(active, names)
 
     @cached_property
     def _cover(self) -> Array:
@@ -93,7 +94,7 @@ class FirstPass:
     def _clustering(self) -> Clustering:
         windows, vectors, lengths = self._windows, self._vectors, np.diff(self._windows).ravel()
         covered = self._cover.sum(1)
-        seconds = ((covered > 2e-4) / covered) @ self._cover / FRAMES_A_SECOND
+        seconds = ((covered > 2e-4) / covered) @ self._cover / FRAMES_PER_SECOND
         context = 2 * vectors
         for step in range(1, 2 * _WINDOW // _SHIFT):
             shared = (windows[:-step, 1:] - windows[step:, :1]).clip(0) / _WINDOW
@@ -104,18 +105,17 @@ class FirstPass:
         def mixed(ones: Array, others: Array) -> Array:
             one, other = windows[long][ones], windows[long][others]
             ends = one[:, 0] + np.minimum(np.diff(one), np.diff(other)).ravel()
-            return self._ear(np.stack([one[:, 0], ends, other[:, 0]], 1))
+            return self._embed(np.stack([one[:, 0], ends, other[:, 0]], 1))
 
         return Clustering(vectors[long], context[long], (seconds * lengths / _WINDOW)[long], mixed)
 
 
-def _names(centres: Array, voices: Mapping[str, Array], farthest: float) -> list[str | None]:
-    names: list[str | None] = [None] * len(centres)
+def _names(centroids: Array, voices: Mapping[str, Array], farthest: float) -> list[str | None]:
+    names: list[str | None] = [None] * len(centroids)
     if voices:
-        distances = 1 - np.stack(list(voices.values())) @ centres.T
-        for voice, speaker in zip(
-            *linear_sum_assignment(distances.clip(None, farthest)), strict=True
-        ):
+        distances = 1 - np.stack(list(voices.values())) @ centroids.T
+        pairs = linear_sum_assignment(distances.clip(None, farthest))
+        for voice, speaker in zip(*pairs, strict=True):
             if distances[voice, speaker] < farthest:
                 names[speaker] = list(voices)[voice]
     return names

@@ -38,35 +38,35 @@ def plot(timelines: Sequence[Timeline], out: StrPath, *, reference: StrPath | No
 
     true = read_rttm(Path(reference)) if reference else {}
     rows = [(_by_speaker(t.turns), _by_speaker(true.get(t.id, []))) for t in timelines]
-    heights = [len(found) + len(said) + 1.5 for found, said in rows]
+    heights = [len(found) + len(truth) + 1.5 for found, truth in rows]
     size = _WIDTH, _ROW * sum(heights) + _PANEL * len(rows)
     # Names are text, whatever they hold. A font that lacks their letters draws boxes.
     with rc_context({"text.parse_math": False, "svg.fonttype": "none"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         figure = Figure(size, layout="constrained")
         panels = figure.subplots(len(rows), squeeze=False, height_ratios=heights)[:, 0]
-        for panel, timeline, (found, said) in zip(panels, timelines, rows, strict=True):
-            _draw(panel, timeline, found, said)
+        for panel, timeline, (found, truth) in zip(panels, timelines, rows, strict=True):
+            _draw(panel, timeline, found, truth)
         with atomic_file(out) as file:
             figure.savefig(file, format=out.suffix[1:].lower())
 
 
 def _draw(
-    panel: Any, timeline: Timeline, found: Mapping[str, Any], said: Mapping[str, Any]
+    panel: Any, timeline: Timeline, found: Mapping[str, Any], truth: Mapping[str, Any]
 ) -> None:
-    together = np.array([[_together(a, b) for b in found.values()] for a in said.values()])
-    pairs = zip(*linear_sum_assignment(together.reshape(len(said), len(found)), True), strict=True)
+    together = np.array([[_together(a, b) for b in found.values()] for a in truth.values()])
+    pairs = zip(*linear_sum_assignment(together.reshape(len(truth), len(found)), True), strict=True)
     match = {true: f"C{guess}" for true, guess in pairs if together[true, guess] > 0}
     colours = [f"C{n}" for n in range(len(found))]
-    colours += [match.get(n, _UNMATCHED) for n in range(len(said))]
-    places = [*range(len(found)), *(len(found) + 0.5 + np.arange(len(said)))]
+    colours += [match.get(n, _UNMATCHED) for n in range(len(truth))]
+    places = [*range(len(found)), *(len(found) + 0.5 + np.arange(len(truth)))]
     for place, spans, colour in zip(
-        places, [*found.values(), *said.values()], colours, strict=True
+        places, [*found.values(), *truth.values()], colours, strict=True
     ):
         panel.broken_barh([(a, b - a) for a, b in spans], (place - 0.4, 0.8), facecolor=colour)
-    names = [*found, *(f"reference: {name}" for name in said)]
+    names = [*found, *(f"reference: {name}" for name in truth)]
     panel.set_yticks(places, [name[:_LONGEST_NAME] for name in names])
-    if said:
+    if truth:
         panel.axhline(len(found) - 0.25, color=_UNMATCHED, linewidth=0.8)
     panel.set(xlim=(0, max(timeline.seconds, 0.1)), ylim=(max(places, default=0) + 0.7, -0.7))
     panel.set_xlabel("seconds", loc="right")

@@ -27,12 +27,12 @@ _WHEEL_BYTES = 16_000_000  # at most
 _WEIGHTS_SHA256 = "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e"
 
 
-def silero_weights(narrow: bool) -> dict[str, Tensor]:
+def silero_weights(narrowband: bool) -> dict[str, Tensor]:
     """The weights of Silero's 16 kHz network, or of its 8 kHz one, shipped only as TorchScript."""
-    name = "silero_vad.jit" if narrow else "silero_vad_16k.safetensors"
+    name = "silero_vad.jit" if narrowband else "silero_vad_16k.safetensors"
     if (path := _packaged("silero_vad", f"data/{name}")) is None:
         raise HubbubError("silero-vad's weights are missing: run pip install 'silero-vad>=6.3,<7'")
-    if not narrow:
+    if not narrowband:
         return load_file(path)
     with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
         found = torch.jit.load(path)._model_8k.state_dict()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from hubbub.base.arrays import Array
 from hubbub.diarization.pipeline.pretrained import resemblyzer_weights
-from hubbub.diarization.pipeline.sound import RATE, SHIFT, Sound
+from hubbub.diarization.pipeline.waveform import RATE, SHIFT, Waveform
 
 _BINS, _WINDOW, _WIDTH = 40, 400, 256
 _MEAN_POWER = 0.03  # of speech at 25 dB below full scale
@@ -25,27 +25,27 @@ class Resemblyzer(nn.Module):
         self.load_state_dict({name: weights[name] for name in self.state_dict()})
         self.eval()
 
-    def ear(self, sound: Sound, windows: Array) -> Callable[[Array], Array]:
-        return partial(self._vectors, sound, _equaliser(sound, windows))
+    def embedding_fn(self, waveform: Waveform, windows: Array) -> Callable[[Array], Array]:
+        return partial(self._vectors, waveform, _equaliser(waveform, windows))
 
     @torch.no_grad()
-    def _vectors(self, sound: Sound, equaliser: Tensor, windows: Array) -> Array:
+    def _vectors(self, waveform: Waveform, equaliser: Tensor, windows: Array) -> Array:
         found = np.zeros((len(windows), _WIDTH), np.float32)
         order = np.argsort(windows[:, 1] - windows[:, 0], kind="stable")
         for start in range(0, len(order), _BATCH):
             own = order[start : start + _BATCH]
-            heard = [_levelled(_powers(sound, *window) * equaliser) for window in windows[own]]
-            states, _ = self.lstm(nn.utils.rnn.pad_sequence(heard))
-            last = states[[len(rows) - 1 for rows in heard], range(len(own))]
+            spectra = [_levelled(_powers(waveform, *window) * equaliser) for window in windows[own]]
+            states, _ = self.lstm(nn.utils.rnn.pad_sequence(spectra))
+            last = states[[len(rows) - 1 for rows in spectra], range(len(own))]
             found[own] = nn.functional.normalize(self.linear(last).relu()).numpy()
         return found
 
 
-def _powers(sound: Sound, first: int, end: int, *others: int) -> Tensor:
+def _powers(waveform: Waveform, first: int, end: int, *others: int) -> Tensor:
     size = (end - first - 1) * SHIFT + _WINDOW
     starts = (frame * SHIFT - _WINDOW // 2 for frame in (first, *others))
-    powers = mel_powers(np.sum([sound.samples(start, start + size) for start in starts], axis=0))
-    if sound.narrow:  # the network never met empty bands, so they echo the highest full ones
+    powers = mel_powers(np.sum([waveform.samples(start, start + size) for start in starts], axis=0))
+    if waveform.narrowband:  # the network never met empty bands, so they echo the highest full ones
         powers[:, 30:] += powers[:, 27:30].mean(1, keepdim=True) * torch.linspace(0.7, 0.2, 10)
     return powers
 
@@ -55,19 +55,19 @@ def _levelled(powers: Tensor, mean: float = _MEAN_POWER) -> Tensor:
     return powers * (mean / powers.mean().clamp(min=1e-20))
 
 
-def _equaliser(sound: Sound, windows: Array) -> Tensor:
+def _equaliser(waveform: Waveform, windows: Array) -> Tensor:
     """Gains by mel bin that take this recording's spectrum halfway to that of typical speech."""
     some = windows[:: max(len(windows) // _SAMPLED, 1)]
-    heard = sum((_levelled(_powers(sound, *each)).mean(0) for each in some), torch.zeros(_BINS))
+    total = sum((_levelled(_powers(waveform, *each)).mean(0) for each in some), torch.zeros(_BINS))
     middles = torch.tensor(_edges()[1:-1], dtype=torch.float32)
     usual = 1 / (1 + (middles / 500) ** 2.4) / (1 + (110 / middles) ** 4)
-    return (_levelled(usual) / _levelled(heard + 1e-12)).sqrt().clamp(1 / _MOST_GAIN, _MOST_GAIN)
+    return (_levelled(usual) / _levelled(total + 1e-12)).sqrt().clamp(1 / _MOST_GAIN, _MOST_GAIN)
 
 
 def mel_powers(samples: Array) -> Tensor:
-    window, banks = _tables()
+    window, filters = _tables()
     spectra = torch.fft.rfft(torch.from_numpy(samples).unfold(0, _WINDOW, SHIFT) * window)
-    return (spectra.real.square() + spectra.imag.square()) @ banks
+    return (spectra.real.square() + spectra.imag.square()) @ filters
 
 
 def _edges() -> Array:
@@ -80,5 +80,5 @@ def _edges() -> Array:
 def _tables() -> tuple[Tensor, Tensor]:
     hertz = np.fft.rfftfreq(_WINDOW, 1 / RATE)
     corners = np.lib.stride_tricks.sliding_window_view(_edges(), 3)
-    banks = [np.interp(hertz, own, [0, 2 / (own[2] - own[0]), 0]) for own in corners]
-    return torch.hann_window(_WINDOW), torch.tensor(np.stack(banks, 1), dtype=torch.float32)
+    filters = [np.interp(hertz, own, [0, 2 / (own[2] - own[0]), 0]) for own in corners]
+    return torch.hann_window(_WINDOW), torch.tensor(np.stack(filters, 1), dtype=torch.float32)

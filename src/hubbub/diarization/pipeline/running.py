@@ -9,7 +9,7 @@ from hubbub.base.files import StrPath, paths
 from hubbub.base.progress import log, progress
 from hubbub.diarization.pipeline.channels import speakers_by_channel
 from hubbub.diarization.pipeline.diarizer import Pipeline, turns_of
-from hubbub.diarization.pipeline.sound import FRAMES_A_SECOND, Sound
+from hubbub.diarization.pipeline.waveform import FRAMES_PER_SECOND, Waveform
 from hubbub.formats.audio import Audio
 from hubbub.formats.corpus import whole_recordings
 from hubbub.formats.rttm import Turn, field
@@ -54,16 +54,16 @@ def diarize(
             except UtteranceError as error:
                 found.append(Timeline(key, [], 0.0, str(error)))
             advance(1)
-    heard = {turn.speaker for timeline in found for turn in timeline.turns}
+    names = {turn.speaker for timeline in found for turn in timeline.turns}
     for name in enroll or {}:
-        if field(name) not in heard:
+        if field(name) not in names:
             log.warning("%s was not found: if all who speak are enrolled, add --speakers", name)
     return found
 
 
 def _timeline(pipeline: Pipeline, key: str, audio: Audio, channels: str | int) -> Timeline:
     if channels == "split":
-        found = speakers_by_channel(audio, pipeline.detector, pipeline.thresholds.speech)
-        return Timeline(key, turns_of(found), len(found.active) / FRAMES_A_SECOND)
-    sound = Sound.read(audio, None if channels == "mix" else int(channels))
-    return Timeline(key, pipeline.turns(sound), sound.seconds)
+        found = speakers_by_channel(audio, pipeline.vad, pipeline.thresholds.speech)
+        return Timeline(key, turns_of(found), len(found.active) / FRAMES_PER_SECOND)
+    waveform = Waveform.read(audio, None if channels == "mix" else int(channels))
+    return Timeline(key, pipeline.turns(waveform), waveform.seconds)

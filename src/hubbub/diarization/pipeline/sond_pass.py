@@ -7,26 +7,26 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from hubbub.base.arrays import Array
-from hubbub.diarization.data.example import SECONDS_A_FRAME
+from hubbub.diarization.data.example import SECONDS_PER_FRAME
 from hubbub.diarization.data.profiles import unit
 from hubbub.diarization.model import Model
 from hubbub.diarization.network.shape import STRIDE
-from hubbub.diarization.pipeline.first_pass import Speakers
-from hubbub.diarization.pipeline.inference import Listener, OwnEncoder
-from hubbub.diarization.pipeline.sound import Sound
+from hubbub.diarization.pipeline.first_pass import SpeakerActivity
+from hubbub.diarization.pipeline.inference import ModelEncoder, SondInference
+from hubbub.diarization.pipeline.waveform import Waveform
 from hubbub.diarization.thresholds import SondPass
 
 _LEAST_ALONE = 50  # frames: with fewer a speaker keeps the profile from before
 
 
 @dataclass(frozen=True)
-class Verdict:
-    first: Speakers
+class SondResult:
+    first: SpeakerActivity
     posteriors: Array
     """SOND's posteriors: (frames of 80 ms, speakers)."""
 
-    def speakers(self, settings: SondPass) -> Speakers:
-        width = round(settings.median / SECONDS_A_FRAME) // 2 * 2 + 1
+    def speakers(self, settings: SondPass) -> SpeakerActivity:
+        width = round(settings.median / SECONDS_PER_FRAME) // 2 * 2 + 1
         posteriors = median_filter(self.posteriors, (width, 1), mode="nearest")
         before, speech = _shares(self.first.active), self.first.active.max(1)
         main = (settings.trust * posteriors + (1 - settings.trust) * before).argmax(1)
@@ -34,22 +34,24 @@ class Verdict:
         active &= (active.sum(1) > 1)[:, None]
         active[np.arange(len(main)), main] = True
         active &= (posteriors.max(1) >= settings.silence)[:, None]
-        return Speakers(active.repeat(STRIDE, 0)[: len(speech)] & speech[:, None], self.first.names)
+        active = active.repeat(STRIDE, 0)[: len(speech)] & speech[:, None]
+        return SpeakerActivity(active, self.first.names)
 
 
 def sond_pass(
     model: Model,
-    sound: Sound,
-    first: Speakers,
+    waveform: Waveform,
+    first: SpeakerActivity,
     enrolled: Mapping[str, Array],
     most: int,
     settings: SondPass,
-) -> Verdict:
+) -> SondResult:
     """Run SOND on the first pass's speakers and the others ``enrolled`` (clip vectors by name)."""
     missed = [name for name in enrolled if name not in first.names][: most - len(first.names)]
-    first = Speakers(np.pad(first.active, ((0, 0), (0, len(missed)))), [*first.names, *missed])
-    listener = Listener(model, sound, settings.levelled, settings.encode_once)
-    encoder, expected = OwnEncoder(model, settings.levelled), _shares(first.active) > 0
+    active = np.pad(first.active, ((0, 0), (0, len(missed))))
+    first = SpeakerActivity(active, [*first.names, *missed])
+    inference = SondInference(model, waveform, settings.levelled, settings.encode_once)
+    encoder, expected = ModelEncoder(model, settings.levelled), _shares(first.active) > 0
     size = model.sond.shape.encoder.embedding
     profiles, latest = np.zeros((len(first.names), size), np.float32), first
     for _ in range(settings.rounds):
@@ -57,11 +59,11 @@ def sond_pass(
         for number, name in enumerate(first.names):
             own = latest.active[:, number] & alone
             if own.sum() >= _LEAST_ALONE or not profiles[number].any():
-                heard = encoder.clip_vectors(sound, own), enrolled.get(name or "")
-                profiles[number] = sum(clips.sum(0) for clips in heard if clips is not None)
-        verdict = Verdict(first, listener.posteriors(unit(profiles), expected))
-        latest = verdict.speakers(settings)
-    return verdict
+                vectors = encoder.clip_vectors(waveform, own), enrolled.get(name or "")
+                profiles[number] = sum(clips.sum(0) for clips in vectors if clips is not None)
+        result = SondResult(first, inference.posteriors(unit(profiles), expected))
+        latest = result.speakers(settings)
+    return result
 
 
 def _shares(active: Array) -> Array:

@@ -11,9 +11,9 @@ from hubbub.base.files import StrPath, paths, write_text
 from hubbub.base.progress import log
 from hubbub.diarization.model import Model
 from hubbub.diarization.pipeline.diarizer import Pipeline, turns_of
-from hubbub.diarization.pipeline.first_pass import FirstPass, Speakers
+from hubbub.diarization.pipeline.first_pass import FirstPass, SpeakerActivity
 from hubbub.diarization.pipeline.sond_pass import sond_pass
-from hubbub.diarization.pipeline.sound import Sound
+from hubbub.diarization.pipeline.waveform import Waveform
 from hubbub.diarization.thresholds import Thresholds
 from hubbub.formats.conversations import read_conversations
 from hubbub.scoring import diarization_errors
@@ -69,7 +69,7 @@ def tune(
 
 class _DevSet:
     def __init__(self, folders: list[Path], pipeline: Pipeline) -> None:
-        self._pipeline, self._sounds, self._reference, self._regions = pipeline, {}, {}, {}
+        self._pipeline, self._waveforms, self._reference, self._regions = pipeline, {}, {}, {}
         for number, folder in enumerate(folders):
             folder = folder / "dev" if (folder / "dev").is_dir() else folder
             for each in read_conversations(folder):
@@ -78,11 +78,11 @@ class _DevSet:
                     raise HubbubError(
                         f"{folder}: '{each.key}' has no {lack}: add it, or take it out"
                     )
-                sound = self._sounds[key := f"{number}/{each.key}"] = Sound.read(each.audio)
-                self._reference[key] = each.turns
-                self._regions[key] = each.regions or [(0, sound.seconds)]
-        self._posteriors = {key: pipeline.detector.posteriors(s) for key, s in self._sounds.items()}
-        self._heard: dict[tuple[str, bool], dict[str, FirstPass]] = {}
+                key, waveform = f"{number}/{each.key}", Waveform.read(each.audio)
+                self._waveforms[key], self._reference[key] = waveform, each.turns
+                self._regions[key] = each.regions or [(0, waveform.seconds)]
+        self._posteriors = {key: pipeline.vad.posteriors(s) for key, s in self._waveforms.items()}
+        self._first_passes: dict[tuple[str, bool], dict[str, FirstPass]] = {}
         seconds = sum(end - start for own in self._reference.values() for start, end, _ in own)
         if seconds < _LITTLE_SPEECH:
             log.warning(
@@ -105,27 +105,27 @@ class _DevSet:
     def _scorer(self, start: Thresholds) -> Callable[[Thresholds], float]:
         """Run SOND once, and return a function from thresholds on its posteriors to the DER."""
         first, model, most = self._first(start), self._pipeline.model, self._pipeline.bounds[1]
-        verdicts = {
-            key: sond_pass(model, self._sounds[key], found, {}, most, start.sond)
+        results = {
+            key: sond_pass(model, self._waveforms[key], found, {}, most, start.sond)
             for key, found in first.items()
             if model and found.active.any()
         }
         return lambda each: self._der(
-            first | {k: v.speakers(each.sond) for k, v in verdicts.items()}
+            first | {k: v.speakers(each.sond) for k, v in results.items()}
         )
 
-    def _first(self, thresholds: Thresholds) -> dict[str, Speakers]:
+    def _first(self, thresholds: Thresholds) -> dict[str, SpeakerActivity]:
         kind = thresholds.embedder, thresholds.embedder == "encoder" and thresholds.sond.levelled
-        if kind not in self._heard:
+        if kind not in self._first_passes:
             encoder = self._pipeline.encoder(thresholds)
-            self._heard[kind] = {
-                key: FirstPass(sound, self._posteriors[key], encoder)
-                for key, sound in self._sounds.items()
+            self._first_passes[kind] = {
+                key: FirstPass(waveform, self._posteriors[key], encoder)
+                for key, waveform in self._waveforms.items()
             }
-        bounds = self._pipeline.bounds
-        return {key: own.speakers(thresholds, bounds, {}) for key, own in self._heard[kind].items()}
+        bounds, passes = self._pipeline.bounds, self._first_passes[kind]
+        return {key: own.speakers(thresholds, bounds, {}) for key, own in passes.items()}
 
-    def _der(self, found: Mapping[str, Speakers]) -> float:
+    def _der(self, found: Mapping[str, SpeakerActivity]) -> float:
         turns = {key: turns_of(speakers) for key, speakers in found.items()}
         return diarization_errors(self._reference, turns, uem=self._regions).der or 0.0
 

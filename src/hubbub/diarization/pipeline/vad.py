@@ -10,42 +10,42 @@ from torch.nn import functional
 
 from hubbub.base.arrays import Array
 from hubbub.diarization.pipeline.pretrained import silero_weights
-from hubbub.diarization.pipeline.sound import SHIFT, Sound
+from hubbub.diarization.pipeline.waveform import SHIFT, Waveform
 
 STEP = 512
 _CONTEXT, _BLOCK = 64, 2000
 _STRIDES = 1, 2, 2, 1
 
 
-class SpeechDetector:
+class Vad:
     """Silero VAD. Narrowband audio gets its 8 kHz network: in noise, the other misses a third."""
 
     def __init__(self) -> None:
         self._network = cache(_Network)
 
-    def posteriors(self, sound: Sound) -> Array:
+    def posteriors(self, waveform: Waveform) -> Array:
         """The probability of speech in each frame of 10 ms."""
-        steps = self.chances_by_step(sound, sound.usual_gain)
+        steps = self.step_posteriors(waveform, waveform.levelling_gain)
         if not len(steps):
             return steps
-        middles = (np.arange(sound.frames) + 0.5) * SHIFT / STEP - 0.5
+        middles = (np.arange(waveform.frames) + 0.5) * SHIFT / STEP - 0.5
         return np.interp(middles, np.arange(len(steps)), steps).astype(np.float32)
 
     @torch.no_grad()
-    def chances_by_step(self, sound: Sound, gain: float) -> Array:
-        steps, state, found = -(-sound.frames * SHIFT // STEP), None, [torch.zeros(0)]
-        network = self._network(sound.narrow)
+    def step_posteriors(self, waveform: Waveform, gain: float) -> Array:
+        steps, state, found = -(-waveform.frames * SHIFT // STEP), None, [torch.zeros(0)]
+        network = self._network(waveform.narrowband)
         for first in range(0, steps, _BLOCK):
-            samples = sound.samples(first * STEP - _CONTEXT, min(first + _BLOCK, steps) * STEP)
+            samples = waveform.samples(first * STEP - _CONTEXT, min(first + _BLOCK, steps) * STEP)
             windows = torch.from_numpy(gain * samples).unfold(0, STEP + _CONTEXT, STEP)
-            posteriors, state = network(windows[:, :: 1 + sound.narrow], state)
+            posteriors, state = network(windows[:, :: 1 + waveform.narrowband], state)
             found.append(posteriors)
         return torch.cat(found).numpy()
 
 
 class _Network:
-    def __init__(self, narrow: bool) -> None:
-        self._weights, self._memory = silero_weights(narrow), nn.LSTM(128, 128).eval()
+    def __init__(self, narrowband: bool) -> None:
+        self._weights, self._memory = silero_weights(narrowband), nn.LSTM(128, 128).eval()
         names = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
         self._memory.load_state_dict({f"{n}_l0": self._weights[f"lstm_cell.{n}"] for n in names})
 

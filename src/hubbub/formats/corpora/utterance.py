@@ -62,8 +62,8 @@ def locate(name: str, *folders: Path) -> Path:
     """Find a named file in the folders, allowing for quotes, backslashes and Unicode forms."""
     plain = name.strip("\"'").replace("\\", "/").replace("\xa0", " ")
     spellings = name, plain, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD"))
-    for g2p in dict.fromkeys(spellings):
-        for candidate in (folder / g2p for folder in folders):
+    for spelling in dict.fromkeys(spellings):
+        for candidate in (folder / spelling for folder in folders):
             if os.path.isfile(candidate):  # noqa: PTH113 - which takes any name without an error
                 return candidate
     return folders[0] / name.replace("\0", "")

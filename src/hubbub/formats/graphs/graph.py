@@ -55,14 +55,14 @@ class Graph:
 def undirected(count: int, sources: Array, targets: Array, weights: Array | None = None) -> Any:
     """A symmetric CSR matrix. An edge listed several times, either way, has its largest weight."""
     loops = sources == targets
-    kept = ~loops if weights is None else ~loops & (weights > 0)
-    keys = np.minimum(sources, targets)[kept].astype(np.int64) * count
-    keys += np.maximum(sources, targets)[kept]
+    keep = ~loops if weights is None else ~loops & (weights > 0)
+    keys = np.minimum(sources, targets)[keep].astype(np.int64) * count
+    keys += np.maximum(sources, targets)[keep]
     if weights is None:
         keys.sort()
     else:
         order = np.argsort(keys)
-        keys, weights = keys[order], weights[kept][order]
+        keys, weights = keys[order], weights[keep][order]
     firsts = np.flatnonzero(np.diff(keys, prepend=-1))
     if weights is None or not len(keys):
         weights = np.ones(len(firsts), np.float32)

@@ -39,25 +39,25 @@ class _Norm(torch.autograd.Function):
             norm.running_mean.lerp_(mean, norm.momentum)
             norm.running_var.lerp_(variance * count / max(count - 1, 1), norm.momentum)
             norm.num_batches_tracked += 1
-        sharpness = (variance + norm.eps).rsqrt()
-        terms = torch.stack([mean, weight * sharpness, bias]).repeat(1, fold)
+        inverse_std = (variance + norm.eps).rsqrt()
+        affine = torch.stack([mean, weight * inverse_std, bias]).repeat(1, fold)
         result = torch.empty_like(values)
-        on_threads(_apply, len(rows), rows, terms, floor, result.view_as(rows))
-        context.save_for_backward(values, terms, sharpness)
+        on_threads(_apply, len(rows), rows, affine, floor, result.view_as(rows))
+        context.save_for_backward(values, affine, inverse_std)
         context.floor, context.of_batch = floor, norm.training
         return result
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        values, terms, sharpness = context.saved_tensors
-        rows, channels = values.view(-1, terms.shape[1]), len(sharpness)
-        shared = rows, terms, context.floor, gradient.contiguous().view_as(rows)
+        values, affine, inverse_std = context.saved_tensors
+        rows, channels = values.view(-1, affine.shape[1]), len(inverse_std)
+        shared = rows, affine, context.floor, gradient.contiguous().view_as(rows)
         by_bias, by_scale = _by_channel(on_threads(_slopes, len(rows), *shared), channels).float()
-        means = torch.stack([by_bias, by_scale * sharpness**2]) * channels / values.numel()
-        means = means.repeat(1, terms.shape[1] // channels) * context.of_batch
+        means = torch.stack([by_bias, by_scale * inverse_std**2]) * channels / values.numel()
+        means = means.repeat(1, affine.shape[1] // channels) * context.of_batch
         by_values = torch.empty_like(values)
         on_threads(_pass_back, len(rows), *shared, means, by_values.view_as(rows))
-        return by_values, by_scale * sharpness, by_bias, None, None
+        return by_values, by_scale * inverse_std, by_bias, None, None
 
 
 def _by_channel(sums: list[Array], channels: int) -> Tensor:
@@ -79,22 +79,22 @@ def _moments(rows: Array, near: Array, start: int, end: int) -> Array:
 
 
 @vector_kernel
-def _apply(rows: Array, terms: Array, floor: float, result: Array, start: int, end: int) -> None:
+def _apply(rows: Array, affine: Array, floor: float, result: Array, start: int, end: int) -> None:
     for row in range(start, end):
         for c in range(rows.shape[1]):
-            value = (rows[row, c] - terms[0, c]) * terms[1, c] + terms[2, c]
+            value = (rows[row, c] - affine[0, c]) * affine[1, c] + affine[2, c]
             result[row, c] = floor if value < floor else value
 
 
 @vector_kernel
 def _slopes(
-    rows: Array, terms: Array, floor: float, gradient: Array, start: int, end: int
+    rows: Array, affine: Array, floor: float, gradient: Array, start: int, end: int
 ) -> Array:
     sums, run = np.zeros((2, rows.shape[1])), np.zeros((2, rows.shape[1]), np.float32)
     for row in range(start, end):
         for c in range(rows.shape[1]):
-            centred = rows[row, c] - terms[0, c]
-            slope = gradient[row, c] * np.float32(centred * terms[1, c] + terms[2, c] > floor)
+            centred = rows[row, c] - affine[0, c]
+            slope = gradient[row, c] * np.float32(centred * affine[1, c] + affine[2, c] > floor)
             run[0, c] += slope
             run[1, c] += slope * centred
         if row % _RUN == 0 or row == end - 1:
@@ -104,14 +104,14 @@ def _slopes(
 
 @vector_kernel
 def _pass_back(
-    rows: Array, terms: Array, floor: float, gradient: Array, means: Array, result: Array,
+    rows: Array, affine: Array, floor: float, gradient: Array, means: Array, result: Array,
     start: int, end: int,
 ) -> None:  # fmt: skip
     for row in range(start, end):
         for c in range(rows.shape[1]):
-            centred = rows[row, c] - terms[0, c]
-            slope = gradient[row, c] * np.float32(centred * terms[1, c] + terms[2, c] > floor)
-            result[row, c] = terms[1, c] * (slope - means[0, c] - centred * means[1, c])
+            centred = rows[row, c] - affine[0, c]
+            slope = gradient[row, c] * np.float32(centred * affine[1, c] + affine[2, c] > floor)
+            result[row, c] = affine[1, c] * (slope - means[0, c] - centred * means[1, c])
 
 
 @vector_kernel

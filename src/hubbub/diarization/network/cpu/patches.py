@@ -23,16 +23,16 @@ class _Patches(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, images: Tensor, stride: int, top: int, left: int) -> Tensor:
         items, frames, rows, channels = context.shape = images.shape
-        context.terms = stride, top, left
+        context.geometry = stride, top, left
         result = images.new_empty(items, -(-frames // stride), -(-rows // stride), 9 * channels)
-        on_threads(_cut, items * result.shape[1], images.flatten(2), result, *context.terms)
+        on_threads(_cut, items * result.shape[1], images.flatten(2), result, *context.geometry)
         return result
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         images = gradient.new_empty(context.shape)
         lines = context.shape[0] * context.shape[1]
-        on_threads(_paste, lines, images.flatten(2), gradient.contiguous(), *context.terms)
+        on_threads(_paste, lines, images.flatten(2), gradient.contiguous(), *context.geometry)
         return images, None, None, None
 
 

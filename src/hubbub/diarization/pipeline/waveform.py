@@ -10,15 +10,15 @@ import torch
 from hubbub.base.arrays import Array
 from hubbub.formats.audio import FULL_SCALE, Audio, check_length, open_audio, resample
 
-RATE, FRAMES_A_SECOND = 16000, 100
-SHIFT = RATE // FRAMES_A_SECOND
+RATE, FRAMES_PER_SECOND = 16000, 100
+SHIFT = RATE // FRAMES_PER_SECOND
 
 _BLOCK_FRAMES = 6000
-_GLIMPSES, _EMPTY = 400, 3e-3
+_PROBES, _EMPTY = 400, 3e-3
 _SPEECH_POWER, _MOST_GAIN = 10 ** (-20 / 10), 10 ** (50 / 20)
 
 
-class Sound:
+class Waveform:
     """Samples within ±1. Half precision keeps 66 dB at any level, as 16-bit integers do not."""
 
     def __init__(self, samples: Array) -> None:
@@ -34,20 +34,20 @@ class Sound:
     @classmethod
     def read(cls, audio: Audio, channel: int | None = None) -> Self:
         with open_audio(audio) as reader:
-            kept = bytearray()
+            content = bytearray()
             for block in reader.blocks_at(RATE, channel):
-                kept += _halved(block).data
-        return cls(np.frombuffer(kept, np.float16))
+                content += _as_float16(block).data
+        return cls(np.frombuffer(content, np.float16))
 
     @classmethod
     def of(cls, samples: Array, rate: int) -> Self:
         """Make a waveform from floats in the range of 16-bit integers, at ``rate`` Hz."""
         check_length("the audio", len(samples) / rate)
-        return cls(_halved(resample(samples, rate, RATE)))
+        return cls(_as_float16(resample(samples, rate, RATE)))
 
     @classmethod
-    def joined(cls, sounds: Sequence["Sound"]) -> Self:
-        return cls(torch.cat([sound._samples for sound in sounds]).numpy())
+    def joined(cls, waveforms: Sequence["Waveform"]) -> Self:
+        return cls(torch.cat([waveform._samples for waveform in waveforms]).numpy())
 
     def samples(self, first: int, end: int) -> Array:
         """The samples from ``first`` to ``end`` as float32, with zeros beyond the recording."""
@@ -59,20 +59,20 @@ class Sound:
         return self.samples(first_frame * SHIFT, end_frame * SHIFT)
 
     @cached_property
-    def narrow(self) -> bool:
+    def narrowband(self) -> bool:
         """Whether there is nothing above 4 kHz, as in a telephone call."""
-        starts = np.linspace(0, len(self._samples), _GLIMPSES, endpoint=False, dtype=int)
-        glimpses = np.stack([self.samples(start, start + 400) for start in starts])
-        powers = np.square(np.abs(np.fft.rfft(glimpses * np.hanning(400))))  # 40 Hz apart
+        starts = np.linspace(0, len(self._samples), _PROBES, endpoint=False, dtype=int)
+        probes = np.stack([self.samples(start, start + 400) for start in starts])
+        powers = np.square(np.abs(np.fft.rfft(probes * np.hanning(400))))  # 40 Hz apart
         above, below = powers[:, 110:].sum(1), powers[:, 50:85].sum(1)
         return bool(np.mean(above < _EMPTY * below, where=below >= np.median(below)) > 0.8)
 
     @cached_property
-    def usual_gain(self) -> float:
+    def levelling_gain(self) -> float:
         """The gain that brings the loud moments to the level of ordinary speech."""
         loud = float(np.percentile(self.power, 98)) if self.frames else 0.0
         return min((_SPEECH_POWER / max(loud, 1e-20)) ** 0.5, _MOST_GAIN)
 
 
-def _halved(samples: Array) -> Array:
+def _as_float16(samples: Array) -> Array:
     return torch.from_numpy(samples / np.float32(FULL_SCALE)).clamp(-6e4, 6e4).half().numpy()
