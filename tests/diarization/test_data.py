@@ -41,7 +41,7 @@ def by_pitch(found, simulating):
     return each
 
 
-def assert_labels_are_what_is_heard(example):
+def assert_labels_match_the_audio(example):
     samples, checked = example.sound.samples(RATE), 0
     for profile, labels in zip(example.profiles, example.labels.T, strict=True):
         if labels.any():
@@ -58,7 +58,7 @@ def test_chunks_labels_and_profiles_agree_with_the_audio(tmp_path):
     found = sources(tmp_path, [data])
     chunks, _ = found.real(by_pitch(found, False))
     examples = [chunks.example(key, RNG) for batch in chunks.batches(RNG) for key in batch]
-    assert sum(map(assert_labels_are_what_is_heard, examples)) == 8
+    assert sum(map(assert_labels_match_the_audio, examples)) == 8
     assert all(
         sorted(e.profiles[:2].argmax(1)) == [0, 2] and not e.profiles[2:].any() for e in examples
     )
@@ -68,7 +68,7 @@ def test_simulated_labels_and_profiles_agree_with_the_audio(tmp_path, speakers):
     found = sources(tmp_path, [speakers], "simulation.speakers=[1,1]")
     conversations, _ = found.conversations(tiny().joint, by_pitch(found, True))
     examples = [conversations.example(None, RNG) for _ in range(30)]
-    assert sum(map(assert_labels_are_what_is_heard, examples)) == 30
+    assert sum(map(assert_labels_match_the_audio, examples)) == 30
     assert {int(e.profiles.any(1).sum()) for e in examples} == {1, 2}, "some are absent"
 
 

@@ -112,8 +112,8 @@ def test_windows_cover_just_the_speech(seed):
 def voices(windows, bend=0.0):
     """Three speakers, and a tenth of windows in which the first two are mixed."""
     rng = np.random.default_rng(0)
-    *centres, aside = unit(rng.standard_normal((4, 64)))
-    means = np.vstack([centres, unit(centres[0] + centres[1] + bend * aside)])
+    *centroids, aside = unit(rng.standard_normal((4, 64)))
+    means = np.vstack([centroids, unit(centroids[0] + centroids[1] + bend * aside)])
     drawn = means[kinds := rng.choice(4, windows, p=[0.4, 0.3, 0.2, 0.1])]
     vectors = unit(drawn + 0.05 * rng.standard_normal(drawn.shape)).astype("f4")
 
@@ -127,14 +127,14 @@ def voices(windows, bend=0.0):
 @pytest.mark.parametrize(("windows", "bend"), [(150, 0), (7000, 0), (7000, 0.8)])
 def test_a_blend_of_two_voices_is_no_speaker(windows, bend):
     true, clustering = voices(windows, bend)
-    found = clustering.centres(Distances(linkage=0.2), (1, 100))
+    found = clustering.centroids(Distances(linkage=0.2), (1, 100))
     assert len(found) == 3
     assert (found @ true.T).max(0).min() > 0.95
 
 
 @pytest.mark.parametrize(("bounds", "count"), [((1, 1), 1), ((1, 2), 2), ((2, 6), 3), ((5, 9), 5)])
 def test_bounds_on_the_speakers_are_kept(bounds, count):
-    assert len(voices(150)[1].centres(Distances(), bounds)) == count
+    assert len(voices(150)[1].centroids(Distances(), bounds)) == count
 
 
 @pytest.fixture(scope="module")

@@ -118,7 +118,7 @@ def test_a_model_is_given_the_enrolled_and_can_embed_the_windows(talk, enrolled,
     assert sorted(names(own.turns)) == ["a", "b", "c"]
 
 
-def test_split_channels_keep_overlap_and_leave_out_what_is_overheard(voices, tmp_path):
+def test_split_channels_keep_overlap_and_leave_out_crosstalk(voices, tmp_path):
     reference = [Turn(0, 7, "channel0"), Turn(4, 12, "channel1")]
     left, right = np.zeros((2, 12 * RATE))
     left[: 7 * RATE], right[4 * RATE :] = voices[0][: 7 * RATE], 0.4 * voices[1][: 8 * RATE]

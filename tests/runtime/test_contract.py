@@ -121,7 +121,7 @@ def test_tasks_and_letters_keep_their_order_whatever_their_size(team):
     assert call(team, second, lambda w, _: [len(w.receive(30)[1]) for _ in sizes]) == sizes
 
 
-def test_rough_values_and_kept_data_save_bytes_only_between_machines(team):
+def test_bf16_values_and_cached_data_save_bytes_only_between_machines(team):
     rank, loads, weights = team.ranks[0], [], np.random.default_rng(0).random((64, 64), "f4")
     for collection in "aab":
         cached = Cached(collection, 7, lambda: loads.append(1) or weights)

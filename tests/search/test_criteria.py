@@ -158,8 +158,8 @@ def test_posteriors_equal_kaldis(fixtures, name, boost, silence):
         lattice, lengths = cells.lattice, np.diff(cells.lattice.offsets)
         arcs = np.repeat(np.arange(len(lengths)), lengths)
         frames = cells.arc_start[arcs] + np.arange(len(arcs)) - lattice.offsets[arcs]
-        heard = phone[lattice.tids]
-        wrong = (heard != phone[reference[frames]]) & ~np.isin(heard, silence)
+        phones = phone[lattice.tids]
+        wrong = (phones != phone[reference[frames]]) & ~np.isin(phones, silence)
         _, found = posteriors(
             cells, loglik, 0.1, boost=boost * np.bincount(arcs, wrong, len(lengths))
         )

@@ -74,8 +74,8 @@ def test_determinising_keeps_each_word_sequence_once_with_its_best_alignment(bea
         wanted = {words for words, walk in best.items() if walk.cost(SCALE, penalty) < limit}
         assert wanted <= {walk.words for walk in found}
         for walk in found:
-            heard = -sum(loglik[t, COLUMNS[tid]] for t, tid in enumerate(walk.tids))
-            assert walk.acoustic == pytest.approx(heard, abs=2e-2)
+            cost = -sum(loglik[t, COLUMNS[tid]] for t, tid in enumerate(walk.tids))
+            assert walk.acoustic == pytest.approx(cost, abs=2e-2)
             if walk.words in wanted:
                 assert walk.cost(SCALE) == pytest.approx(best[walk.words].cost(SCALE), abs=5e-3)
 
