@@ -23,7 +23,7 @@ class Form:
     trimmed: bool = False
     """To the nodes that the labels depend on."""
     mixed: bool = False
-    """Whether AX is computed once, as it is on our side."""
+    """Whether the features are already AX, computed once over the whole graph as on our side."""
 
     def __str__(self) -> str:
         name = "AX" if self.mixed else "X"
@@ -55,7 +55,6 @@ class Batch:
             kept = k_hop_subgraph(seeds, hops, _coordinates(adjacency))[0].numpy()
             adjacency, features = adjacency[kept][:, kept], features[kept]
             labels, taught = labels[kept], taught[kept]
-        features = adjacency @ features if form.mixed else features
         self.form, self.taught = form, torch.from_numpy(np.flatnonzero(taught))
         self.truth = torch.from_numpy(labels[taught])
         if form.adjacency == "csr":
@@ -83,13 +82,20 @@ def _dropped(values, share):
 
 
 class Peer(torch.nn.Module):
-    def __init__(self, sizes, dropout, input_dropout, decay, rate=0.01):
+    def __init__(self, sizes, dropout, input_dropout, decay, rate=0.01, layer_norm=False):
         super().__init__()
-        layers = (GCNConv(*shape, normalize=False) for shape in pairwise(sizes))
-        self.layers, self._shares = torch.nn.ModuleList(layers), (input_dropout, dropout)
+        shapes = list(pairwise(sizes))
+        normed = sizes[1:-1] if layer_norm else []  # those layers' biases are their norms'
+        self.layers = torch.nn.ModuleList(
+            GCNConv(*shape, normalize=False, bias=index >= len(normed))
+            for index, shape in enumerate(shapes)
+        )
+        self.norms = torch.nn.ModuleList(map(torch.nn.LayerNorm, normed))
+        self._shares = input_dropout, dropout
+        biases = [layer.bias for layer in self.layers if layer.bias is not None]
         groups = [
             {"params": [layer.lin.weight for layer in self.layers], "weight_decay": decay},
-            {"params": [layer.bias for layer in self.layers]},
+            {"params": [*biases, *self.norms.parameters()]},
         ]
         self._optimiser = torch.optim.Adam(groups, rate, fused=True)
 
@@ -97,8 +103,11 @@ class Peer(torch.nn.Module):
         at_input, within = self._shares if self.training else (0, 0)
         values = batch.features(at_input)
         for index, layer in enumerate(self.layers[:-1]):
-            mixed = batch.form.mixed and not index
-            values = layer.lin(values).add_(layer.bias) if mixed else layer(values, *batch.edges)
+            if batch.form.mixed and not index:
+                values = layer.lin(values) if self.norms else layer.lin(values).add_(layer.bias)
+            else:
+                values = layer(values, *batch.edges)
+            values = self.norms[index](values) if self.norms else values
             values = _dropped(values.relu_(), within)
         return self.layers[-1](values, *batch.edges)
 

@@ -1,16 +1,26 @@
-"""A training epoch of Hubbub's GCN against PyG's, on one core: full-batch, and on cluster batches.
+"""A training epoch of Hubbub's GCN against PyG's, on one core.
 
-Both train the same network from the same scaled features, with the same dropout and the same
+The headline is `default`: the network, dropout and batches that `hubbub gcn train` chooses for each
+graph. The ten small graphs, whose epochs take milliseconds, are reported apart from the large one.
+`full_batch` and `cluster` are the plain GCN with fixed settings. `command` has no peer: it is the
+whole default command on the smallest graph and the largest, with the score that it reaches.
+
+Both sides train the same network from the same scaled features, with the same dropout and the same
 METIS parts. PyG is timed in each of its forms, and its fastest counts.
 """
 
+import json
+import sys
+import tempfile
 import time
 from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
 from statistics import geometric_mean, median
 
 import numpy as np
 import torch
-from _common import parser, report, set_up
+from _common import measure, parser, report, set_up
 from _graphs import AMAZON_COAUTHOR, OTHERS, PLANETOID, load, path_of, prepare
 from _pyg import Batch, Form, Peer, normalised
 from scipy import sparse
@@ -24,49 +34,83 @@ from hubbub.training.compute import prepare_process
 from hubbub.training.job import ReplicaSpec
 from hubbub.training.replicas.replica import Replica
 
-GRAPHS = *PLANETOID, *AMAZON_COAUTHOR, *OTHERS, "synthetic"
-DROPOUT, DECAY = 0.5, 5e-4
+LARGE = "synthetic"
+GRAPHS = *PLANETOID, *AMAZON_COAUTHOR, *OTHERS, LARGE
+MODES = "default", "full_batch", "cluster"
+EXTENSIONS = "pyg_lib", "torch_sparse", "torch_scatter"
+DROPOUT, DECAY, ENDLESS = 0.5, 5e-4, 10**6
 
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
-    arguments.add_argument("--input-dropout", type=float, default=0.5, help="on sparse features")
+    parts = *MODES, "command"
+    arguments.add_argument("--only", nargs="+", choices=parts, default=parts, help="these parts")
+    arguments.add_argument(
+        "--input-dropout", type=float, default=0.5, help="of the plain GCN, on sparse features"
+    )
     options, data = arguments.parse_args(), set_up(kaldi=False)
+    details: dict[str, dict] = {}
+    if "command" in options.only:
+        chosen = (name for name in ("cora", LARGE) if name in options.graphs)
+        details["command"] = {name: _command(path_of(data, name)) for name in chosen}
     prepare_process()  # the allocator's settings, from which PyG gains most
     torch.set_num_threads(1)
-    found: dict[str, dict[str, dict]] = {"full_batch": {}, "cluster": {}}
+    found: dict[str, dict[str, dict]] = {mode: {} for mode in MODES if mode in options.only}
     with threadpool_limits(1):
-        for name in options.graphs:
+        for name in options.graphs if found else ():
             graph = load(path_of(data, name))
             for mode, results in found.items():
-                results[name] = _compare(graph, name, mode == "cluster", options.input_dropout)
-    ratios = {
-        f"{mode}_vs_pyg": geometric_mean(result["ratio"] for result in results.values())
-        for mode, results in found.items()
+                results[name] = _compare(graph, _settings(name, mode, options.input_dropout))
+    ratios = {}
+    for mode, results in found.items():
+        every = {name: result["ratio"] for name, result in results.items()}
+        if mode != "default":
+            ratios[f"{mode}_vs_pyg"] = geometric_mean(every.values())
+        if LARGE in every:
+            ratios[f"{mode}_large_vs_pyg"] = every.pop(LARGE)
+        if every:
+            ratios[f"{mode}_small_vs_pyg"] = geometric_mean(every.values())
+    details["pyg_extensions"] = {name: find_spec(name) is not None for name in EXTENSIONS}
+    report(ratios, found | details, options.json)
+
+
+def _command(path: Path) -> dict:
+    """Every cost counts: starting Python, reading, METIS, training and evaluation."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = sys.executable, "-m", "hubbub", "gcn", "train", path, "--json"
+        done = measure("env", f"HUBBUB_CACHE={folder}/cache", *command, "--out", f"{folder}/run")
+    summary = json.loads(done.output)
+    return {
+        "wall_seconds": done.wall_seconds,
+        "cpu_seconds": done.cpu_seconds,
+        "workers": summary["workers"],
+        "epochs": summary["epochs"],
+        "test": summary["test"][summary["metric"]],
     }
-    report(ratios, found, options.json)
 
 
-def _settings(name: str, clustered: bool, input_dropout: float) -> dict:
-    large = name == "synthetic"
+def _settings(name: str, mode: str, input_dropout: float) -> dict:
+    if mode == "default":
+        return {"training": {"epochs": ENDLESS}}
+    large, clustered = name == LARGE, mode == "cluster"
     parts, per_batch = ((1024, 32) if large else (32, 8)) if clustered else (1, 1)
     network = {"layers": 3 if large else 2, "dropout": DROPOUT, "layer_norm": False}
     network["width"] = 256 if large else 16 if name in PLANETOID else 64
-    dense = name in ("synthetic", "tolokers")
+    dense = name in (LARGE, "tolokers")
     return {
         "network": network | {"input_dropout": 0 if dense else input_dropout},
         # Only in full batches without input dropout is that still the plain GCN.
         "adjacency": {"precompute": dense and not clustered},
         "clusters": {"parts": parts, "per_batch": per_batch},
-        "training": {"weight_decay": DECAY, "epochs": 10**6},
+        "training": {"weight_decay": DECAY, "epochs": ENDLESS},
     }
 
 
-def _compare(graph, name: str, clustered: bool, input_dropout: float) -> dict:
-    prepared = prepare(graph, _settings(name, clustered, input_dropout))
+def _compare(graph, settings: dict) -> dict:
+    prepared = prepare(graph, settings)
     problem, job, sizes = prepared.problem, prepared.job, prepared.problem.sizes
-    features = problem.encoding.inputs(graph, None)
+    features = prepared.inputs
     if isinstance(features, Sparse):
         shape = len(graph.nodes), problem.encoding.width
         features = sparse.csr_array(
@@ -82,15 +126,21 @@ def _compare(graph, name: str, clustered: bool, input_dropout: float) -> dict:
             if form.features == "dense" and sparse.issparse(features)
             else features
         )
-        peer = Peer(job.layer_sizes, DROPOUT, sizes.input_dropout, DECAY)
-        if not clustered:
-            whole = Batch(form, normalised(graph.edges), values, labels, taught, sizes.layers)
+        peer = Peer(
+            job.layer_sizes,
+            sizes.dropout,
+            sizes.input_dropout,
+            sizes.weight_decay,
+            layer_norm=sizes.layer_norm,
+        )
+        if sizes.batches == 1:
+            whole = Batch(form, normalised(graph.edges), values, labels, taught, sizes.hops)
             return peer, lambda _: whole
 
         def cut(parts) -> Batch:
             nodes = np.sort(np.concatenate([members[part] for part in parts]))
             adjacency = normalised(graph.edges[nodes][:, nodes])
-            return Batch(form, adjacency, values[nodes], labels[nodes], taught[nodes], sizes.layers)
+            return Batch(form, adjacency, values[nodes], labels[nodes], taught[nodes], sizes.hops)
 
         return peer, cut
 
@@ -110,6 +160,8 @@ def _compare(graph, name: str, clustered: bool, input_dropout: float) -> dict:
         "ratio": seconds["pyg"] / seconds["hubbub"],
         "milliseconds": {side: 1000 * value for side, value in seconds.items()},
         "pyg_form": str(best),
+        "layer_sizes": job.layer_sizes,
+        "batches": sizes.batches,
     }
 
 
@@ -129,8 +181,13 @@ def _check(prepared, peer: Peer, batch_of: Callable) -> None:
     """With the same weights and no dropout, both must give the same logits on a batch."""
     job = prepared.job
     network, parts = job.start(ReplicaSpec(0, "cpu", 0)).module, next(job.plan())[0]
-    for layer, weight, bias in zip(peer.layers, network.weights, network.biases, strict=True):
-        layer.lin.weight.data, layer.bias.data = weight.data.T.contiguous(), bias.data
+    for layer, weight in zip(peer.layers, network.weights, strict=True):
+        layer.lin.weight.data = weight.data.T.contiguous()
+    for norm, gain in zip(peer.norms, network.gains, strict=True):
+        norm.weight.data = gain.data
+    owners = [*peer.norms, *peer.layers[len(peer.norms) :]]
+    for owner, bias in zip(owners, network.biases, strict=True):
+        owner.bias.data = bias.data
     (batch,) = job.batches(parts)
     inputs = rows_of(prepared.inputs, batch.subgraph.nodes, 0.0, 0)
     theirs = batch_of(parts)
