@@ -1,7 +1,9 @@
-"""SOND at full size beside FunASR 0.8.8: a chunk of 16 s, with 4 of its 16 slots used.
+"""SOND at full size beside FunASR 0.8.8, on chunks of 16 s.
 
-Both have the same weights, threads and allocator, and take turns. FunASR runs in whichever memory
-layout is faster for it, in float32, since its mixed precision is for GPUs only.
+There are three cases: one chunk with 4 of its 16 speaker slots used, one with all 16 used, and a
+batch of chunks with 4. Both sides have the same weights, threads and allocator, and take turns.
+FunASR runs in whichever memory layout is faster for it, in float32, since its mixed precision is
+for GPUs only.
 """
 
 import copy
@@ -27,18 +29,21 @@ from hubbub.training.compute import Compute, prepare_process
 from hubbub.training.job import ReplicaSpec
 from hubbub.training.replicas.replica import Replica
 
-FRAMES, SECONDS, USED = 1600, 16, 4
+FRAMES, SECONDS, USUAL_SPEAKERS = 1600, 16, 4
 LAYOUTS = {"funasr": torch.contiguous_format, "funasr_channels_last": torch.channels_last}
 
 
-def chunk(settings: TrainSettings) -> Batch:
+def chunks(settings: TrainSettings, count: int, speakers: int) -> Batch:
+    """On average 1.2 speak at once, and never more than a class can hold."""
     rng, shape = np.random.default_rng(0), settings.network
-    features = rng.normal(0, 1, (1, FRAMES, settings.features.bins)).astype(np.float32)
-    profiles = np.zeros((1, shape.slots, shape.encoder.embedding), np.float32)
-    labels = np.zeros((1, FRAMES // 8, shape.slots), bool)
-    profiles[0, :USED] = rng.normal(0, 1, (USED, shape.encoder.embedding))
-    labels[0, :, :USED] = (rng.random((20, USED)) < 0.3).repeat(10, 0)
-    return Batch(features, [FRAMES], classes_of(labels[0], shape.at_once)[None], profiles, labels)
+    features = rng.normal(0, 1, (count, FRAMES, settings.features.bins)).astype(np.float32)
+    profiles = np.zeros((count, shape.slots, shape.encoder.embedding), np.float32)
+    labels = np.zeros((count, FRAMES // 8, shape.slots), bool)
+    profiles[:, :speakers] = rng.normal(0, 1, (count, speakers, shape.encoder.embedding))
+    labels[..., :speakers] = (rng.random((count, 20, speakers)) < 1.2 / speakers).repeat(10, 1)
+    labels &= labels.cumsum(axis=2) <= shape.at_once
+    classes = np.stack([classes_of(item, shape.at_once) for item in labels])
+    return Batch(features, [FRAMES] * count, classes, profiles, labels)
 
 
 def ours(sond: Sond, settings: TrainSettings, batch: Batch) -> dict[str, Callable[[], Any]]:
@@ -55,7 +60,7 @@ def ours(sond: Sond, settings: TrainSettings, batch: Batch) -> dict[str, Callabl
 
 def theirs(model: Any, settings: TrainSettings, batch: Batch) -> dict[str, Callable[[], Any]]:
     arrays = batch.features, batch.profiles, batch.labels.astype(np.float32)
-    inputs = [t for a in arrays for t in (torch.from_numpy(a), torch.tensor([a.shape[1]]))]
+    inputs = [t for a in arrays for t in (torch.from_numpy(a), torch.tensor([a.shape[1]] * len(a)))]
     learner = copy.deepcopy(model).train()
     adam = torch.optim.Adam(learner.parameters(), 0.01 * settings.tuning.rate, fused=True)
 
@@ -73,28 +78,30 @@ def theirs(model: Any, settings: TrainSettings, batch: Batch) -> dict[str, Calla
 def in_turns(
     calls: dict[str, Callable[[], Any]], rounds: int
 ) -> tuple[dict[str, float], dict[str, Any]]:
-    """Each one's median seconds of audio a second, and its second answer. Those are not timed."""
-    answers = {name: [call(), call()][1] for name, call in calls.items()}
+    """Each side's median seconds for a call, and its second answer.
+
+    The first call warms up. The second also finds FunASR's slower layout, which is then left out.
+    """
     times: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
-            started = time.perf_counter()
-            call()
-            times[name].append(time.perf_counter() - started)
-    return {name: SECONDS / statistics.median(each) for name, each in times.items()}, answers
+
+    def timed(name: str) -> Any:
+        started = time.perf_counter()
+        answer = calls[name]()
+        times[name].append(time.perf_counter() - started)
+        return answer
+
+    answers = {name: [call(), timed(name)][1] for name, call in calls.items()}
+    slower = max(LAYOUTS, key=times.__getitem__)
+    for _ in range(rounds - 1):
+        for name in calls:
+            if name != slower:
+                timed(name)
+    return {name: statistics.median(each) for name, each in times.items()}, answers
 
 
-def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--threads", type=int, default=1)
-    options.add_argument("--rounds", type=int, default=5)
-    given = options.parse_args()
-    config = yaml.safe_load((set_up(kaldi=False) / "sond" / "finetune.yaml").read_text())
-    torch.set_num_threads(given.threads)
-    prepare_process()
-    settings = Translation(config, (), "the config", "tuning", True).applied_to(TrainSettings())
-    torch.manual_seed(0)
-    sond, batch = Sond(settings.network, settings.features.bins), chunk(settings)
+def sides_of(
+    sond: Sond, settings: TrainSettings, config: dict[str, Any], batch: Batch
+) -> dict[str, dict[str, Callable[[], Any]]]:
     sides = {"hubbub": ours(sond, settings, batch)}
     if Compute.choose("cpu", "auto").bf16:
         sides["hubbub_bf16"] = ours(sond, settings.model_copy(update={"precision": "bf16"}), batch)
@@ -102,18 +109,42 @@ def main() -> None:
         peer = _funasr.build(_funasr.install(CACHE / "funasr"), config)
         peer.load_state_dict(sond.state_dict())
         sides[name] = theirs(peer.to(memory_format=layout), settings, batch)
+    return sides
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--threads", type=int, default=1)
+    options.add_argument("--rounds", type=int, default=3)
+    options.add_argument("--batch", type=int, default=2, help="chunks in the third case")
+    given = options.parse_args()
+    config = yaml.safe_load((set_up(kaldi=False) / "sond" / "finetune.yaml").read_text())
+    torch.set_num_threads(given.threads)
+    prepare_process()
+    settings = Translation(config, (), "the config", "tuning", True).applied_to(TrainSettings())
+    torch.manual_seed(0)
+    sond = Sond(settings.network, settings.features.bins)
+    cases = {
+        "": (1, USUAL_SPEAKERS),
+        "_all_slots": (1, settings.network.slots),
+        "_batch": (given.batch, USUAL_SPEAKERS),
+    }
 
     ratios, rates, differences = {}, {}, {}
-    for work in ("infer", "train"):
-        rates[work], answers = in_turns({n: side[work] for n, side in sides.items()}, given.rounds)
-        for name in sides.keys() - LAYOUTS.keys():
-            key = work + name.removeprefix("hubbub")
-            ratios[f"{key}_vs_funasr"] = rates[work][name] / max(rates[work][n] for n in LAYOUTS)
-            differences[key] = float(torch.as_tensor(answers[name] - answers["funasr"]).abs().max())
-            if not differences[key] < (0.3 if "bf16" in name else 1e-3):
-                sys.exit(f"error: {key} differs from FunASR's answer by {differences[key]}")
+    for case, (count, speakers) in cases.items():
+        sides = sides_of(sond, settings, config, chunks(settings, count, speakers))
+        for work in ("infer", "train"):
+            seconds, answers = in_turns({n: side[work] for n, side in sides.items()}, given.rounds)
+            rates[work + case] = {name: count * SECONDS / each for name, each in seconds.items()}
+            for name in sides.keys() - LAYOUTS.keys():
+                key = work + case + name.removeprefix("hubbub")
+                ratios[f"{key}_vs_funasr"] = min(seconds[n] for n in LAYOUTS) / seconds[name]
+                difference = float(torch.as_tensor(answers[name] - answers["funasr"]).abs().max())
+                if not difference < (0.3 if "bf16" in name else 1e-3):
+                    sys.exit(f"error: {key} differs from FunASR's answer by {difference}")
+                differences[key] = difference
     details = {"audio_seconds_a_second": rates, "largest_difference": differences}
-    report(ratios, details | {"threads": given.threads}, given.json)
+    report(ratios, details | {"threads": given.threads, "batch": given.batch}, given.json)
 
 
 if __name__ == "__main__":
