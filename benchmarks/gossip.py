@@ -1,8 +1,11 @@
 """Gossip against all-reduce, with and without a straggler, and two workers against one.
 
 Workers have one thread each, and train the default GCN on a synthetic graph of ogbn-arxiv's size.
-Before each step the straggler sleeps three times a lone worker's step. Accuracy is measured on
-validation nodes after each run, from weights that were timed during it.
+Accuracy is measured on validation nodes after each run, from weights that were timed during it.
+
+Before each step the straggler sleeps three times a lone worker's step. That choice alone makes
+all-reduce half as fast as one worker and gossip 1.25 times, so a ratio of 2.5 between them is the
+sleep's doing. What the straggler is worth shows against one worker alone.
 
 The plot of 4 and 8 workers is emulated: sleeps stand in for the devices' work and their stalls.
 """
@@ -31,7 +34,7 @@ TARGET, EPOCHS, SLOWDOWN = 78.0, 6, 4
 MARK = 40  # batches between timed weights: half an epoch
 RATES = {"one": 0.01, "gossip": 0.02, "allreduce": 0.014}
 """The defaults. --tune tries others."""
-STEP_SECONDS, STALL_SECONDS, STALL_CHANCES = 0.1, 0.5, (0, 0.03, 0.1)
+STEP_SECONDS, STALL_SECONDS, STALL_PROBABILITIES = 0.1, 0.5, (0, 0.03, 0.1)
 
 
 class Hindered:
@@ -41,14 +44,14 @@ class Hindered:
         self._job, self._delay = job, delay
 
     def start(self, spec):
-        self._seat, self._rng = spec.index, np.random.default_rng(spec.seed)
+        self._index, self._rng = spec.index, np.random.default_rng(spec.seed)
         return self._job.start(spec)
 
     def batches(self, data):
         return self._job.batches(data)
 
     def loss(self, batch):
-        if seconds := self._delay(self._seat, self._rng):
+        if seconds := self._delay(self._index, self._rng):
             time.sleep(seconds)
         return self._job.loss(batch)
 
@@ -92,7 +95,11 @@ def main() -> None:
         / seconds["gossip_straggler"],
         "even_vs_allreduce": rate["gossip"] / rate["allreduce"],
         "two_vs_one": seconds["one"] / seconds["gossip"],
+        "straggler_throughput_vs_one": rate["gossip_straggler"] / rate["one"],
+        "straggler_time_to_accuracy_vs_one": seconds["one"] / seconds["gossip_straggler"],
     }
+    # Gossip adds the two workers' speeds; all-reduce runs both at the straggler's.
+    details["ratio_that_the_sleep_implies"] = (1 + 1 / SLOWDOWN) / (2 / SLOWDOWN)
     stalls = _emulated_stalls(data)
     _plot(stalls, options.plot)
     details |= {"target": TARGET, "emulated_stalls": stalls, "plot": str(options.plot)}
@@ -135,7 +142,7 @@ def _trial(team, prepared, accuracy_of, seed, kind, sleep, rate=None, gossip=Non
 
     workers = 1 if kind == "one" else 2
     marks = _train(
-        team, job, sync, workers, plan, rate or RATES[kind], seed, lambda spec, _: spec * sleep
+        team, job, sync, workers, plan, rate or RATES[kind], seed, lambda index, _: index * sleep
     )
     models = list(accumulate(marks, averaged, initial=marks[0].weights))[1:]
     # The averaged model improves steadily, so bisection finds where it crosses.
@@ -159,14 +166,14 @@ def _emulated_stalls(data: Path) -> list[dict]:
     job, found = prepare(load(path_of(data, "cora")), {"network": {"width": 16}}).job, []
     with LocalTeam(8) as team:
         _train(team, job, Sync(), 8, list(islice(job.plan(), 16)), 1, 0)
-        for workers, chance, method in product((4, 8), STALL_CHANCES, ("gossip", "allreduce")):
+        for workers, share, method in product((4, 8), STALL_PROBABILITIES, ("gossip", "allreduce")):
 
-            def delay(_seat, rng, chance=chance):
-                return STEP_SECONDS + STALL_SECONDS * (rng.random() < chance)
+            def delay(_index, rng, share=share):
+                return STEP_SECONDS + STALL_SECONDS * (rng.random() < share)
 
             plan = [list(chain.from_iterable(islice(job.plan(), 10 * workers)))]
             (mark,) = _train(team, job, Sync(method=method), workers, plan, 1, 0, delay)
-            setting = {"workers": workers, "stall_chance": chance, "method": method}
+            setting = {"workers": workers, "stall_chance": share, "method": method}
             found.append(setting | {"steps_a_second": mark.work.steps / mark.seconds})
     return found
 
@@ -176,13 +183,13 @@ def _plot(stalls: list[dict], path: Path) -> None:
 
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "hubbub"}
     figure, panels = plt.subplots(1, 2, figsize=(8, 3.2), sharey=True, layout="constrained")
-    chances = 100 * np.array(STALL_CHANCES)
+    percent = 100 * np.array(STALL_PROBABILITIES)
     for panel, workers in zip(panels, (4, 8), strict=True):
-        ideal = workers / (STEP_SECONDS + STALL_SECONDS * chances / 100)
-        panel.plot(chances, ideal, ":", color="grey", label="no waiting, no overhead")
+        ideal = workers / (STEP_SECONDS + STALL_SECONDS * percent / 100)
+        panel.plot(percent, ideal, ":", color="grey", label="no waiting, no overhead")
         for method in ("gossip", "allreduce"):
             own = [s for s in stalls if (s["workers"], s["method"]) == (workers, method)]
-            panel.plot(chances, [s["steps_a_second"] for s in own], "o-", label=method)
+            panel.plot(percent, [s["steps_a_second"] for s in own], "o-", label=method)
         panel.set(title=f"{workers} workers, emulated", xlabel="steps that stall (%)")
     panels[0].set(ylabel="steps a second, all workers", ylim=0)
     panels[0].legend(frameon=False)
