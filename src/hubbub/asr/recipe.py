@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hubbub.asr.data.corpus import Sources, digest
+from hubbub.asr.data.corpus import Sources
 from hubbub.asr.data.examples import HOUR, total_frames
 from hubbub.asr.decoding.recognizer import USUAL_WEIGHT, DecodeOptions, Decoder, WordGraph
 from hubbub.asr.lang.dictionary import Dictionary
@@ -24,6 +24,7 @@ from hubbub.asr.stages.tuning import tune
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, write_json, write_text
+from hubbub.base.fingerprint import digest
 from hubbub.base.progress import log
 from hubbub.base.skips import Skips
 from hubbub.hmm.pronunciation_stats import PronunciationStats
@@ -75,7 +76,7 @@ def train(
     prepare_process()
     sources = checked_sources(settings, corpus, dev, lexicon, lm, language, digraphs, tier)
     with (
-        open_run(Path(out), "asr", redo=redo) as run,
+        open_run(Path(out), "asr", TrainSettings, redo=redo) as run,
         machines.team(workers, gpus=bool(replicas) and devices[0] != "cpu") as team,
     ):
         totals = {"train": len(sources.train)} | ({"dev": len(sources.dev)} if dev else {})
@@ -141,8 +142,8 @@ def _train(ctx: StageContext, untrained: AcousticModel, sources: Sources) -> dic
         dictionary().save(run.path / "ce")
         return result
 
-    lm = None if sources.lm is None else digest(sources.lm.orders)
-    inputs = {"the language model": lm, "the lexicon": digest(sources.lexicon)}
+    lm = None if sources.lm is None else digest([sources.lm.orders])
+    inputs = {"the language model": lm, "the lexicon": digest([sources.lexicon])}
     inputs["decoding"] = values["decoding"]
     before = run.stage("tuning", inputs, tune_cross_entropy)
     summary = {"wer": before["wer"], "chosen": "ce", "dev": before, "ce": training | before}

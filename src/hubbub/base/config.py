@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypeVar
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
@@ -23,9 +23,33 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+    LEGACY: ClassVar[dict[str, Any]] = {}
+    """By dotted name, how a release that lacked a setting behaved, where its default differs."""
+
+    @classmethod
+    def legacy_values(cls) -> dict[str, Any]:
+        """The value to assume for each setting that a stored run does not mention."""
+        return dict(flatten(cls().model_dump(mode="json"))) | cls.LEGACY
 
 
 S = TypeVar("S", bound=Settings)
+T = TypeVar("T")
+
+if TYPE_CHECKING:
+    Auto: TypeAlias = Annotated[T, "null until the data decide it"]
+else:
+    Auto = T | None
+
+
+def auto(**bounds: Any) -> Any:
+    """The default of an ``Auto`` setting: null, until ``resolved`` gives it a value."""
+    return Field(default=None, **bounds)
+
+
+def resolved(settings: S, defaults: Mapping[str, Any]) -> S:
+    """The settings with ``defaults``, by dotted name, in place of their nulls."""
+    given = {name: value for name, value in flatten(settings.model_dump()) if value is not None}
+    return load_settings(type(settings), {**defaults, **given})
 
 
 def _in_order(bounds: tuple[float, float]) -> tuple[float, float]:

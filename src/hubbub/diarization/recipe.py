@@ -1,5 +1,6 @@
 """From speakers' audio, recordings with references or FunASR's streams to a trained SOND."""
 
+import hashlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import StrPath, paths, write_json
+from hubbub.base.files import StrPath, paths
+from hubbub.base.fingerprint import digest
 from hubbub.base.skips import Skip, Skips
 from hubbub.diarization import stages
 from hubbub.diarization.configuration import Configuration, configure
-from hubbub.diarization.data.audio_cache import content_digest, fingerprint
+from hubbub.diarization.data.audio_cache import fingerprint, stored_turns
 from hubbub.diarization.data.corpora import Corpora, Folders, with_splits
 from hubbub.diarization.data.simulation import Embeddings
 from hubbub.diarization.model import FILE, Model
@@ -78,7 +80,7 @@ def train(
     prepare_process()
     model, unnormalised = first_model(settings, embeds=not settings.data.train.speech)
 
-    with open_run(Path(out), "diar", redo=redo) as run:
+    with open_run(Path(out), "diar", TrainSettings, redo=redo) as run:
         skips = Skips(run.path / "skipped.tsv", corpora.totals, settings.data.most_skipped)
         inputs = corpora.fingerprints | {"features.sample_rate": settings.features.sample_rate}
         skips.add(run.stage("audio", inputs, partial(_write_tapes, corpora, machines)))
@@ -86,12 +88,11 @@ def train(
         if unnormalised:
             estimate_statistics(model, sources.plain())
         ctx = StageContext(run, run.path, settings, devices, machines)
-        summary = _Recipe(ctx, found, model, sources).train(fingerprint([], patterns))
+        summary = _Recipe(ctx, found, model, sources).train(
+            fingerprint([], list(map(stored_turns, patterns)))
+        )
         skips.report()
-        summary["skipped"] = skips.counts
-        summary["seconds"] = round(time.perf_counter() - started, 2)
-        write_json(run.path / "summary.json", summary)
-    return summary
+        return run.finish(summary | {"skipped": skips.counts}, started)
 
 
 def _write_tapes(corpora: Corpora, machines: Machines, folder: Path) -> list[Skip]:
@@ -153,8 +154,7 @@ class _Recipe:
 
         def begin(folder: Path) -> dict[str, Any]:
             self._found.write(run.path)
-            for outdated in (FILE, "summary.json"):
-                (run.path / outdated).unlink(missing_ok=True)
+            run.begin(None, FILE)
             return make(self._ctx(folder), self._model)
 
         # Unless the rate's fall depends on it, a stage can be given more epochs and go on.
@@ -182,12 +182,17 @@ def _named_files(settings: TrainSettings) -> list[Path]:
     return [file / FILE if file.is_dir() else file for file in map(file_of, filter(None, names))]
 
 
+def _whole_file(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
 def _shared_inputs(settings: TrainSettings) -> dict[str, Any]:
     """What every stage's result depends on. Files count by their contents, not their places."""
     whole = {"seed", "features", "network", "optimiser", "spec_augment"}
     cutting = {"chunk_seconds", "shift_seconds", "held_out", "labels"}
     return settings.model_dump(include=whole) | {
-        "a file named in start or data": content_digest(_named_files(settings)),
+        "a file named in start or data": digest(map(_whole_file, _named_files(settings))),
         "start.weights": [e.removeprefix(str(file_of(e))) for e in settings.start.weights],
         "data": settings.data.model_dump(include=cutting),
         "acoustics": settings.acoustics.model_dump(exclude={"rooms", "noises"}),

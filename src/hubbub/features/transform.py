@@ -89,7 +89,9 @@ class InputTransform:
         return cls(offsets, -spliced.mean.astype(np.float32), scale.astype(np.float32), global_mean)
 
     def to_arrays(self) -> dict[str, Array]:
-        return {f"transform.{name}": v for name, v in vars(self).items() if v is not None}
+        own = {"offsets": self.offsets, "shift": self.shift, "scale": self.scale}
+        own |= {} if self.global_mean is None else {"global_mean": self.global_mean}
+        return {f"transform.{key}": array for key, array in own.items()}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:

@@ -8,6 +8,9 @@ import numpy as np
 
 from hubbub.base.arrays import Array, gather_runs, offsets_of
 
+_FST_KEYS = "source", "target", "label", "word", "cost", "final"
+_LATTICE_KEYS = "source", "target", "word", "graph_cost", "acoustic_cost", "offsets", "tids"
+
 
 @dataclass(frozen=True)
 class Fst:
@@ -40,12 +43,12 @@ class Fst:
         return len(self.final)
 
     def to_arrays(self) -> dict[str, Array]:
-        return vars(self) | {"start": np.array([self.start])}
+        arrays = self.source, self.target, self.label, self.word, self.cost, self.final
+        return dict(zip(_FST_KEYS, arrays, strict=True)) | {"start": np.array([self.start])}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
-        names = "source", "target", "label", "word", "cost", "final"
-        source, target, label, word, cost, final = (arrays[name] for name in names)
+        source, target, label, word, cost, final = (arrays[key] for key in _FST_KEYS)
         return cls(source, target, label, word, cost, final, int(arrays["start"][0]))
 
 
@@ -106,10 +109,11 @@ class Lattice:
         )
 
     def to_arrays(self) -> dict[str, Array]:
-        return vars(self) | {"states": np.array([self.states])}
+        costs = self.graph_cost, self.acoustic_cost
+        arrays = self.source, self.target, self.word, *costs, self.offsets, self.tids
+        return dict(zip(_LATTICE_KEYS, arrays, strict=True)) | {"states": np.array([self.states])}
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> Self:
-        names = "source", "target", "word", "graph_cost", "acoustic_cost", "offsets", "tids"
-        source, target, word, graph, acoustic, offsets, tids = (arrays[name] for name in names)
+        source, target, word, graph, acoustic, offsets, tids = (arrays[k] for k in _LATTICE_KEYS)
         return cls(source, target, word, graph, acoustic, offsets, tids, int(arrays["states"][0]))

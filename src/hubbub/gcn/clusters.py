@@ -11,7 +11,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from hubbub.base.arrays import Array, gather_runs, offsets_of
 from hubbub.formats.graphs.graph import Labels
-from hubbub.gcn.defaults import Sizes
 from hubbub.gcn.dropout import rows_of
 from hubbub.gcn.network import Network
 from hubbub.gcn.settings import TrainSettings
@@ -29,7 +28,7 @@ class Batch:
 
 
 class ClusterJob:
-    """``inputs`` are mixed already if ``sizes.precompute``. ``taught`` marks the training nodes."""
+    """With ``adjacency.precompute``, ``inputs`` have been propagated over the graph once."""
 
     def __init__(
         self,
@@ -37,32 +36,38 @@ class ClusterJob:
         inputs: Array | Sparse,
         width: int,
         labels: Labels,
-        taught: Array,
+        train_mask: Array,
         part_of: Array,
         settings: TrainSettings,
-        sizes: Sizes,
     ) -> None:
-        self._edges, self._inputs, self._truth, self._taught = edges, inputs, labels.values, taught
-        self._settings, self._sizes = settings, sizes
+        self._edges, self._inputs, self._truth, self._train_mask = (
+            edges,
+            inputs,
+            labels.values,
+            train_mask,
+        )
+        self._settings, network = settings, settings.network
         self._members = np.argsort(part_of, kind="stable").astype(np.int32)
-        self._bounds = offsets_of(np.bincount(part_of, minlength=sizes.parts))
+        self._bounds = offsets_of(np.bincount(part_of, minlength=settings.clusters.parts))
         # Dividing by a batch's own count would weigh a label by how few others it comes with.
-        self._usual_labels = np.count_nonzero(taught) / sizes.batches
-        self.layer_sizes = [width, *(sizes.layers - 1) * [sizes.width], len(labels.classes)]
+        self._usual_labels = np.count_nonzero(train_mask) / settings.clusters.batches
+        self.layer_sizes = [width, *(network.layers - 1) * [network.width], len(labels.classes)]
 
     def plan(self, first: int = 0) -> Iterator[list[Array]]:
         """Each epoch's items: all the parts, shuffled and dealt out."""
-        for epoch in range(first, self._sizes.epochs):
+        for epoch in range(first, self._settings.training.epochs):
             parts = np.random.default_rng([self._settings.seed, epoch]).permutation(
-                self._sizes.parts
+                self._settings.clusters.parts
             )
-            yield np.array_split(parts, self._sizes.batches)
+            yield np.array_split(parts, self._settings.clusters.batches)
 
     def network(self, device: str) -> Network:
-        network = Network(self.layer_sizes, self._sizes.layer_norm, self._settings.seed, device)
+        network = Network(
+            self.layer_sizes, self._settings.network.layer_norm, self._settings.seed, device
+        )
         if self._truth.ndim == 2:
             # Else the first hundreds of steps only learn that labels are rare.
-            shares = (self._truth[self._taught].sum(axis=0) + 1) / (self._taught.sum() + 2)
+            shares = (self._truth[self._train_mask].sum(axis=0) + 1) / (self._train_mask.sum() + 2)
             network.biases[-1].data.copy_(torch.from_numpy(shares).logit())
         return network
 
@@ -72,7 +77,7 @@ class ClusterJob:
         self.rng = np.random.default_rng(spec.seed)
         self._whole: list[Batch] = []
         groups: list[dict[str, Any]] = [
-            {"params": list(network.weights), "weight_decay": self._sizes.weight_decay},
+            {"params": list(network.weights), "weight_decay": self._settings.training.weight_decay},
             {"params": [*network.biases, *network.gains]},
         ]
         rate = self._settings.training.rate
@@ -88,17 +93,18 @@ class ClusterJob:
         if self._whole:
             return self._whole
         nodes = self._members[gather_runs(self._bounds, data)[1]]
-        if not len(targets := nodes[self._taught[nodes]]):
+        if not len(targets := nodes[self._train_mask[nodes]]):
             return []
         truth = self._network.on_device(self._truth[targets])
-        subgraph = self._cutter.cut(nodes, targets, self._sizes.hops)
+        hops = self._settings.network.layers - self._settings.adjacency.precompute
+        subgraph = self._cutter.cut(nodes, targets, hops)
         batches = [Batch(subgraph, truth if truth.ndim == 1 else truth.float())]
-        if self._sizes.batches == 1:
+        if self._settings.clusters.batches == 1:
             self._whole = batches
         return batches
 
     def loss(self, batch: Batch) -> Tensor:
-        sizes, seeds = self._sizes, self.rng.integers(2**32, size=2).tolist()
+        sizes, seeds = self._settings.network, self.rng.integers(2**32, size=2).tolist()
         inputs = rows_of(self._inputs, batch.subgraph.nodes, sizes.input_dropout, seeds[0])
         logits = self._network(inputs, batch.subgraph, sizes.dropout, seeds[1])
         criterion = cross_entropy if batch.truth.ndim == 1 else binary_cross_entropy_with_logits

@@ -24,7 +24,7 @@ class Evaluator:
             problem.split,
             FlatParameters(self.network),
         )
-        mixed = problem.sizes.precompute
+        mixed = problem.settings.adjacency.precompute
         self._inference = Inference(self.network, prepared.adjacency, prepared.inputs, mixed)
         two = len(self._labels.classes) == 2  # often one is rare, and then accuracy says little
         self.metric = "micro_f1" if self._labels.multi else "roc_auc" if two else "accuracy"

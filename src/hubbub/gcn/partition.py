@@ -1,6 +1,5 @@
 """METIS parts, cached by the graph's content."""
 
-import hashlib
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +9,7 @@ from scipy import sparse
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, missing_extra
 from hubbub.base.files import cache_folder, stamp
+from hubbub.base.fingerprint import digest
 from hubbub.base.progress import log
 from hubbub.formats.store import load_arrays, save_arrays
 
@@ -18,18 +18,17 @@ _WEIGHT_LEVELS = 100
 _SMALLEST_PART = 4  # below about this many nodes a part, METIS leaves parts empty and complains
 
 
-def digest(*matrices: Any) -> str:
-    """Of the shapes and values of arrays and of SciPy's CSR matrices."""
-    found = hashlib.sha256()
-    for matrix in matrices:
-        pieces = [matrix]
+def matrix_digest(*matrices: Any) -> str:
+    """A hash of the shapes and values of arrays and of SciPy's CSR matrices."""
+
+    def parts(matrix: Any) -> list[object]:
+        arrays = [matrix]
         if sparse.issparse(matrix):
-            pieces = [matrix.indptr.astype(np.int64), matrix.indices.astype("i4", copy=False)]
-            pieces.append(matrix.data)
-        found.update(repr(matrix.shape).encode())
-        for piece in pieces:
-            found.update(np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data)
-    return found.hexdigest()[:32]
+            indices = matrix.indices.astype("i4", copy=False)
+            arrays = [matrix.indptr.astype(np.int64), indices, matrix.data]
+        return [matrix.shape, *(np.ravel(array).view(np.uint8).data for array in arrays)]
+
+    return digest((part for matrix in matrices for part in parts(matrix)), 32)
 
 
 def parts_of(edges: Any, count: int) -> Array:
@@ -37,7 +36,7 @@ def parts_of(edges: Any, count: int) -> Array:
     nodes = edges.shape[0]
     if count in (1, nodes) or not edges.nnz:
         return (np.arange(nodes) * count // nodes).astype(np.int32)
-    path = cache_folder() / "parts" / f"{digest(edges)}-{count}.safetensors"
+    path = cache_folder() / "parts" / f"{matrix_digest(edges)}-{count}.safetensors"
     with suppress(HubbubError, KeyError):  # what is missing or damaged is made again
         parts = load_arrays(path, _KIND, _VERSION)[0]["parts"]
         if parts.shape == (nodes,) and 0 <= parts.min() <= parts.max() < count:

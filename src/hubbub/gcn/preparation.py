@@ -11,7 +11,7 @@ from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.formats.graphs.graph import SET_NAMES, TRAIN, Graph, Labels
 from hubbub.gcn.clusters import ClusterJob
-from hubbub.gcn.defaults import Sizes
+from hubbub.gcn.defaults import for_graph
 from hubbub.gcn.encoding import Encoding
 from hubbub.gcn.partition import parts_of
 from hubbub.gcn.settings import TrainSettings
@@ -27,7 +27,6 @@ class Problem:
     """What is quick to work out, and decides whether a run has been done already."""
 
     settings: TrainSettings
-    sizes: Sizes
     encoding: Encoding
     labels: Labels
     split: Array
@@ -48,10 +47,10 @@ class Problem:
         split = settled_split(labels, graph.split)
         encoding = Encoding.of(graph, settings.scaling == "auto")
         labelled = int(np.sum(split == TRAIN))
-        sizes = Sizes.of(settings, nodes, labelled, encoding.scaling.sparse, not graph.features)
         if (settings.clusters.parts or 0) > nodes:
             log.info("  there are more parts than nodes, so each node is a part")
-        return cls(sizes.written_into(settings), sizes, encoding, labels, split)
+        settings = for_graph(settings, nodes, labelled, encoding.scaling.sparse, not graph.features)
+        return cls(settings, encoding, labels, split)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -67,10 +66,12 @@ class Prepared:
 
     @classmethod
     def of(cls, graph: Graph, problem: Problem) -> Self:
-        settings, sizes, edges = problem.settings, problem.sizes, Sparse.of(graph.edges)
-        part_of = parts_of(graph.edges, sizes.parts)
+        settings, edges = problem.settings, Sparse.of(graph.edges)
+        part_of = parts_of(graph.edges, settings.clusters.parts)
         adjacency = normalised(edges, settings.adjacency)
-        inputs = problem.encoding.inputs(graph, adjacency if sizes.precompute else None)
-        width, taught = problem.encoding.width, problem.split == TRAIN
-        job = ClusterJob(edges, inputs, width, problem.labels, taught, part_of, settings, sizes)
+        inputs = problem.encoding.inputs(
+            graph, adjacency if settings.adjacency.precompute else None
+        )
+        width, train_mask = problem.encoding.width, problem.split == TRAIN
+        job = ClusterJob(edges, inputs, width, problem.labels, train_mask, part_of, settings)
         return cls(problem, adjacency, inputs, job)

@@ -11,13 +11,13 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from hubbub.base.config import dump_settings, load_settings
-from hubbub.base.files import StrPath, write_json, write_text
+from hubbub.base.files import StrPath
 from hubbub.base.progress import log
 from hubbub.formats.graphs.graph import TEST, VALIDATION, Graph
 from hubbub.formats.graphs.reading import read_graph
 from hubbub.gcn import model
 from hubbub.gcn.evaluation import Evaluator
-from hubbub.gcn.partition import digest
+from hubbub.gcn.partition import matrix_digest
 from hubbub.gcn.preparation import Prepared, Problem
 from hubbub.gcn.settings import TrainSettings
 from hubbub.gcn.trainer import Trainer
@@ -62,7 +62,7 @@ def train(
     found = read_graph(graph, settings.columns, *tables)
     problem = Problem.of(found, settings)
     if workers is None and devices[0] == "cpu":
-        useful = min(len(devices), problem.sizes.batches // _BATCHES_A_WORKER)
+        useful = min(len(devices), problem.settings.clusters.batches // _BATCHES_A_WORKER)
         wanted = sync or cluster or problem.counts["train"] >= _WORTH_WORKERS
         devices = ["cpu"] * (max(useful, 2 if sync or cluster else 1) if wanted else 1)
     summary = {"nodes": len(found.nodes), "edges": found.edges.nnz // 2, "split": problem.counts}
@@ -71,19 +71,14 @@ def train(
     unused = [found]  # so that the raw features are freed once the inputs are made
     del found
 
-    with open_run(Path(out), "gcn", redo=redo) as run:
+    with open_run(Path(out), "gcn", TrainSettings, redo=redo) as run:
 
         def make(folder: Path) -> dict[str, Any]:
-            write_text(run.path / "config.yaml", dump_settings(problem.settings))
-            for outdated in (model.FILE, "summary.json"):
-                (run.path / outdated).unlink(missing_ok=True)
+            run.begin(dump_settings(problem.settings), model.FILE)
             blank = bool(unused[0].features and unused[0].features.blank)
             return _train(run, folder, Prepared.of(unused.pop(), problem), machines, devices, blank)
 
-        summary = run.stage("training", inputs, make, precious=True) | summary
-        summary["seconds"] = round(time.perf_counter() - started, 2)
-        write_json(run.path / "summary.json", summary)
-    return summary
+        return run.finish(run.stage("training", inputs, make, precious=True) | summary, started)
 
 
 def _train(
@@ -94,12 +89,12 @@ def _train(
     log.info(
         "  %s units, %d batches an epoch, %s",
         "-".join(map(str, prepared.job.layer_sizes)),
-        problem.sizes.batches,
+        problem.settings.clusters.batches,
         f"{len(devices)} workers by {method}" if method else f"one worker on {devices[0]}",
     )
     evaluator = Evaluator(prepared, devices[0])
     trainer = Trainer(prepared, evaluator, run, folder)
-    wide = problem.sizes.width >= _WIDE
+    wide = settings.network.width >= _WIDE
     with (
         _threads(blas=wide and not method),
         machines.team(len(devices), gpus=devices[0] != "cpu") if method else nullcontext() as team,
@@ -142,4 +137,4 @@ def _fingerprint(graph: Graph, problem: Problem) -> str:
     names = problem.encoding.names, problem.labels.classes
     arrays = [graph.edges, problem.labels.values, problem.split]
     arrays += [graph.features.values] if graph.features else []
-    return digest(np.frombuffer(repr(names).encode(), np.uint8), *arrays)
+    return matrix_digest(np.frombuffer(repr(names).encode(), np.uint8), *arrays)

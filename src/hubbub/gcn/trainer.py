@@ -81,7 +81,7 @@ class Trainer:
         return self.best
 
     def _follow(self, epochs: Iterable[Epoch], replicas: Replicas | None) -> None:
-        sizes, notes = self._prepared.problem.sizes, self.notes
+        sizes, notes = self._prepared.problem.settings.training, self.notes
         told = time.monotonic()
         with progress("epochs", sizes.epochs - notes["epochs"]) as advance:
             for epoch in epochs:

@@ -19,6 +19,7 @@ from hubbub.runtime.faults import Faults
 from hubbub.runtime.team import Departure, News, Task, Team
 
 _BYTES_PER_WORKER = 600 << 20
+_CGROUP = Path("/sys/fs/cgroup")
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
@@ -35,14 +36,27 @@ def usable_cores() -> int:
     """The cores that this process may use, within a container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        quota, period = (_CGROUP / "cpu.max").read_text().split()
         cores = min(cores or 1, round(int(quota) / int(period)))
     return max(cores or 1, 1)
 
 
+def _usable_bytes() -> int:
+    """The memory that is free, within a container's limit. Its page cache counts as free."""
+    free = psutil.virtual_memory().available
+    for folder, limit, used in (
+        (_CGROUP, "memory.max", "anon"),
+        (_CGROUP / "memory", "memory.limit_in_bytes", "total_rss"),  # version 1 of cgroups
+    ):
+        with suppress(OSError, ValueError, KeyError):
+            usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+            free = min(free, int((folder / limit).read_text()) - int(usage[used]))
+    return free
+
+
 def default_workers() -> int:
     """One a core, as far as memory allows."""
-    return max(1, min(usable_cores(), psutil.virtual_memory().available // _BYTES_PER_WORKER - 1))
+    return max(1, min(usable_cores(), _usable_bytes() // _BYTES_PER_WORKER - 1))
 
 
 @dataclass

@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import math
 import os
 import shutil
 import time
@@ -12,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from hubbub.base import activity
-from hubbub.base.config import flatten
+from hubbub.base.config import Settings, flatten
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import read_json_lines, stamp, write_json, write_text
+from hubbub.base.fingerprint import Fingerprint
 from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.formats.run_files import ACTIVITY, KIND, MANIFEST, METRICS, VERSION, read_manifest
@@ -22,7 +22,9 @@ from hubbub.training.checkpoints import holds_checkpoint
 
 
 @contextmanager
-def open_run(path: Path, task: str, *, redo: bool = False) -> Iterator["Run"]:
+def open_run(
+    path: Path, task: str, settings: type[Settings] = Settings, *, redo: bool = False
+) -> Iterator["Run"]:
     """A new run in an empty folder, or the run that is there, locked against other commands."""
     if path.exists() and not path.is_dir():
         raise HubbubError(f"{path} is a file: name a folder for the run")
@@ -35,7 +37,7 @@ def open_run(path: Path, task: str, *, redo: bool = False) -> Iterator["Run"]:
             raise HubbubError(
                 f"another command is training in {path}: wait for it, or name another folder"
             ) from None
-        yield Run(path, task, redo)
+        yield Run(path, task, redo, settings.legacy_values())
     finally:
         os.close(lock)
 
@@ -43,8 +45,9 @@ def open_run(path: Path, task: str, *, redo: bool = False) -> Iterator["Run"]:
 class Run:
     """Stages are asked for in the same order each time. Each depends on all before it."""
 
-    def __init__(self, path: Path, task: str, redo: bool) -> None:
-        self.path, self._redo, self._reached = path, redo, 0
+    def __init__(self, path: Path, task: str, redo: bool, legacy: Mapping[str, Any]) -> None:
+        """``legacy`` stands in for settings that did not exist when the run was begun."""
+        self.path, self._redo, self._legacy, self._reached = path, redo, legacy, 0
         self._recording: set[tuple[str, str]] = set()
         self._manifest: dict[str, Any] = stamp(KIND, VERSION) | {"task": task, "stages": []}
         if (path / MANIFEST).exists():
@@ -80,7 +83,7 @@ class Run:
         """
         stages, index = self._manifest["stages"], self._reached
         self._reached += 1
-        inputs = json.loads(json.dumps(dict(flatten({**inputs, **(growing or {})}))))
+        inputs = dict(flatten({**inputs, **(growing or {})}))
         entry, folder = {"name": name, "inputs": inputs, "precious": precious}, self.folder(name)
         if index < len(stages):
             self._reconcile(index, entry, list(growing or ()))
@@ -99,6 +102,19 @@ class Run:
         stages[index] |= {"result": result, "seconds": round(time.perf_counter() - started, 2)}
         self._write()
         return result
+
+    def begin(self, config: str | None, *outdated: str) -> None:
+        """Write ``config.yaml``, and remove results of earlier settings lest they pass for new."""
+        if config is not None:
+            write_text(self.path / "config.yaml", config)
+        for path in (self.path / name for name in (*outdated, "summary.json")):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+    def finish(self, summary: dict[str, Any], started: float) -> dict[str, Any]:
+        """Write ``summary.json``, with the seconds since ``started`` by ``perf_counter``."""
+        summary = summary | {"seconds": round(time.perf_counter() - started, 2)}
+        write_json(self.path / "summary.json", summary)
+        return summary
 
     def record(self, **metrics: Any) -> None:
         """Add a line to ``metrics.jsonl``, under the name of the stage that is running.
@@ -121,9 +137,12 @@ class Run:
     def _reconcile(self, index: int, entry: dict[str, Any], growing: list[str]) -> None:
         """Discard what the stage's new inputs outdate."""
         stages, folder = self._manifest["stages"], self.folder(entry["name"])
-        old, new = stages[index]["inputs"], entry["inputs"]
-        changed = sorted(key for key in old | new if old.get(key) != new.get(key))
-        grown = sorted(key for key in growing if old.get(key, math.inf) < new[key])
+        new = entry["inputs"]
+        old = {key: self._legacy.get(key) for key in new} | stages[index]["inputs"]
+        # How replicas share their work may change in mid-run. With --redo it is trained anew.
+        compared = (key for key in old if key != "sync.method" or self._redo)
+        changed = sorted(key for key in compared if not _same(old[key], new.get(key)))
+        grown = sorted(key for key in growing if (old[key] or 0) < new[key])
         if stages[index]["name"] != entry["name"]:
             self._discard_from(index, "the list of stages changed")
         elif not folder.is_dir():
@@ -134,6 +153,9 @@ class Run:
             if index + 1 < len(stages):
                 self._discard_from(index + 1, f"{some(changed)} changed")
             stages[index] = entry
+            self._write()
+        elif stages[index]["inputs"] != json.loads(json.dumps(new)):
+            stages[index]["inputs"] = new
             self._write()
 
     def _discard_from(self, index: int, cause: str) -> None:
@@ -160,3 +182,11 @@ class Run:
 
     def _write(self) -> None:
         write_json(self.path / MANIFEST, self._manifest)
+
+
+def _same(stored: Any, given: Any) -> bool:
+    if isinstance(given, Fingerprint):
+        return given.matches(stored)
+    if isinstance(given, list | tuple) and isinstance(stored, list):
+        return len(stored) == len(given) and all(map(_same, stored, given))
+    return stored == given

@@ -1,6 +1,5 @@
 """The files that a user gives to training, with their words spelt alike."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -92,8 +91,3 @@ def _g2p(
         remark("there is no --lexicon or --language, so each word's letters serve as its phones")
     spoken = (word for utterance in train for word in utterance.words or () if not is_tag(word))
     return G2p(" ".join(spoken).isupper(), language, groups, own_phones)
-
-
-def digest(value: object) -> str:
-    """By which a later command notices a change."""
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

@@ -1,10 +1,9 @@
 """From corpora to training examples: filter banks, a held-out set and the global transform."""
 
-import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from hubbub.asr.models.acoustic import FrontEnd
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
+from hubbub.base.fingerprint import Fingerprint, digest, head, sampled, words_in
 from hubbub.base.progress import log, progress
 from hubbub.base.skips import Skip
 from hubbub.features.fbank import FRAMES_PER_SECOND
@@ -28,7 +28,6 @@ HOUR = 3600 * FRAMES_PER_SECOND
 
 _BATCH_FRAMES = 4000
 _FEWEST_SPEAKERS, _SHORTEST_SECONDS = 8, 0.065
-_FINGERPRINTED_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -74,18 +73,23 @@ def under(prefix: str, utterances: list[Utterance]) -> list[Utterance]:
     ]
 
 
-def fingerprint(utterances: list[Utterance]) -> str:
-    """Changes with the transcripts, and with a file's size or start, but not with its place."""
-    digest, seen = hashlib.sha256(), set()
-    for u in utterances:
-        digest.update(repr((u.key, u.speaker, u.words, u.start, u.end)).encode())
-        if isinstance(u.audio, Command):
-            digest.update(u.audio.text.encode())
-        elif u.audio and u.audio not in seen:
-            seen.add(u.audio)
-            with suppress(OSError), u.audio.open("rb") as file:
-                digest.update(file.read(_FINGERPRINTED_BYTES) + b"%d" % u.audio.stat().st_size)
-    return digest.hexdigest()[:16]
+def fingerprint(utterances: list[Utterance]) -> Fingerprint:
+    """Changes with the transcripts and the audio, but not with the audio's place."""
+
+    def parts(of_file: Callable[[Path], bytes], of_named: bool) -> Iterator[object]:
+        seen = set()
+        for u in utterances:
+            yield u.key, u.speaker, u.words, u.start, u.end
+            if isinstance(u.audio, Command):
+                yield u.audio.text.encode()
+                yield from map(of_file, map(Path, words_in(u.audio.text) if of_named else ()))
+            elif u.audio and u.audio not in seen:
+                seen.add(u.audio)
+                yield of_file(u.audio)
+
+    return Fingerprint(
+        parts(sampled, True), lambda: digest(parts(partial(head, size=1 << 16), False))
+    )
 
 
 def training_rate(utterances: list[Utterance]) -> int:

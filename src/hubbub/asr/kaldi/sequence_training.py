@@ -1,6 +1,5 @@
 """Sequence training of a Kaldi nnet1 network, in the place of ``steps/nnet/train_mpe.sh``."""
 
-import hashlib
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +15,8 @@ from hubbub.asr.kaldi.system import System
 from hubbub.asr.kaldi.tables import Cmvn, KaldiUtterances, fingerprint, store_utterances
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import StrPath, write_bytes, write_json, write_text
+from hubbub.base.files import StrPath, write_bytes, write_text
+from hubbub.base.fingerprint import digest
 from hubbub.base.progress import log
 from hubbub.base.skips import Skips
 from hubbub.base.text import lines, some, tokens
@@ -70,7 +70,7 @@ def sequence_train(
     inputs["the system"] = _digests(system)["final.mdl"], system.width
     prepare_process()
 
-    with open_run(Path(out), "asr sequence-train", redo=redo) as run:
+    with open_run(Path(out), "asr sequence-train", SequenceTrainSettings, redo=redo) as run:
         terms = (feats, alignments, lattices), system.transitions, system.width, normaliser
         cases = run.stage("cases", inputs, partial(store_utterances, *terms))
         frames, totals = cases["frames"], {"training": len(cases["frames"]) + len(cases["skips"])}
@@ -82,9 +82,7 @@ def sequence_train(
         train_keys, dev_keys = _split(list(frames), held, settings)
 
         def train(folder: Path) -> dict[str, Any]:
-            write_text(run.path / "config.yaml", dump_settings(settings))
-            for outdated in ("final.nnet", "final.feature_transform", "cmvn_opts", "summary.json"):
-                (run.path / outdated).unlink(missing_ok=True)
+            run.begin(dump_settings(settings), "final.nnet", "final.feature_transform", "cmvn_opts")
             with Machines(cluster, settings.faults).team(workers) as team:
                 passes = Passes(
                     team, system, settings, device, frames, KaldiUtterances(run.folder("cases"))
@@ -101,13 +99,11 @@ def sequence_train(
             write_text(run.path / "cmvn_opts", f"--norm-vars={str(norm_vars).lower()}\n")
         skips.report()
         summary |= {"utterances": len(train_keys), "skipped": skips.counts}
-        summary["seconds"] = round(time.perf_counter() - started, 2)
-        write_json(run.path / "summary.json", summary)
-    return summary
+        return run.finish(summary, started)
 
 
 def _digests(system: System) -> dict[str, Any]:
-    return {name: hashlib.sha256(data).hexdigest()[:16] for name, data in system.files().items()}
+    return {name: digest([data]) for name, data in system.files().items()}
 
 
 def _split(

@@ -1,6 +1,7 @@
 """A recipe's features, alignments and lattices, joined by key in stores that allow any order."""
 
-import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,28 +14,45 @@ from hubbub.asr.sequence.criterion import checked
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.files import StrPath
+from hubbub.base.fingerprint import Fingerprint, digest, head, sampled, words_in
 from hubbub.formats.automata import Lattice
 from hubbub.formats.corpora.kaldi_folder import keyed_lines
 from hubbub.formats.kaldi.lattice import read_lattice
-from hubbub.formats.kaldi.places import origins
+from hubbub.formats.kaldi.places import Origin, Specifier, origins
+from hubbub.formats.kaldi.script import entries
 from hubbub.formats.kaldi.table import Tables, read_keyed, read_table, specifiers
 from hubbub.formats.kaldi.transitions import TransitionModel
 from hubbub.formats.kaldi.values import read_alignment, read_matrix
+from hubbub.formats.pipes import Command
 from hubbub.formats.store import Store, store_writer
 
-_HEAD_BYTES = 1 << 20
+
+def fingerprint(tables: Tables | None) -> Fingerprint:
+    """Of tables' files, and of the files that their script files and commands name."""
+    given = specifiers(tables or ())
+
+    def version_1() -> str:
+        return digest(
+            head(o, 1 << 20) if isinstance(o, Path) and o.is_file() else str(o).encode()
+            for each in given
+            for o in origins(each.rest)
+        )
+
+    parts = (part for each in given for o in origins(each.rest) for part in _parts(o, each.lists))
+    return Fingerprint(parts, version_1)
 
 
-def fingerprint(tables: Tables | None) -> str:
-    """Of files by their sizes and starts, and of commands by their text."""
-    digest = hashlib.sha256()
-    for origin in (o for each in specifiers(tables or ()) for o in origins(each.rest)):
-        if isinstance(origin, Path) and origin.is_file():
-            with origin.open("rb") as file:
-                digest.update(file.read(_HEAD_BYTES) + b"%d" % origin.stat().st_size)
-        else:
-            digest.update(str(origin).encode(errors="replace"))
-    return digest.hexdigest()[:16]
+def _parts(origin: Origin, lists: bool = False) -> Iterator[object]:
+    if isinstance(origin, Command):
+        yield origin.text
+        for word in words_in(origin.text):
+            with suppress(HubbubError, OSError):  # the word need not be a file, or a table
+                for named in origins((table := Specifier.of(word)).rest):
+                    yield from _parts(named, table.lists)
+    elif origin and origin.is_file():
+        yield sampled(origin)
+        for named in dict.fromkeys(entry.origin for entry in entries(origin)) if lists else ():
+            yield from _parts(named)
 
 
 @dataclass(frozen=True)

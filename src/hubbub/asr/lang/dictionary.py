@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +15,7 @@ from hubbub.hmm.phones import PhoneSet
 from hubbub.hmm.pronunciation_stats import PronunciationStats
 
 _FILE, _KIND, _VERSION = "dictionary.json", "hubbub-dictionary", 1
+_G2P_KEYS = "upper", "language", "digraphs", "own_phones"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ class Dictionary:
             f"{word} {count} {' '.join(map(str, own))}"
             for (word, own), count in self.pronunciation_stats.said.items()
         ]
-        content: dict[str, object] = {"spelling": asdict(self.g2p), "lexicon": rows}
+        g2p = self.g2p.upper, self.g2p.language, self.g2p.digraphs, self.g2p.own_phones
+        content: dict[str, object] = {"spelling": dict(zip(_G2P_KEYS, g2p, strict=True))}
+        content |= {"lexicon": rows}
         content |= {"said": said, "paused": self.pronunciation_stats.paused}
         write_json(folder / _FILE, stamp(_KIND, _VERSION) | content)
 
@@ -72,6 +75,8 @@ class Dictionary:
             rows = map(str.split, content["said"])
             said = Counter({(word, tuple(map(int, own))): int(n) for word, n, *own in rows})
             pronunciation_stats = PronunciationStats(said, Counter(content["paused"]))
-            return cls(lexicon, G2p(**content["spelling"]), pronunciation_stats)
+            return cls(
+                lexicon, G2p(*(content["spelling"][key] for key in _G2P_KEYS)), pronunciation_stats
+            )
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise damaged(folder / _FILE, repr(error)) from None

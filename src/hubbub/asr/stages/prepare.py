@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hubbub.asr.data.corpus import Sources, digest
+from hubbub.asr.data.corpus import Sources
 from hubbub.asr.data.examples import (
     Example,
     FeatureStore,
@@ -25,6 +25,7 @@ from hubbub.asr.stages.defaults import Sizes
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import write_text
+from hubbub.base.fingerprint import digest
 from hubbub.base.progress import log
 from hubbub.base.skips import Skips
 from hubbub.hmm.graphemes import naming_phones
@@ -107,4 +108,4 @@ def prepare(
 def _digest(language: Language, examples: list[Example]) -> str:
     """Of what training uses, so that words can be added for decoding without training anew."""
     spoken = sorted({word for example in examples for word in example.words})
-    return digest((language.phones.bases, [(word, language.lexicon[word]) for word in spoken]))
+    return digest([(language.phones.bases, [(word, language.lexicon[word]) for word in spoken])])

@@ -1,24 +1,30 @@
 """Decoding audio once, onto a tape that training cuts from."""
 
-import hashlib
-from collections.abc import Callable, Sequence
+from collections import namedtuple
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
+from hubbub.base.fingerprint import Fingerprint, digest, sampled, words_in
 from hubbub.base.progress import progress
 from hubbub.base.skips import Skip
 from hubbub.features.loudness import without_pauses
 from hubbub.features.recordings import Recording, map_recordings, recording_batches
 from hubbub.formats.audio import FULL_SCALE, Audio
 from hubbub.formats.corpora.utterance import Utterance
+from hubbub.formats.pipes import Command
+from hubbub.formats.rttm import Turn
 from hubbub.formats.tape import as_16_bit, tape_writer
 from hubbub.runtime.team import Team
 
 Trim = Callable[[Array, int], Array]
 
+# These names are in stored fingerprints.
+_StoredTurn = namedtuple("Turn", "start end speaker")  # type: ignore[name-match]
+_StoredCommand = namedtuple("Command", "text")  # type: ignore[name-match]
 _LEAST_SECONDS, _LONGEST_ROOM_SECONDS = 0.2, 1.0
 
 
@@ -63,20 +69,32 @@ def write_tape(
     return skips
 
 
-def fingerprint(files: Sequence[Audio | None], *others: object) -> str:
-    """Of files by their names and sizes, so that a corpus can be moved or copied."""
-    sizes = [
-        (f.name, f.is_file() and f.stat().st_size) if isinstance(f, Path) else f for f in files
-    ]
-    return hashlib.sha256(repr((sizes, others)).encode(errors="replace")).hexdigest()[:16]
+def fingerprint(files: Sequence[Audio | None], *others: object) -> Fingerprint:
+    """Of the files' contents and of ``others``, so that a corpus can be moved or copied."""
+
+    def parts() -> Iterator[object]:
+        for file in dict.fromkeys(files):
+            if isinstance(file, Command):
+                yield from (file.text, *map(sampled, map(Path, words_in(file.text))))
+            else:
+                yield file and sampled(file)
+        yield others
+
+    def version_1() -> str:
+        sizes = [
+            (f.name, f.is_file() and f.stat().st_size)
+            if isinstance(f, Path)
+            else f and _StoredCommand(f.text)
+            for f in files
+        ]
+        return digest([(sizes, others)])
+
+    return Fingerprint(parts(), version_1)
 
 
-def content_digest(files: Sequence[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:16]
+def stored_turns(turns: Sequence[Turn] | None) -> list[object] | None:
+    """Turns as a fingerprint takes them."""
+    return turns if turns is None else [_StoredTurn(t.start, t.end, t.speaker) for t in turns]
 
 
 def _decode(

@@ -84,7 +84,10 @@ class Corpora:
             f"the {name}": audio_cache.fingerprint(
                 [u.audio for u in found],
                 [(u.key, u.speaker, u.start, u.end) for u in found],
-                [(c.turns, c.regions) for c in self._references.get(name, ())],
+                [
+                    (audio_cache.stored_turns(c.turns), c.regions)
+                    for c in self._references.get(name, ())
+                ],
             )
             for name, (found, _) in self._tapes.items()
         }
