@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from hubbub.base.config import Settings
+from hubbub.base.config import Auto, Settings, auto
 from hubbub.features.augment import Augmentation
 from hubbub.runtime.faults import Faults
 from hubbub.training.replicas.sync import Sync
@@ -22,7 +22,7 @@ class Data(Settings):
 
 
 class Features(Settings):
-    sample_rate: int | None = Field(default=None, ge=8000, le=48000)
+    sample_rate: Auto[int] = auto(ge=8000, le=48000)
     """Null takes the corpus's commonest rate, up to 16000."""
     bins: int = Field(default=40, ge=13, le=128)
     """Mel filters."""
@@ -47,27 +47,34 @@ class Inputs(Settings):
 
 
 class Hmm(Settings):
-    states: int | None = Field(default=None, ge=1, le=30000)
+    states: Auto[int] = auto(ge=1, le=30000)
     """The most tied states."""
 
 
-class Network(Settings):
+class NetworkSettings(Settings):
+    kind: str = "mlp"
+    """The kind of network: `mlp` is affine layers and ReLUs on spliced frames."""
     layers: int = Field(default=4, ge=1, le=16)
     """Hidden layers."""
-    width: int | None = Field(default=None, ge=8, le=8192)
-    """Units in each."""
-    last_width: int | None = Field(default=None, ge=8, le=8192)
-    """Units in the last of several. Fewer make the output layer cheap."""
+    width: Auto[int] = auto(ge=8, le=8192)
+    """Units in each hidden layer."""
+    last_width: Auto[int] = auto(ge=8, le=8192)
+    """Units in the last of several hidden layers. Fewer make the output layer cheap."""
+
+    @property
+    def widths(self) -> list[int]:
+        """The units in each hidden layer."""
+        return [self.width, *(self.layers - 2) * [self.width], self.last_width][: self.layers]
 
 
 class CrossEntropy(Settings):
-    epochs: int | None = Field(default=None, ge=1)
+    epochs: Auto[int] = auto(ge=1)
     """Passes over the frames."""
-    rate: float | None = Field(default=None, gt=0)
+    rate: Auto[float] = auto(gt=0)
     """The highest learning rate. It rises quickly and then falls linearly to nothing."""
     weight_decay: float = Field(default=0.2, ge=0)
     """Each step shrinks the weights by this times the rate."""
-    minibatch: int | None = Field(default=None, ge=1)
+    minibatch: Auto[int] = auto(ge=1)
     """Frames a step."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
     """Share of hidden units dropped."""
@@ -78,9 +85,9 @@ class CrossEntropy(Settings):
 
 class Lattices(Settings):
     acoustic_scale: float = Field(default=0.1, gt=0)
-    """For making the lattices and for the criterion."""
+    """The weight of log-likelihoods, in making the lattices and in the criterion."""
     beam: float = Field(default=11, gt=0)
-    """Of the search."""
+    """The search's beam."""
     lattice_beam: float = Field(default=6, gt=0)
     """Paths this much worse than the best are kept."""
     max_active: int = Field(default=1500, ge=10)
@@ -89,8 +96,8 @@ class Lattices(Settings):
 
 
 class Sequence(Settings):
-    passes: int | None = Field(default=None, ge=0)
-    """Over the lattices. With 0 the model is the cross-entropy one."""
+    passes: Auto[int] = auto(ge=0)
+    """Passes over the lattices. With 0 the model is the cross-entropy one."""
     criterion: Literal["smbr", "mpe", "mmi"] = "smbr"
     """`smbr`, `mpe` (by frame, as in Kaldi) or `mmi`."""
     boost: float = Field(default=0.0, ge=0)
@@ -101,7 +108,7 @@ class Sequence(Settings):
     """Any silence state matches any other (`one-class`), none scores (`ignored`), or `plain`."""
     lattices: Literal["fresh", "each-pass", "once"] = "fresh"
     """When lattices are made: `fresh` by the workers as they go, before `each-pass`, or `once`."""
-    rate: float | None = Field(default=None, gt=0)
+    rate: Auto[float] = auto(gt=0)
     """Adam's first learning rate. It falls linearly to nothing."""
     minibatch: int = Field(default=512, ge=1)
     """Frames a step."""
@@ -126,17 +133,17 @@ class Sequence(Settings):
 
     @property
     def threshold(self) -> float:
-        """On a frame's absolute occupancies, which for MMI cannot add up to more than 2."""
+        """``least_gradient`` or its default. For MMI, occupancies add up to at most 2."""
         usual = 0.5 if self.criterion == "mmi" else 4.0
         return usual if self.least_gradient is None else self.least_gradient
 
     def buffer_for(self, workers: int) -> int:
-        """Small enough that every worker can be busy within the bound on staleness."""
+        """A buffer's frames: so few that every worker can be busy within the bound on staleness."""
         share = self.staleness // (2 * workers + 2)
         return min(self.buffer, share or self.buffer)
 
     def advice_for(self, workers: int, utterance_frames: float) -> str | None:
-        """No buffer is smaller than an utterance, so a large team needs a wider bound."""
+        """Advice for a team too large for ``staleness``, as no buffer is under an utterance."""
         busy = 1 + int(self.staleness / 2 / utterance_frames)
         if not self.staleness or 4 * busy >= 3 * workers:
             return None
@@ -155,9 +162,9 @@ class Sequence(Settings):
 
 class Decoding(Settings):
     order: int = Field(default=3, ge=1, le=5)
-    """Of the n-gram that is estimated without `--lm`."""
+    """The order of the n-gram that is estimated without `--lm`."""
     beam: float = Field(default=14, gt=0)
-    """Of the search."""
+    """The search's beam."""
     max_active: int = Field(default=7000, ge=10)
     """The most states alive at a frame."""
 
@@ -171,12 +178,12 @@ class TrainSettings(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32)
     """As `--seed`."""
     precision: Literal["auto", "bf16", "float32"] = "auto"
-    """Of matrix products in training. `auto` takes bf16 where it is faster."""
+    """The precision of matrix products in training. `auto` takes bf16 where it is faster."""
     data: Data = Data()
     features: Features = Features()
     inputs: Inputs = Inputs()
     hmm: Hmm = Hmm()
-    network: Network = Network()
+    network: NetworkSettings = NetworkSettings()
     ce: CrossEntropy = CrossEntropy()
     sync: CrossEntropySync = CrossEntropySync()
     lattices: Lattices = Lattices()

@@ -58,6 +58,9 @@ def train(
     digraphs: options.Digraphs = "",
     tier: options.Tiers = None,
     lm: options.Lm = None,
+    init: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="A trained recognizer to go on from.")
+    ] = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
     workers: options.Workers = None,
@@ -73,8 +76,9 @@ def train(
     with options.pipes(allow_pipes):
         summary = asr.train(
             corpus, out, dev=dev, lexicon=lexicon, language=language, digraphs=digraphs,
-            tier=tier or (), lm=lm, config=config, overrides=overrides or (), workers=workers,
-            sync=sync and sync.value, device=device, cluster=cluster, seed=seed, redo=redo,
+            tier=tier or (), lm=lm, init=init, config=config, overrides=overrides or (),
+            workers=workers, sync=sync and sync.value, device=device, cluster=cluster, seed=seed,
+            redo=redo,
         )  # fmt: skip
     options.show(summary, as_json, _describe(summary, out))
 

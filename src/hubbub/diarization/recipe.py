@@ -72,9 +72,7 @@ def train(
     machines = Machines(cluster, settings.faults)
     if not workers and settings.workers and not cluster:
         workers = max(settings.workers, len(devices_of(device)), 2 if sync else 1)
-    devices = replica_devices(machines, device, workers)
-    if sync and not workers and len(devices) == 1:
-        devices *= 2
+    devices = replica_devices(machines, device, workers, least=2 if sync else 1)
     corpora = Corpora(given, held, settings.acoustics, settings.features.sample_rate)
     patterns = list(read_rttm(Path(path)).values()) if (path := settings.simulation.turns) else []
     prepare_process()

@@ -6,7 +6,9 @@ from pathlib import Path
 from hubbub.base.progress import log
 from hubbub.diarization.model import Model, averaged
 from hubbub.diarization.settings import Selection
-from hubbub.diarization.trainer import History
+
+History = list[dict[str, float]]
+"""Each epoch's dev statistics, and its ``train_loss``."""
 
 
 def ranked(history: History, by: str) -> list[int]:

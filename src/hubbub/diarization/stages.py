@@ -20,7 +20,7 @@ from hubbub.diarization.jobs import SondJob, SpeakerJob
 from hubbub.diarization.model import Model
 from hubbub.diarization.selection import Selector
 from hubbub.diarization.sources import Sources
-from hubbub.diarization.trainer import StageContext, Trainer, evaluate, fixed_batches
+from hubbub.diarization.trainer import StageContext, StageTrainer, evaluate, fixed_batches
 from hubbub.formats.store import load_arrays, save_arrays
 from hubbub.training.compute import Compute
 
@@ -35,8 +35,8 @@ def pretrain(sources: Sources, ctx: StageContext, model: Model) -> dict[str, Any
     assert embedder is not None
     torch.manual_seed(settings.seed)
     job = SpeakerJob(embedder, len(sources.voices) * len(settings.simulation.speeds), settings)
-    trainer = Trainer(ctx, job, *sources.monologues())
-    trainer.learn()
+    trainer = StageTrainer(ctx, job, *sources.monologues())
+    trainer.fit()
     model.sond.load_state_dict(embedder.state_dict(), strict=False)
     replace(model, embedder=embedder).save(ctx.folder / models.FILE)
     return {"epochs": len(trainer.history), "speakers": len(sources.voices)} | {
@@ -83,11 +83,11 @@ def _train_sond(
     settings, model = ctx.settings, replace(model, sond=copy.deepcopy(model.sond))
     frozen = [*settings.optimiser.frozen, *(["encoder"] if ctx.folder.name == "frozen" else [])]
     job = SondJob(model.sond, settings, ctx.stage, frozen)
-    trainer = Trainer(ctx, job, train, dev)
     selector = Selector(model, settings.selection, ctx.folder)
     if dev is None:
         log.warning("there is nothing to validate on, so the last epochs are kept: give --dev")
-    trainer.learn(selector.keep, selector.enough)
+    trainer = StageTrainer(ctx, job, train, dev, selector)
+    trainer.fit()
 
     history = trainer.history
     best, average = selector.best(history), selector.average(history)

@@ -3,8 +3,8 @@
 import copy
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,23 +15,23 @@ from tensorboardX import SummaryWriter
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log, progress
-from hubbub.base.stopping import signals_delayed
 from hubbub.diarization.data.example import Source
 from hubbub.diarization.jobs import StageJob
 from hubbub.diarization.rendering import Batch, Renderer, Work
+from hubbub.diarization.selection import History, Selector
 from hubbub.diarization.settings import Stage, TrainSettings
 from hubbub.runtime.local import default_workers
 from hubbub.runtime.machines import Machines
 from hubbub.runtime.mapping import parallel_map
 from hubbub.training.checkpoints import Checkpoints
+from hubbub.training.fit import Trainer
 from hubbub.training.job import CheckpointHook, Epoch, ReplicaSpec, TrainState
 from hubbub.training.replicas.driver import Replicas
 from hubbub.training.replicas.replica import Replica
 from hubbub.training.run import Run
 
-History = list[dict[str, float]]
-"""Each epoch's dev statistics, and its ``train_loss``."""
 _Item = tuple[int, list[list[Any]]]
+_ORDER, _EXAMPLES, _DROPOUT = 1, 2, 3  # streams of random numbers
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class StageContext:
 
 
 def rate_factor(stage: Stage, step: int, steps: int) -> float:
-    """For one of ``steps``, counted from 1."""
+    """The factor on the learning rate at one of ``steps``, counted from 1."""
     if step < stage.warmup:
         return step / stage.warmup
     if stage.decay == "root":
@@ -64,7 +64,7 @@ def rate_factor(stage: Stage, step: int, steps: int) -> float:
 
 
 def fixed_batches(source: Source, renderer: Renderer) -> Iterator[Batch]:
-    """The same at every call."""
+    """The source's batches, drawn alike at every call."""
     rng = np.random.default_rng(0)
     for keys in source.batches(rng):
         yield renderer.batch([source.example(key, rng) for key in keys], rng)
@@ -78,8 +78,18 @@ def evaluate(job: StageJob, source: Source) -> dict[str, float]:
     return scores
 
 
-class Trainer:
-    def __init__(self, ctx: StageContext, job: StageJob, train: Source, dev: Source | None) -> None:
+class StageTrainer(Trainer):
+    """``selector`` keeps the best epochs, and stops training that no longer gains."""
+
+    def __init__(
+        self,
+        ctx: StageContext,
+        job: StageJob,
+        train: Source,
+        dev: Source | None,
+        selector: Selector | None = None,
+    ) -> None:
+        self._selector = selector
         self._ctx, self._job, self._train, self._dev = ctx, job, train, dev
         self._stage = stage = ctx.stage
         self._pass_length = len(train.batches(np.random.default_rng(0)))
@@ -88,21 +98,19 @@ class Trainer:
         self._seed = [ctx.settings.seed, *ctx.folder.name.encode()]
         self._for_workers = copy.deepcopy(job) if ctx.shared else None
         self._own = Replica(job, ReplicaSpec(0, ctx.devices[0], ctx.settings.seed))
-        self._checkpoints = Checkpoints(ctx.folder, ctx.settings.faults.checkpoint_seconds)
-        self._start = TrainState(self._own.flat.read())
-        self.history: History = []
+        self._board: SummaryWriter | None = None
         devices, method = ctx.devices, ctx.settings.sync.method
         log.info(
             "  %d epochs of %d steps, in %s%s",
             stage.epochs, self._steps, job.network.compute,
             f", on {len(devices)} workers by {method}" if self._for_workers else "",
         )  # fmt: skip
-        if ctx.settings.resume and (found := self._checkpoints.load()):
-            self._start, self.history = TrainState.of(*found), found[1]["history"]
-            self._own.take_up(self._start)
-            counts = {name: torch.tensor(count) for name, count in found[1]["counters"].items()}
-            self._own.stepper.module.load_state_dict(counts, strict=False)
-            log.info("  resuming after epoch %d", len(self.history))
+        if not ctx.settings.resume:
+            Checkpoints(ctx.folder).clear()
+        super().__init__(job.module, ctx.folder, ctx.settings.faults.checkpoint_seconds)
+        self.history: History = self.notes.setdefault("history", [])
+        counters = self.notes.get("counters", {})
+        job.module.load_state_dict({k: torch.tensor(n) for k, n in counters.items()}, strict=False)
         if stage.warmup > (steps := self._steps * stage.epochs):
             log.warning(
                 "the warm-up of %d steps outlasts the stage's %d, so the rate reaches only %.3g of "
@@ -111,70 +119,63 @@ class Trainer:
                 ctx.folder.name, steps // 10,
             )  # fmt: skip
 
-    def learn(
-        self,
-        keep: Callable[[History], None] = lambda _: None,
-        enough: Callable[[History], bool] = lambda _: False,
-    ) -> None:
-        """``keep`` finds the newest epoch's weights in the job, before they are checkpointed."""
-        if len(self.history) >= self._stage.epochs or enough(self.history):
+    def epochs(self, start: TrainState, hook: CheckpointHook) -> Generator[Epoch, None, None]:
+        settings, devices, first = self._ctx.settings, self._ctx.devices, start.epochs
+        if first >= self._stage.epochs or (self._selector and self._selector.enough(self.history)):
             return
-        with signals_delayed(), ExitStack() as stack:
-            board = self._board(stack)
-            for epoch in stack.enter_context(closing(self._epochs(stack))):
-                self._own.flat.write(epoch.weights)
-                loss = {"train_loss": self._loss(epoch)}
-                self.history.append(loss | (evaluate(self._job, self._dev) if self._dev else {}))
-                keep(self.history)
-                self._tell(epoch, board)
-                self._save(epoch.state)
-                if enough(self.history):
-                    break
-        self._checkpoints.clear(keep_newest=True)
-
-    def _save(self, state: TrainState) -> None:
-        (arrays, notes), buffers = state.saved(), self._own.stepper.module.named_buffers()
-        counters = {name: int(own) for name, own in buffers if name.endswith("batches_tracked")}
-        self._checkpoints.save(arrays, notes | {"history": self.history, "counters": counters})
-
-    def _epochs(self, stack: ExitStack) -> Generator[Epoch, None, None]:
-        settings, devices, first = self._ctx.settings, self._ctx.devices, len(self.history)
-        left = self._steps * (self._stage.epochs - first) - self._start.items
-        advance = stack.enter_context(progress("steps", left))
-        hook = CheckpointHook(self._checkpoints.due, self._save, each_epoch=True)
-        seed = int(np.random.default_rng([*self._seed, first]).integers(2**31))
-        loaders = settings.loaders
+        loaders, made = settings.loaders, None
         if loaders == "auto":
             loaders = 0 if devices[0] == "cpu" else default_workers() - 1
-        made = None
-        if loaders > 0 and not self._for_workers:
-            items = itertools.chain.from_iterable(self._plan(first))
-            work = map(self._work, itertools.islice(items, self._start.items, None))
-            helpers = stack.enter_context(self._ctx.machines.team(loaders))
-            made = parallel_map(helpers, Renderer.step, self._job.renderer, work)
 
         def data_of(item: _Item) -> Work | list[Batch]:
             advance(1)
             if not self._for_workers:  # so that dropout is the same after resuming
-                torch.manual_seed(np.random.default_rng([*self._seed, 3, item[0]]).integers(2**31))
+                torch.manual_seed(self._rng(_DROPOUT, item[0]).integers(2**31))
             return next(made) if made else self._work(item)
 
-        if not self._for_workers:
-            return self._own.epochs(self._plan(first), self._schedule, data_of, hook)
-        team = stack.enter_context(self._ctx.machines.team(len(devices), gpus=devices[0] != "cpu"))
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(1)  # the workers have the cores
-        replicas = Replicas(team, self._for_workers, self._start, settings.sync, devices, seed)
-        return replicas.epochs(
-            self._plan(first), self._schedule, data_of, hook, lambda item: f"step {item[0] + 1}"
-        )
+        with ExitStack() as stack:
+            left = self._steps * (self._stage.epochs - first) - start.items
+            advance = stack.enter_context(progress("steps", left))
+            if settings.tensorboard:
+                folder = (self._ctx.run.path / "tensorboard" / self._ctx.folder.name).resolve()
+                self._board = stack.enter_context(SummaryWriter(str(folder), purge_step=first + 1))
+            driver: Replica | Replicas = self._own.take_up(start)
+            if self._for_workers:
+                gpus, seed = devices[0] != "cpu", int(self._rng(first).integers(2**31))
+                team = stack.enter_context(self._ctx.machines.team(len(devices), gpus=gpus))
+                stack.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(1)  # the workers have the cores
+                driver = Replicas(team, self._for_workers, start, settings.sync, devices, seed)
+            elif loaders > 0:
+                items = itertools.chain.from_iterable(self._plan(first))
+                work = map(self._work, itertools.islice(items, start.items, None))
+                helpers = stack.enter_context(self._ctx.machines.team(loaders))
+                made = parallel_map(helpers, Renderer.step, self._job.renderer, work)
+            yield from driver.epochs(
+                self._plan(first), self._schedule, data_of, hook, lambda item: f"step {item[0] + 1}"
+            )
+
+    def after_epoch(self, epoch: Epoch) -> bool:
+        self.flat.write(epoch.weights)
+        loss = {"train_loss": self._loss(epoch)}
+        self.history.append(loss | (evaluate(self._job, self._dev) if self._dev else {}))
+        if self._selector:
+            self._selector.keep(self.history)
+        self._tell(epoch)
+        return bool(self._selector and self._selector.enough(self.history))
+
+    def before_checkpoint(self, state: TrainState) -> None:
+        buffers = self._job.module.named_buffers()
+        self.notes["counters"] = {k: int(n) for k, n in buffers if k.endswith("batches_tracked")}
+
+    def _rng(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([*self._seed, *stream])
 
     def _plan(self, first: int) -> Iterator[list[_Item]]:
         """An epoch goes on in the data where the last one ended."""
         done, skipped = divmod(first * self._batches, self._pass_length)
         passes = (
-            self._train.batches(np.random.default_rng([*self._seed, 1, number]))
-            for number in itertools.count(done)
+            self._train.batches(self._rng(_ORDER, number)) for number in itertools.count(done)
         )
         batches = itertools.islice(itertools.chain.from_iterable(passes), skipped, None)
         size = self._ctx.settings.optimiser.accumulate
@@ -186,7 +187,7 @@ class Trainer:
             ]
 
     def _work(self, item: _Item) -> Work:
-        rng = np.random.default_rng([*self._seed, 2, item[0]])
+        rng = self._rng(_EXAMPLES, item[0])
         batches = [[self._train.example(key, rng) for key in keys] for keys in item[1]]
         return Work(batches, int(rng.integers(2**31)))
 
@@ -207,20 +208,13 @@ class Trainer:
             )
         return work.loss / max(work.steps - work.refused, 1)
 
-    def _board(self, stack: ExitStack) -> Any:
-        if not self._ctx.settings.tensorboard:
-            return None
-        folder = self._ctx.run.path / "tensorboard" / self._ctx.folder.name
-        writer = SummaryWriter(str(folder.resolve()), purge_step=len(self.history) + 1)
-        return stack.enter_context(writer)
-
-    def _tell(self, epoch: Epoch, board: Any) -> None:
+    def _tell(self, epoch: Epoch) -> None:
         scores = dict(self.history[-1])
         loss = scores.pop("train_loss")
         rate = self._stage.rate * self._schedule(epoch.number - 0.5 / self._steps)
         dev = {f"dev_{name}": value for name, value in scores.items()}
         self._ctx.run.record(**epoch.metrics() | {"loss": loss, "rate": rate} | dev)
-        if board:
+        if board := self._board:
             named = {f"dev/{name}": value for name, value in scores.items()}
             named |= {"train/loss": loss, "train/rate": rate}
             for name, value in named.items():

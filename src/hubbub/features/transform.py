@@ -81,12 +81,17 @@ class InputTransform:
     scale: Array
     """With ``shift``, the global transform: ``(spliced + shift) * scale``."""
     global_mean: Array | None = None
-    """Of the filter banks, if a running mean is taken off them."""
+    """The features' mean, if a running mean is taken off them."""
 
     @classmethod
     def standardising(cls, offsets: Array, spliced: Moments, global_mean: Array | None) -> Self:
         scale = 1 / (np.sqrt(spliced.variance + 1e-7) + 1e-7)
         return cls(offsets, -spliced.mean.astype(np.float32), scale.astype(np.float32), global_mean)
+
+    @property
+    def width(self) -> int:
+        """The features in a frame, before splicing."""
+        return len(self.shift) // len(self.offsets)
 
     def to_arrays(self) -> dict[str, Array]:
         own = {"offsets": self.offsets, "shift": self.shift, "scale": self.scale}
@@ -104,7 +109,7 @@ class InputTransform:
         return without_running_mean(features, self.global_mean)
 
     def __call__(self, features: Array, frames: Array | None = None) -> Array:
-        """The input for every frame of an utterance, or for ``frames`` alone."""
+        """The network's input (frames, inputs) for an utterance, or for its ``frames`` alone."""
         return self.of_cmvn(self.cmvn(features), frames)
 
     def of_cmvn(

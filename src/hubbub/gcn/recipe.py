@@ -20,9 +20,9 @@ from hubbub.gcn.evaluation import Evaluator
 from hubbub.gcn.partition import matrix_digest
 from hubbub.gcn.preparation import Prepared, Problem
 from hubbub.gcn.settings import TrainSettings
-from hubbub.gcn.trainer import Trainer
+from hubbub.gcn.trainer import GraphTrainer
 from hubbub.runtime.machines import Machines
-from hubbub.training.compute import prepare_process, replica_devices
+from hubbub.training.compute import devices_of, prepare_process, replica_devices
 from hubbub.training.run import Run, open_run
 
 _WORTH_WORKERS = 20_000  # training nodes: with fewer, starting workers takes longer than training
@@ -57,14 +57,14 @@ def train(
     flags = {"seed": seed, "sync.method": sync}
     settings = load_settings(TrainSettings, config, overrides, flags)
     machines = Machines(cluster, settings.faults)
-    devices = replica_devices(machines, device, workers)
+    on_cpu = devices_of(device, workers)[0] == "cpu"
     tables = (None if table is None else Path(table) for table in (features, labels, split))
     found = read_graph(graph, settings.columns, *tables)
     problem = Problem.of(found, settings)
-    if workers is None and devices[0] == "cpu":
-        useful = min(len(devices), problem.settings.clusters.batches // _BATCHES_A_WORKER)
-        wanted = sync or cluster or problem.counts["train"] >= _WORTH_WORKERS
-        devices = ["cpu"] * (max(useful, 2 if sync or cluster else 1) if wanted else 1)
+    shared = bool(sync or cluster)
+    worthwhile = shared or problem.counts["train"] >= _WORTH_WORKERS
+    most = problem.settings.clusters.batches // _BATCHES_A_WORKER if worthwhile else 1
+    devices = replica_devices(machines, device, workers, 2 if shared and on_cpu else 1, most)
     summary = {"nodes": len(found.nodes), "edges": found.edges.nnz // 2, "split": problem.counts}
     inputs = problem.settings.model_dump(exclude={"columns", "faults"})
     inputs["the graph"] = _fingerprint(found, problem)
@@ -93,14 +93,14 @@ def _train(
         f"{len(devices)} workers by {method}" if method else f"one worker on {devices[0]}",
     )
     evaluator = Evaluator(prepared, devices[0])
-    trainer = Trainer(prepared, evaluator, run, folder)
     wide = settings.network.width >= _WIDE
     with (
         _threads(blas=wide and not method),
         machines.team(len(devices), gpus=devices[0] != "cpu") if method else nullcontext() as team,
     ):
-        best = trainer.learn(team, devices)
-    notes = trainer.notes
+        trainer = GraphTrainer(prepared, evaluator, run, folder, team, devices)
+        trainer.fit()
+    notes, best = trainer.notes, trainer.arrays["best"]
     threshold = notes["val"].get("threshold", 0.0) if problem.labels.multi else None
     test = evaluator.scores(best, TEST, threshold)
     # Nodes without features must be as welcome to the model later as they were now.

@@ -15,7 +15,7 @@ from hubbub.hmm.vocabulary import Vocabulary
 from hubbub.search.decoder import align
 from hubbub.search.graph import SearchGraph
 
-ACOUSTIC_SCALE, _BEAM = 0.1, 12.0
+_BEAM = 12.0
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class Aligner:
     vocabulary: Vocabulary
 
     def graph(self, words: Sequence[str]) -> Fst:
-        """Every pronunciation of these words, with optional silence around each."""
+        """A graph of every pronunciation of these words, with optional silence around each."""
         ids = [self.vocabulary.ids[word] for word in words]
         fst, triphones = _triphone_graph(_phone_graph(ids, self.vocabulary))
-        return add_self_loops(expand_hmms(fst, triphones, self.system), self.system.transitions)
+        return add_self_loops(expand_hmms(fst, triphones, self.system), self.system)
 
     def align(
         self, words: Sequence[str], score: Callable[[Array], Array], beam: float = _BEAM
@@ -37,7 +37,7 @@ class Aligner:
         needed = np.unique(pdf[fst.label])
         loglik = score(needed)
         graph = SearchGraph.build(fst, np.searchsorted(needed, pdf))
-        if path := align(graph, loglik, ACOUSTIC_SCALE, beam):
+        if path := align(graph, loglik, self.system.topology.acoustic_scale, beam):
             return path.tids
         raise UtteranceError(
             "will not align",

@@ -23,7 +23,7 @@ _Arc = tuple[int, int, int, int, float]
 
 
 def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, model: NgramModel) -> Fst:
-    """From tids to the vocabulary's words. The model's other words are left out."""
+    """HCLG, from tids to the vocabulary's words. The model's other words are left out."""
     lexicon, disambig = _lexicon_fst(vocabulary, len(system.phones))
     grammar = _grammar_fst(vocabulary, model)
     with tempfile.TemporaryDirectory(prefix="hubbub-") as folder:
@@ -55,11 +55,11 @@ def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, model: Ngram
         graph = to_openfst(expand_hmms(from_openfst(graph), triphones, system))
         fst = from_openfst(optimised(graph))
     tids = np.where(fst.label < len(system.transitions.row), fst.label, 0)
-    return add_self_loops(replace(fst, label=tids), system.transitions)
+    return add_self_loops(replace(fst, label=tids), system)
 
 
 def _lexicon_fst(vocabulary: Vocabulary, first_disambig: int) -> tuple[Fst, list[int]]:
-    """L, and its marks: labels that tell homophones apart, and one that passes back-off to G.
+    """L, and its disambiguation symbols: for homophones, and one that passes back-off to G.
 
     Word-position phones already keep a word from being the start of another.
     """

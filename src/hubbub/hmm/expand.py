@@ -1,4 +1,4 @@
-"""From a graph of triphones to a graph of transition-ids, at Kaldi's usual scales."""
+"""From a graph of triphones to a graph of transition-ids."""
 
 from dataclasses import replace
 
@@ -9,8 +9,6 @@ from hubbub.formats.automata import Fst
 from hubbub.formats.kaldi.transitions import TransitionModel
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.tree import CENTRE
-
-SELF_LOOP_SCALE = 0.1
 
 
 def expand_hmms(fst: Fst, triphones: Array, system: HmmSystem) -> Fst:
@@ -52,31 +50,32 @@ def expand_hmms(fst: Fst, triphones: Array, system: HmmSystem) -> Fst:
     return _assembled(parts, fst, states)
 
 
-def add_self_loops(fst: Fst, model: TransitionModel) -> Fst:
+def add_self_loops(fst: Fst, system: HmmSystem) -> Fst:
     """Let each transition be followed by its state's self-loop, any number of times."""
+    model, scale = system.transitions, system.topology.self_loop_scale
     loops = np.zeros(len(model.tuples), np.int64)
     loop_tids = np.flatnonzero(model.is_self_loop)
     loops[model.row[loop_tids]] = loop_tids
     loop = np.where(fst.label > 0, loops[model.row[fst.label]], 0)
-    cost = fst.cost - SELF_LOOP_SCALE * np.log1p(-_staying(model))[fst.label]
+    cost = fst.cost - scale * np.log1p(-_staying(model))[fst.label]
 
-    # A state that is entered in several ways gets a porch for each loop, and an arc onwards.
+    # A state that is entered in several ways gets an entry state for each loop, and an arc onwards.
     ways = np.append(
         fst.target.astype(np.int64) * len(model.row) + loop, fst.start * len(model.row)
     )
     entries, entry_of_arc = np.unique(ways, return_inverse=True)
     home, loop = np.divmod(entries, len(model.row))
-    porches = np.flatnonzero((np.bincount(home)[home] > 1) & (loop > 0))
+    entrances = np.flatnonzero((np.bincount(home)[home] > 1) & (loop > 0))
     place = home.copy()
-    place[porches] = fst.states + np.arange(len(porches))
-    looping, nothing = place[loop > 0], np.zeros(len(porches), np.int32)
+    place[entrances] = fst.states + np.arange(len(entrances))
+    looping, nothing = place[loop > 0], np.zeros(len(entrances), np.int32)
     loop = loop[loop > 0]
     parts: list[tuple[Array, Array, Array, Array, Array]] = [
         (fst.source, place[entry_of_arc[:-1]], fst.label, fst.word, cost),
-        (looping, looping, loop, 0 * loop, -SELF_LOOP_SCALE * model.log_probs[loop]),
-        (place[porches], home[porches], nothing, nothing, nothing),
+        (looping, looping, loop, 0 * loop, -scale * model.log_probs[loop]),
+        (place[entrances], home[entrances], nothing, nothing, nothing),
     ]
-    return _assembled(parts, fst, fst.states + len(porches))
+    return _assembled(parts, fst, fst.states + len(entrances))
 
 
 def _staying(model: TransitionModel) -> Array:

@@ -11,9 +11,10 @@ from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.progress import progress
 from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.gmm import Gmm, frame_moments
-from hubbub.hmm.phones import MOST_STATES, SILENCE, PhoneSet
-from hubbub.hmm.system import HmmSystem
-from hubbub.hmm.tree import Tree, grow_tree
+from hubbub.hmm.phones import SILENCE, PhoneSet
+from hubbub.hmm.system import HmmSystem, convert_alignment
+from hubbub.hmm.topology import MOST_STATES, THREE_STATE, Topology
+from hubbub.hmm.tree import CENTRE, STATE, Tree, grow_tree
 from hubbub.hmm.vocabulary import Vocabulary
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.team import Team
@@ -45,15 +46,17 @@ class GmmAligner:
     aligner: Aligner
     gmm: Gmm
     system: HmmSystem
+    subsampling: int = 1
 
     def __call__(self, words: Sequence[str], feats: Array) -> Array:
-        return self.system.convert(self.own_tids(words, frame_moments(feats)), self.aligner.system)
+        tids = self.own_tids(words, frame_moments(feats))
+        return convert_alignment(tids, self.aligner.system, self.system, self.subsampling)
 
     def own_tids(self, words: Sequence[str], moments: Array) -> Array:
         return self.aligner.align(words, lambda pdfs: self.gmm.score(moments, pdfs))
 
     def aligned(self, batch: _Loaded) -> Iterator[tuple[Array, Array]]:
-        """Moments and tids. What will not align yet may with a better model, so it is passed by."""
+        """Each utterance's moments and tids. One that will not align yet is passed by."""
         for words, feats in batch:
             moments = frame_moments(feats)
             try:
@@ -70,10 +73,13 @@ def flat_start(
     vocabulary: Vocabulary,
     leaves: int,
     rng: np.random.Generator,
+    topology: Topology = THREE_STATE,
+    subsampling: int = 1,
 ) -> GmmAligner:
     """Monophones from an even split, then triphones, then a tree grown on their alignments.
 
-    ``load`` gives an utterance's filter banks, best with its speaker's mean taken off.
+    ``load`` gives an utterance's filter banks, best with its speaker's mean taken off. The
+    Gaussians always have three states a phone; the last tree is grown for ``topology``.
     """
     shuffled = [utterances[index] for index in rng.permutation(len(utterances))]
 
@@ -116,19 +122,27 @@ def flat_start(
                 sums = _dense(*summed(_gaussian_sums, model, items), components, system.pdfs)
             return GmmAligner(aligner, Gmm.estimate(sums, steps[-1], rng), system)
 
-        def tie(model: GmmAligner, items: list[Item]) -> tuple[HmmSystem, Array]:
+        def tie(
+            model: GmmAligner, items: list[Item], topology: Topology
+        ) -> tuple[HmmSystem, Array]:
             keys, sums = summed(_context_sums, model, items)
             contexts = np.stack(np.unravel_index(keys, _context_shape(phones)), axis=1)
-            system = HmmSystem.of(phones, grow_tree(phones, contexts, sums, leaves))
+            speech = phones.is_speech[contexts[:, CENTRE]]
+            new, old = (
+                np.where(speech, len(t.speech), len(t.silence)) for t in (topology, THREE_STATE)
+            )
+            contexts[:, STATE] = contexts[:, STATE] * new // old
+            tree = grow_tree(phones, topology, contexts, sums, leaves)
+            system = HmmSystem.of(phones, topology, tree)
             by_pdf = sums_by_key(system.tree.pdfs_of(contexts), sums)
             return system, _dense(*by_pdf, 1, system.pdfs)
 
-        system = HmmSystem.of(phones, Tree.monophone(phones))
+        system = HmmSystem.of(phones, THREE_STATE, Tree.monophone(phones, THREE_STATE))
         evenly = [_even_split(system, vocabulary, item.words, load(item)) for item in short]
         sums = _dense(*_merged(evenly)[0], 1, system.pdfs)
         model = train(system, sums, _MONOPHONE_STEPS, short)
-        model = train(*tie(model, some), _TRIPHONE_STEPS, some)
-        return GmmAligner(model.aligner, model.gmm, tie(model, most)[0])
+        model = train(*tie(model, some, THREE_STATE), _TRIPHONE_STEPS, some)
+        return GmmAligner(model.aligner, model.gmm, tie(model, most, topology)[0], subsampling)
 
 
 def _even_split(
@@ -136,7 +150,7 @@ def _even_split(
 ) -> tuple[Array, Array]:
     """Moments by pdf: the quiet frames are silence, and the words' states share the rest."""
     phones = [p for word in words for p in vocabulary.pronunciations[vocabulary.ids[word]][0][0]]
-    topology, roots = system.phones.topology, system.tree.roots
+    topology, roots = system.transitions.topology, system.tree.roots
     states = np.concatenate([~roots[phone, : len(topology[phone])] for phone in phones])
     level = np.log(np.exp(feats - feats.max()).sum(axis=1) + 1e-30)
     low, high = np.quantile(level, [0.05, 0.95])

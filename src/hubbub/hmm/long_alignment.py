@@ -7,21 +7,22 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
-from hubbub.hmm.aligner import ACOUSTIC_SCALE, Aligner
+from hubbub.hmm.aligner import Aligner
 from hubbub.search.decoder import Beams, search
 from hubbub.search.graph import SearchGraph
 from hubbub.search.lattice import best_path
 
 _WINDOW, _UNSETTLED = 6000, 2000  # frames: what comes later may still move a window's last words
-_FRAMES_A_PHONE = 4  # nobody keeps up more for a minute
+_HASTE = 0.75  # of a state a frame: nobody keeps up more for a minute
 _BEAMS = Beams(60.0, 0.0, 4000)
 
 
 def align_stream(
     aligner: Aligner, words: Sequence[str], scores: Iterator[Array], frames: int
 ) -> Iterator[tuple[Array, Array]]:
-    """For ``frames`` rows of log-likelihoods: runs of tids, each of whole words, and their rows."""
+    """Align ``frames`` rows of log-likelihoods. Yields tids of whole words, and their rows."""
     vocabulary, system = aligner.vocabulary, aligner.system
+    scale, states = system.topology.acoustic_scale, len(system.topology.speech)
     phones = np.cumsum(
         [0, *(len(vocabulary.pronunciations[vocabulary.ids[w]][0][0]) for w in words)]
     )
@@ -32,16 +33,16 @@ def align_stream(
             parts.append(next(scores))
         if len(held := np.concatenate(parts)) == frames:
             break
-        ahead = np.searchsorted(phones, phones[said] + len(held) // _FRAMES_A_PHONE)
+        ahead = np.searchsorted(phones, phones[said] + int(_HASTE * len(held)) // states)
         fst = aligner.graph(words[said:ahead])
         graph = SearchGraph.build(
             replace(fst, final=np.zeros_like(fst.final)), system.transitions.pdf
         )
-        if (lattice := search(graph, held, ACOUSTIC_SCALE, _BEAMS)) is None:
+        if (lattice := search(graph, held, scale, _BEAMS)) is None:
             raise UtteranceError(
                 "will not align", "the model's scores are not finite: check the audio"
             )
-        tids = best_path(lattice, ACOUSTIC_SCALE).tids
+        tids = best_path(lattice, scale).tids
         cut, count = _settled(system.word_spans(tids), len(held) - _UNSETTLED)
         yield tids[:cut], held[:cut]
         held, frames, said = held[cut:], frames - cut, said + count

@@ -10,7 +10,7 @@ _MOST_PAIRS, _ROUNDS, _LONGEST_WORD = 1500, 5, 30
 _BY_LENGTH = 0.05, 1.0, 0.05  # the first belief that a phone stands for none, one or two
 
 
-def conversion(pairs: Sequence[tuple[Sounds, Sounds]]) -> dict[str, Sounds]:
+def phone_mapping(pairs: Sequence[tuple[Sounds, Sounds]]) -> dict[str, Sounds]:
     """What each phone of the first kind most often stands for, by EM over all alignments."""
     pairs = [pair for pair in pairs if max(map(len, pair)) <= _LONGEST_WORD]
     by_phone = {phone: pair for pair in pairs for phone in pair[0]}  # so that none is left out

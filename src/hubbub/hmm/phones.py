@@ -1,4 +1,4 @@
-"""The phone set and the HMM topologies, by the conventions of Kaldi's ``prepare_lang.sh``."""
+"""The phone set, by the conventions of Kaldi's ``prepare_lang.sh``."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from hubbub.base.arrays import Array
-from hubbub.formats.kaldi.transitions import Hmm
 from hubbub.formats.lexicon import Lexicon
 
 SILENCE = 1
@@ -15,16 +14,9 @@ SILENCE = 1
 SPOKEN_NOISE = "SPN"
 POSITIONS = "BEIS"
 """A phone begins its word, ends it, is inside it, or is the whole (single) word."""
-MOST_STATES = 5
 
 _SILENCE_NAME = "SIL"
 _NON_SPEECH = frozenset({_SILENCE_NAME, SPOKEN_NOISE, "NSN"})
-_SPEECH_HMM: Hmm = tuple(((state, 0.75), (state + 1, 0.25)) for state in range(3))
-_SILENCE_HMM: Hmm = (
-    tuple((state, 0.25) for state in range(4)),
-    *3 * [tuple((state, 0.25) for state in range(1, 5))],
-    ((4, 0.75), (5, 0.25)),
-)
 
 
 @dataclass(frozen=True)
@@ -32,7 +24,7 @@ class PhoneSet:
     """Phone 0 is none, phone 1 is silence, and then each base phone has one for each position."""
 
     bases: tuple[str, ...]
-    """The first is silence."""
+    """The phones' names without positions. The first is silence."""
 
     @classmethod
     def of(cls, lexicon: Lexicon) -> Self:
@@ -47,9 +39,14 @@ class PhoneSet:
         placed = (f"{base}_{position}" for base in self.bases for position in POSITIONS)
         return ["<eps>", _SILENCE_NAME, *placed]
 
+    @property
+    def noise(self) -> str:
+        """The base phone for what cannot be pronounced."""
+        return SPOKEN_NOISE if SPOKEN_NOISE in self.bases else _SILENCE_NAME
+
     @cached_property
     def base(self) -> Array:
-        """By phone. The edge of an utterance, phone 0, counts as silence."""
+        """Each phone's index in ``bases``. An utterance's edge, phone 0, counts as silence."""
         return np.maximum(np.arange(len(self)) - 2, 0) // len(POSITIONS)
 
     @cached_property
@@ -59,13 +56,6 @@ class PhoneSet:
     @cached_property
     def is_speech(self) -> Array:
         return np.array([name.upper() not in _NON_SPEECH for name in self.bases])[self.base]
-
-    @cached_property
-    def topology(self) -> dict[int, Hmm]:
-        return {
-            phone: _SPEECH_HMM if self.is_speech[phone] else _SILENCE_HMM
-            for phone in range(1, len(self))
-        }
 
     @cached_property
     def _first_phone(self) -> dict[str, int]:

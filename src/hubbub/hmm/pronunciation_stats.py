@@ -23,22 +23,22 @@ _PRIOR_WORDS = 2  # said with the corpus's own share of pauses
 @dataclass(frozen=True)
 class PronunciationStats:
     said: Counter[tuple[str, tuple[int, ...]]]
-    """By word and phones."""
+    """Counts by word and phones."""
     paused: Counter[str]
 
     @classmethod
     def of(cls, system: HmmSystem, aligned: Iterable[tuple[Sequence[str], Array]]) -> Self:
-        """From transcripts and their alignments."""
-        pronunciation_stats = cls(Counter(), Counter())
+        """Count in transcripts and their alignments."""
+        stats = cls(Counter(), Counter())
         for words, tids in aligned:
             phones = np.append(system.transitions.phone[tids[system.phone_starts(tids)]], 0)
             ends = np.flatnonzero(
                 (phones > SILENCE) & np.isin(system.phones.position[phones], _LAST)
             )
             for word, run, end in zip(words, np.split(phones, ends + 1)[:-1], ends, strict=True):
-                pronunciation_stats.said[word, tuple(run[run != SILENCE].tolist())] += 1
-                pronunciation_stats.paused[word] += int(phones[end + 1] == SILENCE)
-        return pronunciation_stats
+                stats.said[word, tuple(run[run != SILENCE].tolist())] += 1
+                stats.paused[word] += int(phones[end + 1] == SILENCE)
+        return stats
 
     def applied_to(self, vocabulary: Vocabulary) -> Vocabulary:
         """A word's commonest pronunciation keeps its cost, so having several is no handicap."""

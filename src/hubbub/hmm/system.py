@@ -1,4 +1,4 @@
-"""Phones, tree and transitions together: all that gives a transition-id (tid) its meaning.
+"""Phones, topology, tree and transitions: all that gives a transition-id (tid) its meaning.
 
 Alignments are in Kaldi's *reordered* form: a state's leaving transition comes first, and its
 self-loops follow.
@@ -10,9 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from hubbub.base.arrays import Array
+from hubbub.base.arrays import Array, offsets_of
+from hubbub.base.errors import UtteranceError
 from hubbub.formats.kaldi.transitions import TransitionModel
-from hubbub.hmm.phones import MOST_STATES, POSITIONS, SILENCE, PhoneSet
+from hubbub.hmm.phones import POSITIONS, SILENCE, PhoneSet
+from hubbub.hmm.topology import MOST_STATES, Topology
 from hubbub.hmm.tree import CENTRE, STATE, Tree
 
 _PROBABILITY_FLOOR = 0.01
@@ -22,23 +24,31 @@ _FEWEST_TRANSITIONS = 5
 @dataclass(frozen=True)
 class HmmSystem:
     phones: PhoneSet
+    topology: Topology
     tree: Tree
     transitions: TransitionModel
 
     @classmethod
-    def of(cls, phones: PhoneSet, tree: Tree, log_probs: Array | None = None) -> Self:
-        """With the topology's own probabilities, unless others are given."""
-        tuples = [
+    def of(
+        cls, phones: PhoneSet, topology: Topology, tree: Tree, log_probs: Array | None = None
+    ) -> Self:
+        """The system with the topology's own transition probabilities, unless others are given."""
+        hmms = topology.hmms(phones)
+        rows = [
             (phone, state, pdf, pdf)
-            for phone, hmm in phones.topology.items()
+            for phone, hmm in hmms.items()
             for state in range(len(hmm))
             for pdf in sorted(set(tree.reachable(phone, state)))
         ]
         if log_probs is None:
-            arcs = (phones.topology[phone][state] for phone, state, _, _ in tuples)
+            arcs = (hmms[phone][state] for phone, state, _, _ in rows)
             log_probs = np.log([1.0, *(p for leaving in arcs for _, p in leaving)], dtype="f4")
-        model = TransitionModel(phones.topology, np.array(tuples, np.int32), log_probs)
-        return cls(phones, tree, model)
+        tuples, classes = np.array(rows, np.int32), {}
+        if topology.self_loop_pdfs:  # they follow the tree's leaves, in the same order
+            tuples[:, 3] += tuples[:, 2].max() + 1
+            for phone, hmm in hmms.items():
+                classes[phone] = tuple((2 * state, 2 * state + 1) for state in range(len(hmm)))
+        return cls(phones, topology, tree, TransitionModel(hmms, tuples, log_probs, classes))
 
     @property
     def pdfs(self) -> int:
@@ -72,19 +82,13 @@ class HmmSystem:
         columns = phones[index - 1], phones[index], phones[index + 1], model.state[tids]
         return np.stack(columns, axis=1)
 
-    def convert(self, tids: Array, source: "HmmSystem") -> Array:
-        """The same alignment, from a system with another tree."""
-        model = source.transitions
-        choice = tids - model.first_tid[model.row[tids]]
-        return (self.first_tids(source.contexts_of(tids)) + choice).astype(np.int32)
-
     def with_counted_transitions(self, tid_counts: Array) -> Self:
         """Probabilities re-estimated, pooled over the word positions that share a pdf."""
         model = self.transitions
         choice = np.arange(len(model.row)) - model.first_tid[model.row]
-        pooled = np.zeros((self.pdfs, MOST_STATES))
-        np.add.at(pooled, (model.pdf[1:], choice[1:]), tid_counts[1:])
-        counts, totals = pooled[model.pdf, choice], pooled.sum(axis=1)[model.pdf]
+        leaf, pooled = model.tuples[model.row, 2], np.zeros((self.pdfs, MOST_STATES))
+        np.add.at(pooled, (leaf[1:], choice[1:]), tid_counts[1:])
+        counts, totals = pooled[leaf, choice], pooled.sum(axis=1)[leaf]
         estimate = np.maximum(counts / np.maximum(totals, 1), _PROBABILITY_FLOOR)
         probs = np.where(totals < _FEWEST_TRANSITIONS, np.exp(model.log_probs), estimate)[1:]
         probs /= np.bincount(model.row[1:], probs)[model.row[1:]]
@@ -93,14 +97,12 @@ class HmmSystem:
 
     def to_arrays(self) -> dict[str, Array]:
         names = np.frombuffer(" ".join(self.phones.bases).encode(), np.uint8)
-        tree = {f"tree.{name}": array for name, array in vars(self.tree).items()}
-        return tree | {"phones": names, "transitions": self.transitions.log_probs}
+        return self.tree.to_arrays() | {"phones": names, "transitions": self.transitions.log_probs}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
+    def from_arrays(cls, arrays: dict[str, Array], topology: Topology) -> Self:
         phones = PhoneSet(tuple(arrays["phones"].tobytes().decode().split(" ")))
-        parts = (arrays[f"tree.{name}"] for name in ("roots", "column", "members", "children"))
-        return cls.of(phones, Tree(*parts), arrays["transitions"])
+        return cls.of(phones, topology, Tree.from_arrays(arrays), arrays["transitions"])
 
     @cached_property
     def _row_keys(self) -> Array:
@@ -109,3 +111,36 @@ class HmmSystem:
     @staticmethod
     def _key(phone: Array, state: Array, pdf: Array) -> Array:
         return ((phone.astype(np.int64) * MOST_STATES + state) << 32) + pdf
+
+
+def convert_alignment(
+    tids: Array, source: HmmSystem, target: HmmSystem, subsampling: int = 1
+) -> Array:
+    """An alignment in another system of the same phones, with a tid for ``subsampling`` frames.
+
+    If the topology or the frame rate changes, the phones keep their times as nearly as their
+    states allow, and each phone's states share its frames evenly.
+    """
+    model, contexts = source.transitions, source.contexts_of(tids)
+    if source.topology == target.topology and subsampling == 1:
+        choice = tids - model.first_tid[model.row[tids]]
+        return (target.first_tids(contexts) + choice).astype(np.int32)
+    starts, frames = np.flatnonzero(source.phone_starts(tids)), -(-len(tids) // subsampling)
+    hmms = target.transitions.topology
+    states = np.array([len(hmms[phone]) for phone in contexts[starts, CENTRE].tolist()])
+    least = offsets_of(states)
+    if least[-1] > frames:
+        detail = f"its {len(starts)} phones do not fit its {frames} frames: check the transcript"
+        raise UtteranceError("will not align", detail)
+    wanted = np.append(np.rint(starts / subsampling).astype(np.int64), frames)
+    bounds = least + np.maximum.accumulate(wanted - least).clip(max=frames - least[-1])
+    phone = np.repeat(np.arange(len(starts)), np.diff(bounds))
+    contexts = contexts[starts[phone]]
+    contexts[:, STATE] = (
+        (np.arange(frames) - bounds[phone]) * states[phone] // np.diff(bounds)[phone]
+    )
+    entering = np.diff(least[phone] + contexts[:, STATE], prepend=-1) > 0
+    first = target.first_tids(contexts)
+    # A state's arcs go to consecutive states, so a wanted one is counted from the first.
+    choice = contexts[:, STATE] + entering - target.transitions.next_state[first]
+    return (first + choice).astype(np.int32)

@@ -8,11 +8,13 @@ from typing import Self
 import numpy as np
 
 from hubbub.base.arrays import Array
-from hubbub.hmm.phones import MOST_STATES, POSITIONS, PhoneSet
+from hubbub.hmm.phones import POSITIONS, PhoneSet
+from hubbub.hmm.topology import MOST_STATES, Topology
 
 LEFT, CENTRE, RIGHT, STATE = range(4)
 """The columns of a *context*: three phones, and an HMM state of the middle one."""
 
+_KEYS = "tree.roots", "tree.column", "tree.members", "tree.children"
 _POSITION_QUESTIONS = "B", "E", "I", "S", "BS", "ES", "BE"
 _FEWEST_FRAMES = 50  # in a leaf
 
@@ -22,7 +24,7 @@ class Tree:
     """Nodes are numbered; a negative number ``n`` is the leaf of pdf ``~n``."""
 
     roots: Array
-    """By phone and HMM state."""
+    """The first node, (phones, HMM states)."""
     column: Array
     """By node, which phone of the context it asks about."""
     members: Array
@@ -31,15 +33,23 @@ class Tree:
     """By node, where no and yes lead."""
 
     @classmethod
-    def monophone(cls, phones: PhoneSet) -> Self:
+    def monophone(cls, phones: PhoneSet, topology: Topology) -> Self:
         """One pdf for each state of each base phone."""
         roots = np.full((len(phones), MOST_STATES), ~0, np.int32)
         pdfs: dict[tuple[int, int], int] = {}
-        for phone, hmm in phones.topology.items():
+        for phone, hmm in topology.hmms(phones).items():
             for state in range(len(hmm)):
                 roots[phone, state] = ~pdfs.setdefault((phones.base[phone], state), len(pdfs))
         nothing = np.zeros((0, 2), np.int32)
         return cls(roots, nothing[:, 0], np.zeros((0, len(phones)), bool), nothing)
+
+    def to_arrays(self) -> dict[str, Array]:
+        arrays = self.roots, self.column, self.members, self.children
+        return dict(zip(_KEYS, arrays, strict=True))
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array]) -> Self:
+        return cls(*(arrays[key] for key in _KEYS))
 
     def pdfs_of(self, contexts: Array) -> Array:
         nodes = self.roots[contexts[:, CENTRE], contexts[:, STATE]]
@@ -63,12 +73,14 @@ class Tree:
                 nodes += self.children[node].tolist()
 
 
-def grow_tree(phones: PhoneSet, contexts: Array, moments: Array, leaves: int) -> Tree:
+def grow_tree(
+    phones: PhoneSet, topology: Topology, contexts: Array, moments: Array, leaves: int
+) -> Tree:
     """Split greedily, by the likelihood of one Gaussian a leaf, until there are ``leaves`` pdfs.
 
     ``moments`` has a row for each context: its count, its sums, and its sums of squares.
     """
-    start = Tree.monophone(phones)
+    start = Tree.monophone(phones, topology)
     root_of = start.pdfs_of(contexts)
     splitter = _Splitter(phones, contexts, moments)
     pdfs = int(~start.roots.min()) + 1
@@ -117,7 +129,7 @@ class _Splitter:
         return self._questions[column][question][self._value_of[column]]
 
     def best(self, rows: Array) -> tuple[float, int, int]:
-        """The negated gain, the column and the question."""
+        """The best split of these rows: its negated gain, its column and its question."""
         moments = self._moments[rows]
         total = moments.sum(axis=0)
         best = 0.0, 0, 0
@@ -146,7 +158,7 @@ def _phone_classes(phones: PhoneSet, contexts: Array, moments: Array, deviation:
     from scipy.cluster.hierarchy import linkage  # slow to import, and needed only here
 
     count = len(phones.bases)
-    sums = np.zeros((3, count, moments.shape[1]))
+    sums = np.zeros((min(contexts[:, STATE].max() + 1, 3), count, moments.shape[1]))
     np.add.at(sums, (np.minimum(contexts[:, STATE], 2), phones.base[contexts[:, CENTRE]]), moments)
     classes = []
     for means in _gaussian(sums)[0] / deviation:

@@ -18,12 +18,12 @@ _RARER_HOMOPHONE = 0.95
 @dataclass(frozen=True)
 class Vocabulary:
     words: list[str]
-    """By id. Id 0 is no word."""
+    """The words by id. Id 0 is no word."""
     ids: dict[str, int]
     pronunciations: list[list[tuple[tuple[int, ...], float]]]
-    """By id: phones and cost."""
+    """By id, each pronunciation's phones and cost."""
     pauses: list[float]
-    """By id, the chance of a silence after the word; for id 0, of one before the first."""
+    """By id, the probability of a silence after the word; for id 0, of one before the first."""
 
     @classmethod
     def of(cls, lexicon: Lexicon, phones: PhoneSet, words: Iterable[str]) -> Self:
@@ -36,7 +36,7 @@ class Vocabulary:
         return cls(["<eps>", *chosen], ids, [[], *spelt], [0.5] * (len(chosen) + 1))
 
     def pause_costs(self, word: int) -> tuple[float, float]:
-        """Of going straight on after the word, and of a silence."""
+        """The costs of going straight on after the word, and of a silence."""
         return -math.log(1 - self.pauses[word]), -math.log(self.pauses[word])
 
 

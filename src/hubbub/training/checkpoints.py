@@ -18,7 +18,7 @@ from hubbub.formats.store import Record, load_arrays, save_arrays
 Saved = tuple[Record, dict[str, Any]]
 """Arrays, and notes that suit JSON."""
 
-_KIND, _VERSION = "hubbub-checkpoint", 1
+_KIND, _VERSION = "hubbub-checkpoint", 2
 _SUFFIX = "checkpoint.safetensors"
 _WORK_FOR_A_WRITE = 20  # so that writing takes at most a twentieth of the time
 
@@ -37,14 +37,14 @@ def prefixed(prefix: str, arrays: Record) -> Record:
 
 class Checkpoints:
     def __init__(self, folder: Path, seconds: float = math.inf, prefix: str = "") -> None:
-        """One is ``due`` every so many ``seconds``."""
+        """A checkpoint is ``due`` every so many ``seconds``."""
         self._newest, self._previous, self._next = (
             folder / f"{age}{prefix}{_SUFFIX}" for age in ("", "previous-", "next-")
         )
         self._seconds, self._saved_at, self._cost = seconds, time.monotonic(), 0.0
 
     def load(self) -> Saved | None:
-        """The newest that is whole. A damaged one is renamed, and so never replaces a good one."""
+        """The newest whole checkpoint. A damaged one is renamed, so it replaces no good one."""
         for path in filter(Path.exists, (self._next, self._newest, self._previous)):
             try:
                 arrays, header = load_arrays(path, _KIND, _VERSION)
@@ -64,7 +64,7 @@ class Checkpoints:
         return stop_requested() or time.monotonic() - self._saved_at >= interval
 
     def save(self, arrays: Record, notes: dict[str, Any]) -> None:
-        """A signal that has been put off then takes effect."""
+        """Write a checkpoint. A signal that has been put off then takes effect."""
         started, header = time.monotonic(), {"notes": notes, "checksum": _checksum(arrays, notes)}
         try:
             save_arrays(self._next, arrays, stamp(_KIND, _VERSION) | header)

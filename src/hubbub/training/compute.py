@@ -62,13 +62,13 @@ class Compute:
 
     @staticmethod
     def array(values: Tensor) -> Array:
-        """A CPU tensor as an array that can travel, not copied. NumPy holds bf16 as int16."""
-        return (values.view(torch.int16) if values.dtype == torch.bfloat16 else values).numpy()
+        """A CPU tensor as an array that can travel, not copied. NumPy holds bf16 as uint16."""
+        return (values.view(torch.uint16) if values.dtype == torch.bfloat16 else values).numpy()
 
     def tensor(self, array: Array) -> Tensor:
         """An array on the device. On a CPU it is not copied; to a GPU it goes beside the work."""
         values = torch.from_numpy(array)
-        if values.dtype == torch.int16:
+        if values.dtype == torch.uint16:
             values = values.view(torch.bfloat16)
         if self.device == "cpu":
             return values
@@ -123,15 +123,28 @@ def devices_of(names: str, workers: int | None = None) -> list[str]:
     return [listed[index % len(listed)] for index in range(workers or len(listed))]
 
 
-def replica_devices(machines: Machines, names: str, workers: int | None) -> list[str]:
-    """Without ``workers``: one for each core, each GPU that is named, or each of a cluster's."""
+def replica_devices(
+    machines: Machines, names: str, workers: int | None, least: int = 1, most: int | None = None
+) -> list[str]:
+    """A device for each of ``workers`` replicas.
+
+    Without a number there is one for each core, each GPU that is named, or each of a cluster's,
+    but at least ``least``, and on CPUs otherwise at most ``most``.
+    """
     devices = devices_of(names, workers)
-    if machines.cluster is None:
-        return devices * machines.capacity() if devices == ["cpu"] and not workers else devices
-    if "," in names:
-        raise HubbubError(f"--device {names}: a cluster gives each worker a GPU: use --device cuda")
     gpus = devices[0] != "cpu"
-    return ["cuda" if gpus else "cpu"] * (workers or machines.capacity(gpus=gpus))
+    if machines.cluster is not None:
+        if "," in names:
+            raise HubbubError(
+                f"--device {names}: a cluster gives each worker a GPU: use --device cuda"
+            )
+        devices = ["cuda" if gpus else "cpu"] * (workers or machines.capacity(gpus=gpus))
+    elif devices == ["cpu"] and not workers:
+        devices *= machines.capacity()
+    if not workers:
+        devices = devices if gpus else devices[:most]
+        devices += [devices[0] if gpus else "cpu"] * (least - len(devices))
+    return devices
 
 
 @cache

@@ -16,17 +16,26 @@ class FlatParameters:
         self._module = module
 
     def read(self) -> Array:
-        return joined(self._tensors()).cpu().numpy()
+        return joined(self.tensors()).cpu().numpy()
 
     @torch.no_grad()
     def write(self, vector: Array) -> None:
-        tensors = self._tensors()
+        tensors = self.tensors()
         torch._foreach_copy_(tensors, pieces(torch.from_numpy(vector), tensors))
 
     @torch.no_grad()
     def add(self, vector: Array) -> None:
-        tensors = self._tensors()
+        tensors = self.tensors()
         torch._foreach_add_(tensors, pieces(torch.from_numpy(vector), tensors))
+
+    @torch.no_grad()
+    def move_toward(self, other: "FlatParameters", share: float) -> None:
+        """One step of a running average, on the device."""
+        for mean, now in zip(self.tensors(), other.tensors(), strict=True):
+            if share < 1:
+                mean.lerp_(now, share)
+            else:  # an epoch that was taken back may have left NaN, which lerp would keep
+                mean.copy_(now)
 
     def gradient(self, out: Tensor | None = None) -> Tensor:
         return joined(
@@ -37,14 +46,14 @@ class FlatParameters:
         for parameter, piece in zip(self.trained, pieces(vector, self.trained), strict=True):
             parameter.grad = piece
 
-    def _tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[Tensor]:
         # Asked for each time, since a module may rebind its buffers.
         return [*self.trained, *(b for b in self._module.buffers() if b.is_floating_point())]
 
 
 @torch.no_grad()
 def joined(tensors: Sequence[Tensor], out: Tensor | None = None) -> Tensor:
-    """In float32, unless the tensors are wider."""
+    """The tensors end to end, in float32 unless they are wider."""
     parts = [t.reshape(-1).to(torch.promote_types(t.dtype, torch.float32)) for t in tensors]
     return torch.cat(parts, out=out)
 

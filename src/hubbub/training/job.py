@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,9 +16,11 @@ from hubbub.training.step import Stepper
 Schedule = Callable[[float], float]
 """From the epochs done, with their fraction, to a factor on the learning rate."""
 
+_WORK_KEYS = "steps", "loss", "exchanges", "seconds", "refused"
+
 
 def factors(schedule: Schedule, epochs_done: int, items: int) -> list[float]:
-    """For each item of an epoch, taken at the item's middle."""
+    """The factor on the learning rate for each item of an epoch, taken at the item's middle."""
     return [schedule(epochs_done + (index + 0.5) / items) for index in range(items)]
 
 
@@ -29,74 +31,80 @@ class ReplicaSpec:
     index: int
     device: str
     seed: int
-    """Its own, for dropout and the like."""
+    """The replica's own seed, for dropout and the like."""
     replicas: int = 1
-    """How many seats there are."""
+    """How many replicas there are."""
 
 
 class Job(Protocol):
-    """It travels once to each worker. The workers of a machine share one copy of its arrays."""
+    """A model, its batches and its loss. A machine's workers share one copy of its arrays."""
 
     def start(self, spec: ReplicaSpec) -> Stepper:
-        """A module and its optimisers. The weights are then overwritten."""
+        """Build the module and its optimisers. The weights are then overwritten."""
 
     def batches(self, data: Any) -> Iterable[Any]:
-        """Of one work item. There may be any number, or none."""
+        """The batches of one work item: any number, or none."""
 
     def loss(self, batch: Any) -> Tensor | Iterable[Tensor]:
-        """Or its parts, whose gradients are accumulated."""
+        """A batch's loss, or parts of it whose gradients are accumulated."""
 
 
 @dataclass(frozen=True)
 class StepStats:
-    """Of some work items."""
+    """Sums over some steps. On a GPU, ``loss`` and ``refused`` are tensors until ``settled``."""
 
     steps: int = 0
-    loss: float = 0.0
-    """The sum over the steps that were taken."""
+    loss: Any = 0.0
+    """Summed over the steps that were taken."""
     exchanges: int = 0
     seconds: float = 0.0
-    refused: int = 0
-    """Of the steps, those that were not finite, and so not taken."""
+    refused: Any = 0
+    """The steps that were not finite, and so not taken."""
 
     @classmethod
-    def of(cls, losses: list[Tensor | None], seconds: float) -> "StepStats":
-        """None stands for a refused step."""
-        taken = [loss for loss in losses if loss is not None]
-        return cls(len(losses), float(sum(taken)), 0, seconds, len(losses) - len(taken))
+    def of_step(cls, loss: Tensor, refused: bool | Tensor) -> "StepStats":
+        if isinstance(refused, Tensor):
+            return cls(1, loss.masked_fill(refused, 0), refused=refused.long())
+        return cls(1, 0.0 if refused else float(loss), refused=int(refused))
 
     def __add__(self, other: "StepStats") -> "StepStats":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return StepStats(*(ours + theirs for ours, theirs in pairs))
 
+    def settled(self) -> "StepStats":
+        """The same in plain numbers, which waits for a GPU."""
+        return replace(self, loss=float(self.loss), refused=int(self.refused))
+
 
 @dataclass(frozen=True)
 class TrainState:
-    """How far training has come: all that it needs to go on."""
+    """How far training has come: all that a driver needs to go on."""
 
     weights: Array
-    """Flat."""
+    """As ``FlatParameters.read`` gives them."""
     optimiser: Record = field(default_factory=dict)
-    """One replica's state, which then serves all."""
+    """One replica's optimiser state, which then serves all."""
     epochs: int = 0
     items: int = 0
-    """Of the next epoch."""
+    """The items of the next epoch that are done."""
     work: StepStats = field(default_factory=StepStats)
-    """On those."""
+    """The steps of those items."""
 
     def saved(self) -> Saved:
-        arrays = {"weights": self.weights} | prefixed("optimiser.", self.optimiser)
-        return arrays, {"epochs": self.epochs, "items": self.items, "work": asdict(self.work)}
+        arrays, work = {"weights": self.weights} | prefixed("optimiser.", self.optimiser), self.work
+        sums = work.steps, float(work.loss), work.exchanges, work.seconds, int(work.refused)
+        stored = dict(zip(_WORK_KEYS, sums, strict=True))
+        return arrays, {"epochs": self.epochs, "items": self.items, "work": stored}
 
     @classmethod
     def of(cls, arrays: Record, notes: dict[str, Any]) -> "TrainState":
-        place = notes["epochs"], notes["items"], StepStats(**notes["work"])
-        return cls(arrays["weights"], part(arrays, "optimiser."), *place)
+        optimiser, work = part(arrays, "optimiser."), [notes["work"][key] for key in _WORK_KEYS]
+        return cls(arrays["weights"], optimiser, notes["epochs"], notes["items"], StepStats(*work))
 
 
 @dataclass(frozen=True)
 class CheckpointHook:
-    """Gets the standing between items, on the caller's thread, once it is ``due``."""
+    """A driver calls ``keep`` between items, on the caller's thread, whenever it is ``due``."""
 
     due: Callable[[], bool] = lambda: False
     keep: Callable[[TrainState], None] = lambda _: None
@@ -114,7 +122,7 @@ class Epoch:
     """Their root-mean-square distance from it, over its length. None if there was only one."""
     work: StepStats
     seconds: float
-    """Since the first item was lent."""
+    """Wall time since the first item was lent."""
     optimiser: Record = field(default_factory=dict)
     """The newest state that is known. It may be the live one, so use it before the next epoch."""
 
@@ -134,7 +142,7 @@ class Epoch:
 
     @property
     def loss(self) -> float:
-        """NaN if any step was refused."""
+        """The mean loss of a step; NaN if any step was refused."""
         return math.nan if self.work.refused else self.work.loss / max(self.work.steps, 1)
 
     def metrics(self) -> dict[str, Any]:

@@ -2,8 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +14,9 @@ from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.runtime.machines import Machines
 from hubbub.training.compute import replica_devices
+from hubbub.training.fit import Trainer
 from hubbub.training.flat import FlatParameters
-from hubbub.training.job import ReplicaSpec, TrainState
+from hubbub.training.job import CheckpointHook, Epoch, ReplicaSpec, TrainState
 from hubbub.training.replicas.driver import Replicas
 from hubbub.training.replicas.sync import Sync
 from hubbub.training.step import Stepper
@@ -67,29 +67,33 @@ def train_module(
     settings = load_settings(Sync, {"method": sync} if isinstance(sync, str) else sync)
     machines = Machines(cluster)
     devices = replica_devices(machines, device, workers)
-    flat, rng, history = FlatParameters(module), np.random.default_rng(seed), []
-    if not flat.trained or not len(batches):
+    if not FlatParameters(module).trained or not len(batches):
         raise HubbubError("there is nothing to train: give some batches, and a module with weights")
+    job, rng = _ModuleJob(copy.deepcopy(module).cpu(), loss, optimiser), np.random.default_rng(seed)
+    history: list[dict[str, Any]] = []
 
     def data_of(index: int) -> Any:
         # A slice of a tensor would take the whole of it along.
         return _with_tensors(batches[index], lambda tensor: tensor.detach().to("cpu", copy=True))
 
-    plan = (rng.permutation(len(batches)).tolist() for _ in range(epochs))
-    job = _ModuleJob(copy.deepcopy(module).cpu(), loss, optimiser)
-    with machines.team(len(devices), gpus=devices[0] != "cpu") as team:
-        replicas = Replicas(team, job, TrainState(flat.read()), settings, devices, seed)
-        with closing(replicas.epochs(plan, schedule or (lambda _: 1.0), data_of)) as finished:
-            for epoch in finished:
-                if not math.isfinite(epoch.loss):
-                    raise HubbubError(
-                        f"in epoch {epoch.number} a step was not finite: lower the learning rate, "
-                        "or look for NaN in the batches"
-                    )
-                flat.write(epoch.weights)
-                history.append(epoch.metrics())
-                if after_epoch and after_epoch(history[-1]) is True:
-                    break
+    class ModuleTrainer(Trainer):
+        def epochs(self, start: TrainState, hook: CheckpointHook) -> Generator[Epoch, None, None]:
+            plan = (rng.permutation(len(batches)).tolist() for _ in range(epochs))
+            with machines.team(len(devices), gpus=devices[0] != "cpu") as team:
+                replicas = Replicas(team, job, start, settings, devices, seed)
+                yield from replicas.epochs(plan, schedule or (lambda _: 1.0), data_of)
+
+        def after_epoch(self, epoch: Epoch) -> bool:
+            if not math.isfinite(epoch.loss):
+                raise HubbubError(
+                    f"in epoch {epoch.number} a step was not finite: lower the learning rate, "
+                    "or look for NaN in the batches"
+                )
+            self.flat.write(epoch.weights)
+            history.append(epoch.metrics())
+            return bool(after_epoch and after_epoch(history[-1]) is True)
+
+    ModuleTrainer(module).fit()
     return history
 
 

@@ -26,20 +26,23 @@ class Muon(torch.optim.Optimizer):
     ) -> None:
         super().__init__(matrices, {"lr": rate, "weight_decay": weight_decay})
         self._dtype = compute.dtype
+        self.found_inf: Tensor | None = None
+        """As in torch's fused optimisers: 1 skips the step without a wait for the device."""
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        taken: Any = 1.0 if self.found_inf is None else 1 - self.found_inf
         for group in self.param_groups:
             for matrix in group["params"]:
                 state = self.state[matrix]
                 if not state:
                     state["momentum"] = torch.zeros_like(matrix)
-                state["momentum"].lerp_(matrix.grad, 1 - _MOMENTUM)
+                state["momentum"].lerp_(matrix.grad, taken * (1 - _MOMENTUM))
                 ahead = matrix.grad.lerp(state["momentum"], _MOMENTUM)
                 direction = orthogonalised(ahead.flatten(1).to(self._dtype))
-                matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                matrix.mul_(1 - taken * group["lr"] * group["weight_decay"])
                 size = group["lr"] * _ADAM_SIZE * math.sqrt(max(direction.shape))
-                matrix.sub_(direction.reshape(matrix.shape), alpha=size)
+                matrix.sub_(taken * direction.reshape(matrix.shape), alpha=size)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hubbub.base.arrays import Array
 from hubbub.formats.store import Record
-from hubbub.training.checkpoints import part, prefixed
+from hubbub.training.checkpoints import part
 
 
 class NonFiniteStep(ArithmeticError):
@@ -38,13 +38,13 @@ class Stepper:
         self._clip, self._norm_order = clip, norm_order
         self._parameters = list(module.parameters())
         self._rates = [group["lr"] for group in self._groups()]
-        self.lr_scale = 1.0
-        """A factor on every rate, which the guard lowers."""
+        self.masks = not self._parameters[0].is_cpu
+        """Whether a non-finite step is masked on the device, since looking would stall it."""
 
-    def step(self, loss: Tensor, schedule: float = 1.0) -> None:
-        """Descend on ``loss``, at the optimiser's rate times ``schedule``."""
+    def step(self, loss: Tensor, schedule: float = 1.0) -> bool | Tensor:
+        """Descend on ``loss`` at the optimisers' rates times ``schedule``, as ``descend`` does."""
         self.differentiate(loss)
-        self.descend(schedule)
+        return self.descend(schedule)
 
     def differentiate(self, loss: Tensor | Iterable[Tensor]) -> Tensor:
         """A loss may come in parts, each made once the last is freed. Returns their sum."""
@@ -56,34 +56,35 @@ class Stepper:
             parts.append(piece.detach())
         return sum(parts[1:], parts[0])
 
-    def descend(self, schedule: float = 1.0) -> None:
-        """The second half of a step, on the gradients as they are now."""
+    def descend(self, schedule: float = 1.0) -> bool | Tensor:
+        """Apply the gradients unless they are not finite, and return whether they were refused.
+
+        With ``masks`` the answer stays on the device. Fused optimisers and Muon then skip the
+        step, and any other takes it with a gradient of zero.
+        """
         gradients = [p.grad for p in self._parameters if p.grad is not None]
         if self._norm_order == 2:
             norm = torch.stack([g.flatten().dot(g.flatten()) for g in gradients]).sum().sqrt()
         else:
             norm = torch.nn.utils.get_total_norm(gradients, self._norm_order)
-        # Looking would stall a GPU. There NaN reaches the weights, and the guard takes it back.
-        if not norm.is_cuda and not math.isfinite(norm):
-            raise NonFiniteStep
-        if self._clip < math.inf and (norm.is_cuda or norm > self._clip):
+        refused = ~norm.isfinite() if self.masks else not math.isfinite(norm)
+        if refused is True:
+            return True
+        if self._clip < math.inf and (self.masks or norm > self._clip):
             shrink = (self._clip / norm).clamp(max=1)
             for gradient in gradients:
                 gradient.mul_(shrink)
+        if isinstance(refused, Tensor):
+            for gradient in gradients:
+                gradient.masked_fill_(refused, 0)
+            for optimiser in self._optimisers:
+                if hasattr(optimiser, "found_inf") or optimiser.param_groups[0].get("fused"):
+                    optimiser.found_inf = refused.float()  # type: ignore[attr-defined]
         for group, rate in zip(self._groups(), self._rates, strict=True):
-            group["lr"] = rate * schedule * self.lr_scale
+            group["lr"] = rate * schedule
         for optimiser in self._optimisers:
             optimiser.step()
-
-    def arrays(self) -> Record:
-        """The module's and the optimisers' state. On a CPU it is not copied."""
-        own = {name: value.cpu().numpy() for name, value in self.module.state_dict().items()}
-        return prefixed("module.", own) | prefixed("optimiser.", self.optimiser_arrays())
-
-    def restore(self, arrays: Record) -> None:
-        own = part(arrays, "module.")
-        self.module.load_state_dict({name: torch.tensor(value) for name, value in own.items()})
-        self.restore_optimisers(part(arrays, "optimiser."))
+        return refused
 
     def optimiser_arrays(self) -> Record:
         return {

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hubbub.asr.data.examples import under
+from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.espeak import espeak
 from hubbub.asr.lang.g2p import G2p
 from hubbub.base.errors import HubbubError
@@ -18,6 +19,7 @@ from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.corpus import read_corpus
 from hubbub.formats.lexicon import Lexicon, read_lexicon
 from hubbub.hmm.graphemes import with_letter_names
+from hubbub.hmm.phones import PhoneSet
 
 _MOST_UNKNOWN = 0.5
 # eSpeak NG's plain English drops the r of "four". Training can mute a phone, but not add one.
@@ -43,7 +45,9 @@ def read_sources(
     language: str | None = None,
     digraphs: str | Sequence[str] = (),
     tier: str | Sequence[str] = (),
+    inherited: tuple[Dictionary, PhoneSet] | None = None,
 ) -> Sources:
+    """With a model's dictionary and phones, its words stay, and new ones are said in its phones."""
     parts: dict[str, list[Utterance]] = {"train": [], "dev": []}
     for name, place in zip(parts, (corpus, dev), strict=True):
         with tolerated():
@@ -55,23 +59,31 @@ def read_sources(
         given = read_lexicon(Path(lexicon)) if lexicon else None
     with tolerated():
         model = read_arpa(Path(lm)) if lm else None
-    g2p = _g2p(parts["train"], bool(lexicon), language, digraphs)
+    if inherited and (language or names(digraphs)):
+        raise HubbubError("--init keeps its model's phones: leave out --language and --digraphs")
+    g2p = inherited[0].g2p if inherited else _g2p(parts["train"], bool(lexicon), language, digraphs)
     train, held = (
         [replace(u, words=u.words and g2p.words(u.words)) for u in part] for part in parts.values()
     )
     words, model = g2p.lexicon(given or {}), model and g2p.ngrams(model)
-    if g2p.guesses:
-        spoken = [word for utterance in train + held for word in utterance.words or ()]
-        words = g2p.completed(words, [*spoken, *(model.words if model else ())])
+    spoken = [word for utterance in train + held for word in utterance.words or ()]
+    wanted = [*spoken, *(model.words if model else ())]
     counts = Counter(word for utterance in train for word in utterance.words or ())
-    if not (lexicon or language):
-        words = with_letter_names(words, counts)
+    if inherited:
+        words = inherited[0].covering(wanted, inherited[1], lexicon if given else None)
+    elif g2p.guesses:
+        words = g2p.completed(words, wanted)
+        words = words if language else with_letter_names(words, counts)
     unknown = Counter({word: count for word, count in counts.items() if word not in words})
     if unknown.total() > _MOST_UNKNOWN * counts.total() and (given or not lexicon):
         complain(
             f"{lexicon or corpus} has no pronunciation for {unknown.total() / counts.total():.0%} "
             f"of the words spoken ({some([word[:30] for word, _ in unknown.most_common()])}): "
-            + ("use the lexicon of this corpus" if lexicon else "put spaces between the words")
+            + (
+                "use the lexicon of this corpus"
+                if g2p.own_phones
+                else "put spaces between the words"
+            )
         )
     elif model and words and not any(word in words and not is_tag(word) for word in model.words):
         complain(f"no word of {lm} is in {lexicon}: use a model of this language")

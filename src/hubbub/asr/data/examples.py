@@ -1,4 +1,4 @@
-"""From corpora to training examples: filter banks, a held-out set and the global transform."""
+"""From corpora to training examples: features, a held-out set and the global transform."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -8,13 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from hubbub.asr.models.acoustic import FrontEnd
+from hubbub.asr.models.front_ends import FrontEnd
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.fingerprint import Fingerprint, digest, head, sampled, words_in
 from hubbub.base.progress import log, progress
 from hubbub.base.skips import Skip
-from hubbub.features.fbank import FRAMES_PER_SECOND
 from hubbub.features.recordings import Recording, map_recordings, recording_batches
 from hubbub.features.transform import InputTransform, Moments, splice, without_running_mean
 from hubbub.formats.audio import FFMPEGS, sample_rate_of
@@ -23,8 +22,6 @@ from hubbub.formats.pipes import Command
 from hubbub.formats.store import Store, store_writer
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.team import Team
-
-HOUR = 3600 * FRAMES_PER_SECOND
 
 _BATCH_FRAMES = 4000
 _FEWEST_SPEAKERS, _SHORTEST_SECONDS = 8, 0.065
@@ -37,10 +34,11 @@ class Example:
     speaker: str
     words: tuple[str, ...]
     frames: int
+    """Input frames."""
 
 
 class FeatureStore:
-    """The filter banks of a run, on disk."""
+    """A run's features by example, (frames, dimensions), on disk."""
 
     def __init__(self, path: Path) -> None:
         self._store = Store(path)
@@ -62,12 +60,16 @@ def total_frames(examples: Sequence[Example]) -> int:
     return sum(example.frames for example in examples)
 
 
+def sentences(examples: Sequence[Example]) -> list[tuple[str, ...]]:
+    return [example.words for example in examples]
+
+
 def named(examples: Sequence[Example]) -> str:
     return f"the batch of {' '.join(example.key for example in examples)}"
 
 
 def under(prefix: str, utterances: list[Utterance]) -> list[Utterance]:
-    """Two corpora may use the same ids."""
+    """The utterances with a prefix on their ids, since two corpora may use the same."""
     return [
         replace(u, key=f"{prefix}/{u.key}", speaker=f"{prefix}/{u.speaker}") for u in utterances
     ]
@@ -131,14 +133,14 @@ def fault_of_length(seconds: float, longest: float) -> UtteranceError | None:
 def extract(
     team: Team, utterances: list[Utterance], front_end: FrontEnd, longest: float, path: Path
 ) -> tuple[dict[str, int], list[Skip]]:
-    """Store filter banks at ``path``. Returns the frames of each utterance, and the failures."""
+    """Store features at ``path``. Returns the frames of each utterance, and the failures."""
     frames, skips = {}, []
     for u in utterances:
         if fault := fault_of_transcript(u):
             skips.append((u.key, fault.kind, f"{u.where}: {fault.detail}"))
     wanted = [u for u in utterances if u.words]
     results = map_recordings(team, _feats, (front_end, longest), recording_batches(wanted))
-    with store_writer(path) as add, progress("filter banks", len(wanted)) as advance:
+    with store_writer(path) as add, progress("features", len(wanted)) as advance:
         for batch in results:
             for key, found in batch:
                 if isinstance(found, UtteranceError):
@@ -164,11 +166,13 @@ def _feats(
     return [(utterance.key, checked(samples)) for utterance, samples in cuts]
 
 
-def hold_out(examples: list[Example], share: float) -> tuple[list[Example], list[Example]]:
+def hold_out(
+    examples: list[Example], share: float, most_frames: float
+) -> tuple[list[Example], list[Example]]:
     """A training and a dev set: whole speakers if there are enough, else utterances."""
     if len(examples) < 2:
         raise HubbubError("the corpus has one usable utterance: add more, or give --dev")
-    wanted = min(share * total_frames(examples), HOUR / 2)
+    wanted = min(share * total_frames(examples), most_frames)
     speakers: Counter[str] = Counter()
     for example in examples:
         speakers[example.speaker] += example.frames

@@ -17,14 +17,12 @@ from hubbub.base.files import StrPath
 from hubbub.base.progress import log
 from hubbub.base.text import names, some
 from hubbub.base.words import is_tag
-from hubbub.features.fbank import FRAMES_PER_SECOND
-from hubbub.features.pauses import pieces
 from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.corpus import read_corpus
 from hubbub.formats.timed import Word
 from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.long_alignment import align_stream
-from hubbub.hmm.phones import SILENCE, SPOKEN_NOISE
+from hubbub.hmm.phones import SILENCE
 from hubbub.hmm.vocabulary import Vocabulary
 from hubbub.runtime.machines import Machines
 
@@ -61,17 +59,16 @@ def align(
         log.warning(
             "%d words are pronounced by guesswork (%s): give --lexicon", len(new), some(new)
         )
-    noise: dict[tuple[str, ...], float]
-    noise = {(SPOKEN_NOISE if SPOKEN_NOISE in phones.bases else phones.bases[0],): 1.0}
+    noise: dict[tuple[str, ...], float] = {(phones.noise,): 1.0}
     if mute := sorted(word for word in spoken if word not in known and not is_tag(word)):
         log.warning("%s cannot be pronounced, and count as noise: give --lexicon", some(mute))
     vocabulary = Vocabulary.of(dict.fromkeys(spoken, noise) | known, phones, spoken)
-    timer = _Timer(acoustic, Aligner(acoustic.system, vocabulary))
-    return in_order("aligning", timer, acoustic.front_end, utterances, Machines(cluster), workers)
+    aligner = _TimedAligner(acoustic, Aligner(acoustic.system, vocabulary))
+    return in_order("aligning", aligner, acoustic.front_end, utterances, Machines(cluster), workers)
 
 
 @dataclass(frozen=True)
-class _Timer:
+class _TimedAligner:
     model: AcousticModel
     aligner: Aligner
 
@@ -79,11 +76,12 @@ class _Timer:
         if fault := fault_of_transcript(utterance):
             raise fault
         words, system = utterance.words or (), self.model.system
-        scores = (
-            self.model.scores(feats[piece]) for piece in pieces(feats, self.model.usual_frames)
-        )
+        model, whole = self.model, slice(0, len(feats))
+        scores = (model.scores(feats[piece]) for piece in model.pieces(feats))
         runs, misfits = [], []
-        for tids, rows in align_stream(self.aligner, words, scores, len(feats)):
+        for tids, rows in align_stream(
+            self.aligner, words, scores, model.output_frames(len(feats))
+        ):
             runs.append(tids)
             misfits.append(
                 rows.max(axis=1) - rows[np.arange(len(rows)), system.transitions.pdf[tids]]
@@ -95,9 +93,9 @@ class _Timer:
                 "the audio does not sound like its words: check that the transcript belongs to the "
                 "recording, and that the model suits it",
             )
-        spans = (system.word_spans(tids) / FRAMES_PER_SECOND).tolist()
+        spans = model.seconds(system.word_spans(tids), whole).tolist()
         starts = np.flatnonzero(system.phone_starts(tids))
-        bounds = (np.append(starts, len(tids)) / FRAMES_PER_SECOND).tolist()
+        bounds = model.seconds(np.append(starts, len(tids)), whole).tolist()
         phones = [
             Word(system.phones.bases[system.phones.base[phone]], *bounds[at : at + 2])
             for at, phone in enumerate(system.transitions.phone[tids[starts]])

@@ -1,7 +1,7 @@
-"""A trained recognizer: an acoustic model, a decoding graph, and their balance."""
+"""A trained recognizer: an acoustic model, a decoding graph, and the options of the search."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,8 +19,6 @@ from hubbub.base.files import (
     stamp,
     write_json,
 )
-from hubbub.features.fbank import FRAMES_PER_SECOND
-from hubbub.features.pauses import pieces
 from hubbub.formats.audio import check_length, mono_samples, resample
 from hubbub.formats.automata import Fst, Lattice
 from hubbub.formats.store import load_arrays, save_arrays
@@ -32,8 +30,8 @@ from hubbub.search.graph import SearchGraph
 from hubbub.search.lattice import arc_costs, best_path, best_words
 
 _KIND, _GRAPH_KIND, _VERSION = "hubbub-recognizer", "hubbub-graph", 1
-USUAL_WEIGHT = 10.0
-_LATTICE_BEAM, _ACOUSTIC_BEAM = 7.0, 70.0
+_OPTION_KEYS = "lm_weight", "word_penalty", "beam", "max_active"
+_LATTICE_BEAM = 7.0
 
 
 @dataclass(frozen=True)
@@ -44,9 +42,13 @@ class DecodeOptions:
     beam: float
     max_active: int
 
+    def to_json(self) -> dict[str, Any]:
+        values = self.lm_weight, self.word_penalty, self.beam, self.max_active
+        return dict(zip(_OPTION_KEYS, values, strict=True))
+
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        return cls(*(values[field.name] for field in fields(cls)))
+        return cls(*(values[key] for key in _OPTION_KEYS))
 
 
 @dataclass(frozen=True)
@@ -75,16 +77,16 @@ class Decoder:
 
     @property
     def beam(self) -> float:
-        """A low weight magnifies acoustic differences, and the beam must grow with them."""
-        return self.options.beam * max(1.0, USUAL_WEIGHT / self.options.lm_weight)
+        """The search's beam. A low weight magnifies acoustic differences, so it grows then."""
+        return self.options.beam * max(1.0, self.model.usual_weight / self.options.lm_weight)
 
     @property
     def lattice_beam(self) -> float:
-        """A high weight flattens the scores, and a fixed beam would let in nearly every path."""
-        return min(_LATTICE_BEAM, _ACOUSTIC_BEAM / self.options.lm_weight)
+        """The lattice's beam. A high weight flattens the scores, so it shrinks then."""
+        return min(_LATTICE_BEAM, _LATTICE_BEAM * self.model.usual_weight / self.options.lm_weight)
 
     def lattice(self, feats: Array, lattice_beam: float = 0.0) -> Lattice | None:
-        """At the level of states."""
+        """A piece's lattice of HMM states, or None if no path survives."""
         if not len(feats):
             return None
         beams = Beams(self.beam, lattice_beam, self.options.max_active)
@@ -93,7 +95,7 @@ class Decoder:
 
     def words(self, feats: Array) -> list[str]:
         scale, penalty = 1 / self.options.lm_weight, self.options.word_penalty
-        lattices = (self.lattice(feats[piece]) for piece in pieces(feats, self.model.usual_frames))
+        lattices = (self.lattice(feats[piece]) for piece in self.model.pieces(feats))
         return [
             self.graph.words[w]
             for each in lattices
@@ -102,9 +104,9 @@ class Decoder:
         ]
 
     def timed_words(self, feats: Array) -> list[Word]:
-        """The same words, with their times and confidences."""
+        """The best words, with their times in seconds and their confidences."""
         scale, penalty, found = 1 / self.options.lm_weight, self.options.word_penalty, []
-        for piece in pieces(feats, self.model.usual_frames):
+        for piece in self.model.pieces(feats):
             if (states := self.lattice(feats[piece], self.lattice_beam)) is None:
                 continue
             best = best_path(states, scale, penalty)
@@ -115,7 +117,7 @@ class Decoder:
                 *self.model.system.word_spans(best.tids),
                 *[[len(best.tids) - 1, len(best.tids)]] * len(sure),
             ]
-            times = ((piece.start + np.array(spans)) / FRAMES_PER_SECOND).tolist()
+            times = self.model.seconds(np.array(spans), piece).tolist()
             for word, (start, end), confidence in zip(
                 best.words, times, sure.tolist(), strict=False
             ):
@@ -126,7 +128,7 @@ class Decoder:
         with atomic_folder(folder) as partial:
             self.model.save(partial / "acoustic.safetensors")
             self.graph.save(partial / "graph.safetensors")
-            write_json(partial / "model.json", stamp(_KIND, _VERSION) | asdict(self.options))
+            write_json(partial / "model.json", stamp(_KIND, _VERSION) | self.options.to_json())
 
     @classmethod
     def load(cls, path: Path, lm: StrPath | None = None, lexicon: StrPath | None = None) -> Self:
@@ -135,7 +137,7 @@ class Decoder:
         folder = model_folder(path)
         header = read_json(folder / "model.json")
         check_stamp(folder / "model.json", header, _KIND, _VERSION)
-        values = [header.get(field.name) for field in fields(DecodeOptions)]
+        values = [header.get(key) for key in _OPTION_KEYS]
         if not all(isinstance(value, int | float) for value in values) or header["lm_weight"] <= 0:
             raise damaged(folder / "model.json", "a number in it is missing or wrong")
         model = AcousticModel.load(folder / "acoustic.safetensors")

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from hubbub.asr.decoding.recognizer import Decoder
-from hubbub.asr.models.acoustic import FrontEnd
+from hubbub.asr.models.front_ends import FrontEnd
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
 from hubbub.base.files import StrPath, paths
@@ -21,7 +21,7 @@ from hubbub.runtime.local import default_workers
 from hubbub.runtime.machines import Machines
 
 Recognition = Callable[[Utterance, Array], tuple[list[Word], list[Word]]]
-"""From filter banks to words and phones, timed from the utterance's start."""
+"""From features to words and phones, timed from the utterance's start."""
 
 _BATCHES_WORTH_A_TEAM = 4
 
@@ -31,12 +31,12 @@ class Transcript:
     id: str
     text: str
     seconds: float
-    """Of the utterance's audio."""
+    """The length of the utterance's audio."""
     error: str | None = None
     """Why there is no result. The text is then empty."""
     words: tuple[Word, ...] = ()
     phones: tuple[Word, ...] = ()
-    """Only ``align`` gives them."""
+    """The phones with their times, which only ``align`` gives."""
     recording: str = ""
     """The id of what the times count from: the utterance, or the recording that it is cut from."""
     recording_seconds: float = 0.0

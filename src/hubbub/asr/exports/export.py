@@ -6,6 +6,7 @@ from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.exports.kaldi import write_kaldi_folder
 from hubbub.asr.exports.onnx import write_onnx
 from hubbub.asr.exports.vosk import write_vosk_folder
+from hubbub.asr.models.acoustic import MlpLayers
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, atomic_folder, check_unused
 
@@ -21,6 +22,11 @@ def export(model: StrPath, to: str, out: StrPath, *, every_frame: bool = False) 
     if every_frame and to != "vosk":
         raise HubbubError("--every-frame is for Vosk, as the others always score every frame")
     decoder, out = Decoder.load(Path(model)), Path(out)
+    if not isinstance(decoder.model.network, MlpLayers):
+        raise HubbubError(
+            f"{model} has a '{decoder.model.network.kind}' network, and only an MLP can be "
+            "exported: train with network.kind=mlp"
+        )
     if to == "onnx":
         write_onnx(decoder.model, out)
         return

@@ -26,7 +26,7 @@ def write_kaldi_folder(decoder: Decoder, folder: Path, home: Path) -> None:
     online: dict[str, object] = {"feature-type": "fbank", "fbank-config": home / "conf/fbank.conf"}
     contents = {
         "final.mdl": bytes(transitions.data),
-        "final.nnet": nnet_bytes(nnet1(model.layers)),
+        "final.nnet": nnet_bytes(nnet1(nnet3.layers_of(model))),
         "final.feature_transform": nnet_bytes(
             input_components(transform.offsets, transform.shift, transform.scale)
         ),
@@ -66,7 +66,7 @@ def nnet1(layers: Layers) -> list[Component]:
 
 def _tree(system: HmmSystem) -> str:
     """A table by phone, a table by state, and then the questions about the neighbours."""
-    tree, topology = system.tree, system.phones.topology
+    tree, topology = system.tree, system.transitions.topology
 
     def node(number: int, phone: int) -> str:
         if number < 0:

@@ -1,11 +1,11 @@
-"""The files that Kaldi's and Vosk's folders share."""
+"""An MLP as an nnet3 model, and the other files that Kaldi's and Vosk's folders share."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from hubbub.asr.decoding.recognizer import Decoder
-from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.acoustic import AcousticModel, Layers, MlpLayers
 from hubbub.base.arrays import Array
 from hubbub.formats.automata import Fst
 from hubbub.formats.kaldi.sink import Sink
@@ -15,6 +15,11 @@ from hubbub.hmm.phones import POSITIONS, PhoneSet
 _BOUNDARIES = {"B": "begin", "E": "end", "I": "internal", "S": "singleton"}
 _PRIOR_FRAMES = 1e6  # online CMVN uses only their mean
 _FADING_FRAMES = 290  # half the weight after two seconds, as in Kaldi's online CMVN
+
+
+def layers_of(model: AcousticModel) -> Layers:
+    assert isinstance(model.network, MlpLayers)
+    return list(model.network.layers)
 
 
 def symbols(names: list[str]) -> str:
@@ -31,7 +36,7 @@ def options(values: dict[str, object]) -> str:
 
 
 def fbank_options(model: AcousticModel) -> str:
-    rate, bins = model.front_end.sample_rate, model.front_end.bins
+    rate, bins = model.front_end.sample_rate, model.transform.width
     usual = {"dither": 1, "allow-downsample": "true", "allow-upsample": "true"}
     return options({"sample-frequency": rate, "num-mel-bins": bins, **usual})
 
@@ -53,11 +58,11 @@ def nnet3_model(model: AcousticModel, frames_summed: int = 1, own_mean: bool = F
 
     With ``own_mean`` the network takes off the running mean too, as a recurrence that fades.
     """
-    transform, layers = model.transform, list(model.layers)
+    transform, layers = model.transform, layers_of(model)
     weight, bias = (array.astype(np.float64) for array in layers[0])
     layers[0] = weight * transform.scale, bias + weight @ (transform.shift * transform.scale)
     layers[-1] = layers[-1][0], layers[-1][1] - model.log_priors
-    components, nodes = Sink(True), [f"input-node name=input dim={model.front_end.bins}"]
+    components, nodes = Sink(True), [f"input-node name=input dim={model.transform.width}"]
 
     def begin(name: str, kind: str, source: str) -> Sink:
         nodes.append(f"component-node name={name} component={name} input={source}")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import hubbub
-from hubbub.asr.exports.nnet3 import fbank_options
+from hubbub.asr.exports.nnet3 import fbank_options, layers_of
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.base.errors import missing_extra
 from hubbub.base.files import write_bytes
@@ -60,9 +60,10 @@ def write_onnx(model: AcousticModel, path: Path) -> None:
     )
     values = op("Flatten", op("Gather", values, places))
     values = op("Mul", op("Add", values, transform.shift), transform.scale)
-    for weight, bias in model.layers[:-1]:
+    *hidden, last = layers_of(model)
+    for weight, bias in hidden:
         values = op("Relu", op("Gemm", values, weight, bias, transB=1))
-    weight, bias = model.layers[-1]
+    weight, bias = last
     op(
         "Gemm",
         values,
@@ -74,7 +75,7 @@ def write_onnx(model: AcousticModel, path: Path) -> None:
 
     ends = (
         [onnx.helper.make_tensor_value_info(name, kinds.FLOAT, ["frames", width])]
-        for name, width in (("fbank", model.front_end.bins), ("log_likelihoods", len(bias)))
+        for name, width in (("fbank", transform.width), ("log_likelihoods", len(bias)))
     )
     made = onnx.helper.make_model(
         onnx.helper.make_graph(op.nodes, "hubbub", next(ends), next(ends), op.constants),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -99,12 +100,10 @@ class Nnet:
             if (most := component.numbers.get("<MaxNorm>", 0)) > 0 and isinstance(layer, _Affine):
                 layer.weight.renorm_(2, 0, most)
 
-    def components(self) -> list[Component]:
-        """With the weights as they are now."""
-        return [
-            replace(each, arrays=tuple(np.array(p.numpy(force=True)) for p in layer.parameters()))
-            for each, layer in zip(self._components, self._layers, strict=True)
-        ]
+    def components(self, module: nn.Module) -> list[Component]:
+        """The components with the weights of ``module``, which is a copy of this one's."""
+        arrays = (np.array(parameter.numpy(force=True)) for parameter in module.parameters())
+        return [replace(c, arrays=tuple(islice(arrays, len(c.arrays)))) for c in self._components]
 
     def _factors(self) -> Iterator[tuple[nn.Parameter, float]]:
         for component, layer in zip(self._components, self._layers, strict=True):

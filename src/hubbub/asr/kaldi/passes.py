@@ -1,8 +1,7 @@
-"""An nnet1 network's passes over its lattices, under the guard."""
+"""An nnet1 network's passes over the lattices of its recipe."""
 
 from collections.abc import Callable
-from contextlib import closing
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +11,27 @@ import torch
 from hubbub.asr.kaldi.network import Nnet
 from hubbub.asr.kaldi.settings import SequenceTrainSettings
 from hubbub.asr.kaldi.system import System
-from hubbub.asr.sequence.any_module import FrameNetwork, ModuleFeed, Utterance
 from hubbub.asr.sequence.criterion import Criterion
-from hubbub.asr.sequence.worker import SequenceStats
+from hubbub.asr.sequence.given import GivenLatticeTrainer, ModuleNetwork, Utterance
+from hubbub.asr.sequence.trainer import Round
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import write_bytes
-from hubbub.base.progress import log, progress
+from hubbub.base.progress import log
 from hubbub.formats.kaldi.nnet import nnet_bytes
 from hubbub.runtime.team import Team
-from hubbub.training.checkpoints import Saved
 from hubbub.training.compute import Compute
-from hubbub.training.guard import Collapse, Guard
+from hubbub.training.fit import Collapse
+from hubbub.training.job import Epoch
 from hubbub.training.run import Run
-from hubbub.training.step import Stepper
 
-_NOISE = 1e-2  # expected errors a frame: a few held-out utterances must not cry collapse
 _MOST_WATCHED = 200  # training utterances, when none are held out
 
 
-class Passes:
+class NnetTrainer(GivenLatticeTrainer):
+    """Leaves ``N.nnet`` in its folder for each good pass."""
+
+    noise = 1e-2  # few utterances are held out
+
     def __init__(
         self,
         team: Team,
@@ -39,98 +40,54 @@ class Passes:
         device: str,
         frames: dict[str, int],
         load: Callable[[str], Utterance],
+        run: Run,
+        folder: Path,
     ) -> None:
-        self._settings, self._seed, self._frames = settings.sequence, settings.seed, frames
-        self._seconds = settings.faults.checkpoint_seconds
-        terms, hmm = settings.sequence, system.transitions
+        own, hmm, self._seed = settings.sequence, system.transitions, settings.seed
         body = len(system.network) - (system.network[-1].kind == "Softmax")
-        self._nnet, self._softmax = (
-            Nnet(system.network[:body], terms.dropout),
-            system.network[body:],
-        )
-        network = FrameNetwork(self._nnet.module.to(device), system.log_priors, Compute(device))
-        if not (groups := self._nnet.groups(terms.rate)):
+        self._nnet, self._softmax = Nnet(system.network[:body], own.dropout), system.network[body:]
+        network = ModuleNetwork(self._nnet.module).use(Compute(device))
+        if not (groups := self._nnet.groups(own.rate)):
             raise HubbubError("every <LearnRateCoef> of the network is 0: raise some")
-        kind = torch.optim.Adam if terms.optimiser == "adam" else torch.optim.SGD
+        kind = torch.optim.Adam if own.optimiser == "adam" else torch.optim.SGD
         optimiser = kind(groups, fused=True)
         optimiser.register_step_post_hook(lambda *_: self._nnet.limit_norms())
-        self._stepper = Stepper(network, optimiser)
-        criterion = Criterion.of(terms, terms.acoustic_scale, hmm.pdf, hmm.phone, system.silence)
-        criterion, front = (
-            replace(criterion, lm_scale=terms.lm_scale),
-            Nnet(system.transform).module,
-        )
-        data = frames.__getitem__, load
-        self._feed = ModuleFeed(team, network, self._stepper, criterion, data, front)
-        self._latest: dict[str, float] = {}
+        criterion = Criterion.of(own, own.acoustic_scale, hmm.pdf, hmm.phone, system.silence)
+        super().__init__(
+            team, network, optimiser, system.log_priors, replace(criterion, lm_scale=own.lm_scale),
+            frames, load, Nnet(system.transform).module, folder, settings.faults.checkpoint_seconds,
+        )  # fmt: skip
+        self.decays, self.averages, self.shuffles = own.decay, own.average, own.shuffle
+        self._record, self._folder = run.record, folder
 
-    def run(self, run: Run, folder: Path, train: list[str], dev: list[str]) -> dict[str, Any]:
-        """Leaves ``N.nnet`` in ``folder`` for each good pass."""
-        watched = dev or train[:: -(-len(train) // _MOST_WATCHED)]
-        before = self._feed.accuracy(self._feed.flat.read(), watched)
-        guard = Guard(self._stepper, folder, self._seconds, self._settings.tolerance)
-        history: list[dict[str, float]] = guard.notes.setdefault("passes", [])
-
-        def one(index: int) -> float:
-            self._pass(guard, index, train, watched, folder)
-            return 1 + _NOISE - self._latest["dev_accuracy"]
-
+    def train(self, dev: dict[str, int]) -> dict[str, Any]:
+        """Train, and return the summary. ``dev`` has the held-out utterances' lengths."""
+        some = list(self._frames.items())[:: -(-len(self._frames) // _MOST_WATCHED)]
+        self.watched = dev or dict(some)
+        before = self.accuracy(self.scorer)
         try:
-            for index, _ in guard.rounds(self._settings.passes, one, 1 + _NOISE - before):
-                history.append(latest := {"pass": index + 1} | self._latest)
-                run.record(**latest)
-                log.info(
-                    f"  pass {index + 1}: expected accuracy {latest['train_accuracy']:.2%}, on dev "
-                    f"{latest['dev_accuracy']:.2%}; {latest['rate']:,.0f} frames a second"
-                )
+            self.fit(1 + self.noise - before)
         except Collapse as collapse:
-            if not history:
-                raise HubbubError(
-                    f"{collapse}: check that the network made these lattices"
-                ) from None
+            if not self.notes.get("passes"):
+                cure = "check that the network made these lattices"
+                raise HubbubError(f"{collapse}: {cure}") from None
             log.warning("sequence training stops early: %s", collapse)
+        history = self.notes["passes"]
         result = {"dev_accuracy_before": before, "dev_accuracy": history[-1]["dev_accuracy"]}
-        return result | {"held_out": len(dev), "setbacks": guard.setbacks, "passes": history}
+        return result | {"held_out": len(dev), "setbacks": self.setbacks, "passes": history}
 
-    def _pass(
-        self, guard: Guard, index: int, keys: list[str], watched: list[str], folder: Path
-    ) -> None:
-        settings, feed = self._settings, self._feed
-        rng, frames = np.random.default_rng([self._seed, index]), sum(self._frames[k] for k in keys)
+    def round(self, index: int, done: set[Any]) -> Round:
+        rng = np.random.default_rng([self._seed, index])
         torch.manual_seed(rng.integers(2**31))
-        total, mean, done = SequenceStats(), feed.flat.read(), set[str]()
-        if guard.place:
-            arrays, place = guard.place
-            total, mean, done = SequenceStats(*place["tally"]), arrays["mean"], set(place["done"])
-            torch.set_rng_state(torch.from_numpy(arrays["rng"]))
+        return self.pass_of(rng, done, f"pass {index + 1} of {self.rounds}")
 
-        def now() -> Saved:
-            place = {"tally": astuple(total), "done": [*done, *feed.applied]}
-            return {"mean": mean, "rng": torch.get_rng_state().numpy()}, place
-
-        def schedule() -> float:
-            return 1 - settings.decay * (index + total.frames / frames) / settings.passes
-
-        feed.schedule, left = schedule(), [key for key in keys if key not in done]
-        with (
-            progress(f"pass {index + 1} of {settings.passes}", frames - total.frames) as advance,
-            guard.stepping(now) as pause,
-            closing(feed.train(left, rng, settings.shuffle, pause)) as reports,
-        ):
-            for stats in reports:
-                total += stats
-                if settings.average:
-                    mean += stats.frames / total.frames * (feed.flat.read() - mean)
-                feed.schedule = schedule()
-                advance(stats.frames)
-        last = feed.flat.read()
-        feed.flat.write(result := mean if settings.average else last)
-        write_bytes(
-            folder / f"{index + 1}.nnet", nnet_bytes(self._nnet.components() + self._softmax)
+    def after_epoch(self, epoch: Epoch) -> None:
+        components = self._nnet.components(self.average) + self._softmax
+        write_bytes(self._folder / f"{epoch.number}.nnet", nnet_bytes(components))
+        latest = {"pass": epoch.number} | self.notes["latest"]
+        self.notes.setdefault("passes", []).append(latest)
+        self._record(**latest)
+        log.info(
+            f"  pass {epoch.number}: expected accuracy {latest['train_accuracy']:.2%}, on dev "
+            f"{latest['dev_accuracy']:.2%}; {latest['rate']:,.0f} frames a second"
         )
-        feed.flat.write(last)
-        accuracies = {
-            "train_accuracy": total.accuracy,
-            "dev_accuracy": feed.accuracy(result, watched),
-        }
-        self._latest = accuracies | feed.statistics | {"kept": total.kept / total.frames}

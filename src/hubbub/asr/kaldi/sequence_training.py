@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hubbub.asr.kaldi.passes import Passes
+from hubbub.asr.kaldi.passes import NnetTrainer
 from hubbub.asr.kaldi.settings import AS_KALDI, SequenceTrainSettings
 from hubbub.asr.kaldi.system import System
 from hubbub.asr.kaldi.tables import Cmvn, KaldiUtterances, fingerprint, store_utterances
@@ -71,23 +71,27 @@ def sequence_train(
     prepare_process()
 
     with open_run(Path(out), "asr sequence-train", SequenceTrainSettings, redo=redo) as run:
-        terms = (feats, alignments, lattices), system.transitions, system.width, normaliser
-        cases = run.stage("cases", inputs, partial(store_utterances, *terms))
-        frames, totals = cases["frames"], {"training": len(cases["frames"]) + len(cases["skips"])}
+        given = feats, alignments, lattices
+        store = partial(store_utterances, given, system.transitions, system.width, normaliser)
+        stored = run.stage("cases", inputs, store)
+        frames, totals = (
+            stored["frames"],
+            {"training": len(stored["frames"]) + len(stored["skips"])},
+        )
         skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
-        skips.add(cases["skips"])
+        skips.add(stored["skips"])
         if system.counts is None:
             log.info("no --class-frame-counts: the priors are counted from the alignments")
-            system = replace(system, counts=np.array(cases["counts"], np.float64))
+            system = replace(system, counts=np.array(stored["counts"], np.float64))
         train_keys, dev_keys = _split(list(frames), held, settings)
 
         def train(folder: Path) -> dict[str, Any]:
             run.begin(dump_settings(settings), "final.nnet", "final.feature_transform", "cmvn_opts")
             with Machines(cluster, settings.faults).team(workers) as team:
-                passes = Passes(
-                    team, system, settings, device, frames, KaldiUtterances(run.folder("cases"))
-                )
-                return passes.run(run, folder, train_keys, dev_keys)
+                load = KaldiUtterances(run.folder("cases"))
+                own, held = ({key: frames[key] for key in keys} for keys in (train_keys, dev_keys))
+                trainer = NnetTrainer(team, system, settings, device, own, load, run, folder)
+                return trainer.train(held)
 
         inputs = _digests(system) | settings.model_dump(include={"seed", "sequence"})
         inputs |= {"--dev": fingerprint(dev), "--silence-phones": system.silence}

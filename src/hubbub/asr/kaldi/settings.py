@@ -28,9 +28,9 @@ AS_KALDI = {
 
 class OnLattices(Sequence):
     passes: int = Field(default=4, ge=1)
-    """Over the lattices."""
+    """Passes over the lattices."""
     lattices: Literal["once"] = "once"
-    """They are the ones that are given."""
+    """The lattices are given, and never made anew."""
     rate: float = Field(default=5e-5, gt=0)
     """The first learning rate. With `sgd` it is by frame, as in Kaldi."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
@@ -40,13 +40,13 @@ class OnLattices(Sequence):
     least_gradient: float | None = Field(default=0.5, ge=0)
     """Frames with less gradient are thinned out, without bias."""
     acoustic_scale: float = Field(default=0.1, gt=0)
-    """On the network's log-likelihoods."""
+    """The weight of the network's log-likelihoods."""
     lm_scale: float = Field(default=1.0, ge=0)
-    """On the lattices' graph costs."""
+    """The weight of the lattices' graph costs."""
     optimiser: Literal["adam", "sgd"] = "adam"
     """`adam`, or Kaldi's plain `sgd`."""
     decay: bool = True
-    """Whether the rate falls linearly to nothing."""
+    """Whether the learning rate falls linearly to nothing."""
     average: bool = True
     """Whether a pass's network is the mean of its weights through the pass."""
     shuffle: bool = True
@@ -62,7 +62,7 @@ class Data(Settings):
 
 class SequenceTrainSettings(Settings):
     seed: int = Field(default=1, ge=0)
-    """Of all random choices."""
+    """As `--seed`."""
     data: Data = Data()
     sequence: OnLattices = OnLattices()
     faults: Faults = Faults()

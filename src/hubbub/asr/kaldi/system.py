@@ -67,11 +67,11 @@ class System:
 
     @property
     def width(self) -> int:
-        """Of the features."""
+        """The features in a frame."""
         return (self.transform or self.network)[0].inputs
 
     def files(self) -> dict[str, bytes]:
-        """As ``steps/nnet/decode.sh`` looks for them."""
+        """The system's files, named as ``steps/nnet/decode.sh`` looks for them."""
         write_transition_model(sink := Sink(True), self.transitions)
         files = {"final.nnet": nnet_bytes(self.network), "final.mdl": bytes(sink.data)}
         if self.transform:

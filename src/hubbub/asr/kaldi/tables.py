@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from hubbub.asr.sequence.any_module import Utterance
 from hubbub.asr.sequence.criterion import checked
+from hubbub.asr.sequence.given import Utterance
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.files import StrPath
@@ -28,7 +28,7 @@ from hubbub.formats.store import Store, store_writer
 
 
 def fingerprint(tables: Tables | None) -> Fingerprint:
-    """Of tables' files, and of the files that their script files and commands name."""
+    """A hash of tables' files, and of the files that their script files and commands name."""
     given = specifiers(tables or ())
 
     def version_1() -> str:
@@ -88,7 +88,7 @@ def store_utterances(
     cmvn: Cmvn | None,
     folder: Path,
 ) -> dict[str, Any]:
-    """Of features, alignments and lattices. Returns frames by key, skips, and counts by pdf."""
+    """Store features, alignments and lattices. Returns frames by key, skips and pdf counts."""
     references, lengths = read_keyed(tables[1], read_alignment), dict[str, int]()
     failures: dict[str, UtteranceError] = {}
     with store_writer(folder / "lattices.store") as add:

@@ -27,7 +27,7 @@ class Dictionary:
     def covering(
         self, words: Iterable[str], phones: PhoneSet, more: StrPath | None, *, anyhow: bool = False
     ) -> Lexicon:
-        """With the lexicon ``more``, and guesses in the model's phones.
+        """The lexicon, with the file ``more`` and with G2P for the rest of ``words``.
 
         ``anyhow`` guesses even from letters to a lexicon's phones, and leaves out unknown sounds.
         """

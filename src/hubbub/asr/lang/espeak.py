@@ -67,7 +67,7 @@ class Espeak:
         return np.concatenate(self._chunks)
 
     def phones(self, word: str, voice: str) -> tuple[str, ...]:
-        """In IPA, without stress, pauses and changes of language. Tones stay with their vowels."""
+        """A word in IPA, without stress, pauses and changes of language. Tones stay on vowels."""
         self._use(voice)
         text, spoken = ctypes.c_char_p(word.encode()), []
         while text.value:  # a clause at a time

@@ -1,4 +1,4 @@
-"""How a corpus spells its words, and pronunciations for those that no lexicon has."""
+"""Grapheme-to-phoneme conversion: how words are normalised, and how they are pronounced."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -10,7 +10,7 @@ from hubbub.base.words import headword, is_tag, words_of
 from hubbub.formats.arpa import BEGIN, END, Ngram, NgramModel
 from hubbub.formats.lexicon import RESERVED_WORDS, Lexicon
 from hubbub.hmm.graphemes import letters_of
-from hubbub.hmm.phone_mapping import Sounds, conversion
+from hubbub.hmm.phone_mapping import Sounds, phone_mapping
 
 LONGEST_WORD = 100  # letters: a longer one is a sentence without spaces, or no word
 _MOST_EXAMPLES = 20_000
@@ -21,7 +21,7 @@ class G2p:
     upper: bool = False
     """Whether words are kept in capitals, as all of the corpus was."""
     language: str | None = None
-    """Whose rules eSpeak NG pronounces by. Else letters serve."""
+    """The language by whose rules eSpeak NG pronounces. Without one, letters serve."""
     digraphs: Sequence[str] = ()
     own_phones: bool = False
     """Whether the phones are those of the user's lexicon."""
@@ -43,7 +43,7 @@ class G2p:
         return found
 
     def ngrams(self, given: NgramModel) -> NgramModel:
-        """The chances of a word's spellings add up. Of a history's, the likelier counts."""
+        """The model respelt. A word's spellings add up; of a history's, the likelier counts."""
         spelt = cache(lambda word: word if word in (BEGIN, END) else headword(word, self.upper))
         if all(spelt(word) == word for word in given.words):
             return given
@@ -61,7 +61,7 @@ class G2p:
         return NgramModel(orders)
 
     def completed(self, lexicon: Lexicon, words: Iterable[str]) -> Lexicon:
-        """With guesses for those of the words that it lacks, where any can be made."""
+        """The lexicon, with guesses for those of the words that it lacks, where any can be made."""
         lacking = sorted(word for word in set(words).difference(lexicon) if _sayable(word))
         guess = self._in_phones_of(lexicon) if self.own_phones and lacking else self._plain
         return lexicon | {word: {sounds: 1.0} for word in lacking if (sounds := guess(word))}
@@ -73,7 +73,7 @@ class G2p:
 
     def _in_phones_of(self, lexicon: Lexicon) -> Callable[[str], Sounds]:
         known = sorted(filter(_sayable, lexicon))[:: len(lexicon) // _MOST_EXAMPLES + 1]
-        table = conversion([(self._plain(word), next(iter(lexicon[word]))) for word in known])
+        table = phone_mapping([(self._plain(word), next(iter(lexicon[word]))) for word in known])
         return lambda word: tuple(p for unit in self._plain(word) for p in table.get(unit, ()))
 
 

@@ -20,7 +20,7 @@ _ORDER, _MOST_WORDS = 3, 5_000_000
 def graph_of(
     lm: Path, lexicon: StrPath | None, folder: Path, system: HmmSystem
 ) -> tuple[Fst, list[str]]:
-    """And its words. ``lm`` is an ARPA model, or else holds a sentence on each line."""
+    """HCLG, and its words by id. ``lm`` is an ARPA model, or has a sentence on each line."""
     dictionary = Dictionary.load(folder)
     if ".arpa" in lm.name.lower() or _is_arpa(lm):
         model = dictionary.g2p.ngrams(read_arpa(lm))
@@ -30,7 +30,9 @@ def graph_of(
         raise HubbubError(f"{lm} has no words: write a sentence on each line")
     log.info("building a graph of %d words", len(model.words))
     known = dictionary.covering(model.words, system.phones, lexicon)
-    return Language(known, Counter()).decoding_graph(system, model, dictionary.pronunciation_stats)
+    return Language(known, system.phones, Counter()).decoding_graph(
+        system, model, dictionary.pronunciation_stats
+    )
 
 
 def _is_arpa(path: Path) -> bool:

@@ -1,11 +1,11 @@
 """The words of a run: their pronunciations, those that have none, and the graphs over them."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
 from typing import Self
 
-from hubbub.asr.data.examples import Example
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.base.text import some
@@ -19,6 +19,8 @@ from hubbub.hmm.pronunciation_stats import PronunciationStats
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.vocabulary import UNKNOWN, Vocabulary, with_ties_broken
 
+Sentences = Sequence[Sequence[str]]
+
 _MOST_UNSPOKEN = 50_000
 
 
@@ -29,44 +31,37 @@ def is_unknown_word(word: str) -> bool:
 @dataclass(frozen=True)
 class Language:
     lexicon: Lexicon
-    """With the unknown word, if training needs it."""
+    """It has the unknown word, if training needs that."""
+    phones: PhoneSet
     counts: Counter[str]
-    """Of the training transcripts, after unknown words are replaced."""
+    """The training transcripts' words, after unknown ones are replaced."""
 
     @classmethod
-    def of(cls, lexicon: Lexicon, train: list[Example]) -> Self:
-        counts = Counter(w if w in lexicon else UNKNOWN for example in train for w in example.words)
+    def of(cls, lexicon: Lexicon, train: Sentences, phones: PhoneSet | None = None) -> Self:
+        """Without ``phones``, they are those that the lexicon uses."""
+        counts = Counter(w if w in lexicon else UNKNOWN for words in train for w in words)
         if counts[UNKNOWN]:
-            lexicon = {UNKNOWN: {(SPOKEN_NOISE,): 1.0}, **lexicon}
-        return cls(lexicon, counts)
+            lexicon = {UNKNOWN: {(phones.noise if phones else SPOKEN_NOISE,): 1.0}, **lexicon}
+        return cls(lexicon, phones or PhoneSet.of(lexicon), counts)
 
-    @property
-    def phones(self) -> PhoneSet:
-        return PhoneSet.of(self.lexicon)
+    def pronounceable(self, words: Sequence[str]) -> tuple[str, ...] | None:
+        """The words with the unknown word for those that the lexicon lacks; None if it has none."""
+        replaced = tuple(word if word in self.lexicon else UNKNOWN for word in words)
+        return replaced if all(word in self.lexicon for word in replaced) else None
 
-    def pronounceable(self, examples: list[Example]) -> list[Example]:
-        """With the unknown word for those that the lexicon lacks; left out if there is none."""
-        replaced = (
-            replace(e, words=tuple(w if w in self.lexicon else UNKNOWN for w in e.words))
-            for e in examples
-        )
-        return [e for e in replaced if all(word in self.lexicon for word in e.words)]
-
-    def vocabulary(self, examples: list[Example]) -> Vocabulary:
-        words = (word for example in examples for word in example.words)
-        return Vocabulary.of(self.lexicon, self.phones, words)
+    def vocabulary(self, sentences: Sentences) -> Vocabulary:
+        return Vocabulary.of(self.lexicon, self.phones, chain.from_iterable(sentences))
 
     def denominator_graph(
-        self, system: HmmSystem, train: list[Example], pronunciation_stats: PronunciationStats
+        self, system: HmmSystem, train: Sentences, stats: PronunciationStats
     ) -> Fst:
-        """Under a unigram, which is weak enough to leave the acoustic model its errors."""
-        model = unigram(example.words for example in train)
+        """HCLG with a unigram, which is weak enough to leave the acoustic model its errors."""
         return build_decoding_graph(
-            system, pronunciation_stats.applied_to(self.vocabulary(train)), model
+            system, stats.applied_to(self.vocabulary(train)), unigram(train)
         )
 
-    def ngram(self, train: list[Example], order: int) -> NgramModel:
-        """The lexicon's other words get what smoothing sets aside, so they can be recognized."""
+    def ngram(self, train: Sentences, order: int) -> NgramModel:
+        """An n-gram of the transcripts. The lexicon's other words get what smoothing spares."""
         phones = self.phones
         unspoken = [
             word
@@ -81,13 +76,13 @@ class Language:
                 len(unspoken),
             )
             unspoken = []
-        return kneser_ney((example.words for example in train), order, unspoken)
+        return kneser_ney(train, order, unspoken)
 
     def decoding_graph(
-        self, system: HmmSystem, model: NgramModel, pronunciation_stats: PronunciationStats
+        self, system: HmmSystem, model: NgramModel, stats: PronunciationStats
     ) -> tuple[Fst, list[str]]:
-        """And its words."""
-        vocabulary = pronunciation_stats.applied_to(self._decoding_vocabulary(model, system.phones))
+        """HCLG, and its words by id."""
+        vocabulary = stats.applied_to(self._decoding_vocabulary(model, system.phones))
         return build_decoding_graph(system, vocabulary, model), vocabulary.words
 
     def _decoding_vocabulary(self, model: NgramModel, phones: PhoneSet) -> Vocabulary:

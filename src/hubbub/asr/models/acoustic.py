@@ -1,67 +1,143 @@
-"""The acoustic model as plain arrays: from samples to a score for each tied state."""
+"""The acoustic model: front end, network, HMMs and priors. An MLP runs here without torch."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
+from hubbub.asr.models.front_ends import FRONT_ENDS, Fbank, FrontEnd
 from hubbub.base.arrays import Array
+from hubbub.base.errors import HubbubError
 from hubbub.base.files import damaged, stamp
-from hubbub.features.fbank import FRAMES_PER_SECOND, fbank
 from hubbub.features.transform import InputTransform
-from hubbub.formats.store import load_arrays, save_arrays
+from hubbub.formats.store import Record, load_arrays, save_arrays
 from hubbub.hmm.system import HmmSystem
+from hubbub.hmm.topology import THREE_STATE, Topology
+
+if TYPE_CHECKING:
+    from hubbub.asr.models.network import Network
 
 Layers = list[tuple[Array, Array]]
-"""Weights (outputs by inputs) and biases. A ReLU follows each layer but the last."""
+"""Weights (outputs, inputs) and biases (outputs). A ReLU follows each layer but the last."""
 
-_KIND, _VERSION = "hubbub-acoustic-model", 1
-_BLOCK, _PART = 1024, 1 << 14  # frames
+_KIND, _VERSION = "hubbub-acoustic-model", 2
+_BLOCK = 1024  # frames
+
+
+class TrainedNetwork(Protocol):
+    """What decoding and storing need of a network. A ``Network`` is one, as is ``MlpLayers``."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def subsampling(self) -> int: ...
+    @property
+    def config(self) -> dict[str, Any]: ...
+
+    def arrays(self) -> Record: ...
+
+    def scores(self, cmvn_feats: Array, transform: InputTransform, log_priors: Array) -> Array:
+        """An utterance's logits less ``log_priors``, (output frames, pdfs)."""
+
+    def trainable(self) -> "Network":
+        """A copy in torch."""
 
 
 @dataclass(frozen=True)
-class FrontEnd:
-    sample_rate: int
-    bins: int
+class MlpLayers:
+    """An MLP in NumPy. One without layers stands for a network that is not trained yet."""
 
-    def __call__(self, samples: Array) -> Array:
-        # Dither keeps digital silence from lying far outside all that the network has heard.
-        rate, shift = self.sample_rate, self.sample_rate // FRAMES_PER_SECOND
-        starts = range(0, max(len(samples), 1), _PART * shift)  # in parts, to spare memory
-        parts = (samples[start : start + (_PART + 3) * shift] for start in starts)
-        return np.concatenate([fbank(part, rate, self.bins, dither=1.0)[:_PART] for part in parts])
-
-
-@dataclass(frozen=True)
-class AcousticModel:
-    front_end: FrontEnd
-    transform: InputTransform
-    system: HmmSystem
     layers: Layers
-    log_priors: Array
-    usual_frames: int = 1500
-    """Few training utterances were longer. Long audio is cut into such pieces."""
+    kind = "mlp"
+    subsampling = 1
 
-    def scores(self, feats: Array) -> Array:
-        """Log-likelihoods, up to a constant for each frame, which no search can notice."""
-        cmvn_feats = self.transform.cmvn(feats)
-        scores = np.empty((len(feats), len(self.log_priors)), np.float32)
-        for start in range(0, len(feats), _BLOCK):
-            frames = np.arange(start, min(start + _BLOCK, len(feats)))
-            values = self.transform.of_cmvn(cmvn_feats, frames)
+    @property
+    def config(self) -> dict[str, Any]:
+        widths = [len(bias) for _, bias in self.layers[:-1]] or [0]
+        return {"layers": len(self.layers) - 1, "width": widths[0], "last_width": widths[-1]}
+
+    def arrays(self) -> Record:
+        return {
+            f"layer.{index}.{name}": array
+            for index, layer in enumerate(self.layers)
+            for name, array in zip(("weight", "bias"), layer, strict=True)
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Record, layers: int) -> Self:
+        names = [f"layer.{index}" for index in range(layers)]
+        return cls([(arrays[f"{name}.weight"], arrays[f"{name}.bias"]) for name in names])
+
+    def scores(self, cmvn_feats: Array, transform: InputTransform, log_priors: Array) -> Array:
+        scores = np.empty((len(cmvn_feats), len(log_priors)), np.float32)
+        for start in range(0, len(scores), _BLOCK):
+            values = transform.of_cmvn(
+                cmvn_feats, np.arange(start, min(start + _BLOCK, len(scores)))
+            )
             for weight, bias in self.layers[:-1]:
                 values = values @ weight.T
                 np.maximum(np.add(values, bias, out=values), 0, out=values)
             weight, bias = self.layers[-1]
-            np.add(values @ weight.T, bias - self.log_priors, out=scores[start : start + _BLOCK])
+            np.add(values @ weight.T, bias - log_priors, out=scores[start : start + _BLOCK])
         return scores
 
+    def trainable(self) -> "Network":
+        from hubbub.asr.models.mlp import Mlp
+
+        return Mlp(self.layers)
+
+
+@dataclass(frozen=True)
+class AcousticModel:
+    """*Input frames* are the front end's. *Output frames* are the network's, each with a tid."""
+
+    front_end: FrontEnd
+    transform: InputTransform
+    system: HmmSystem
+    network: TrainedNetwork
+    log_priors: Array
+    usual_frames: int = 1500
+    """Few training utterances had more input frames. Long audio is cut into such pieces."""
+
+    def scores(self, feats: Array) -> Array:
+        """Log-likelihoods (output frames, pdfs), up to a constant for each frame."""
+        return self.network.scores(self.transform.cmvn(feats), self.transform, self.log_priors)
+
+    @property
+    def usual_weight(self) -> float:
+        """The language model's weight before tuning."""
+        return 1 / self.system.topology.acoustic_scale
+
+    def output_frames(self, input_frames: int) -> int:
+        return -(-input_frames // self.network.subsampling)
+
+    def pieces(self, feats: Array) -> list[slice]:
+        """Long audio cut in its pauses, on the borders of output frames."""
+        step = self.network.subsampling
+        cuts = [p.start // step * step for p in self.front_end.pieces(feats, self.usual_frames)]
+        return list(map(slice, cuts, [*cuts[1:], len(feats)]))
+
+    def seconds(self, output_frames: Array, piece: slice) -> Array:
+        """The times of output frames that are counted from the start of a piece of input frames."""
+        frames = np.minimum(piece.start + output_frames * self.network.subsampling, piece.stop)
+        return frames * self.front_end.shift / self.front_end.sample_rate
+
     def save(self, path: Path) -> None:
-        arrays = self.transform.to_arrays() | self.system.to_arrays()
-        for index, (weight, bias) in enumerate(self.layers):
-            arrays |= {f"layer.{index}.weight": weight, f"layer.{index}.bias": bias}
-        header = stamp(_KIND, _VERSION) | asdict(self.front_end) | {"layers": len(self.layers)}
+        """An MLP that the first release could have made keeps its format, version 1."""
+        front_end, network, topology = self.front_end, self.network, self.system.topology
+        if isinstance(network, MlpLayers) and (front_end.kind, topology) == (
+            Fbank.kind,
+            THREE_STATE,
+        ):
+            header = stamp(_KIND, 1) | front_end.config | {"layers": len(network.layers)}
+        else:
+            header = stamp(_KIND, _VERSION) | {
+                "front_end": {"kind": front_end.kind, "config": front_end.config},
+                "network": {"kind": network.kind, "config": network.config},
+                "topology": topology.to_json(),
+            }
+        arrays = self.transform.to_arrays() | self.system.to_arrays() | network.arrays()
         header["usual_frames"] = self.usual_frames
         save_arrays(path, arrays | {"log_priors": self.log_priors}, header)
 
@@ -69,14 +145,30 @@ class AcousticModel:
     def load(cls, path: Path) -> Self:
         arrays, header = load_arrays(path, _KIND, _VERSION)
         try:
-            names = [f"layer.{index}" for index in range(header["layers"])]
-            return cls(
-                FrontEnd(header["sample_rate"], header["bins"]),
+            if header["version"] == 1:
+                front_end: FrontEnd = Fbank(header["sample_rate"], header["bins"])
+                network: TrainedNetwork = MlpLayers.from_arrays(arrays, header["layers"])
+                topology = THREE_STATE
+            else:
+                front_end = FRONT_ENDS[header["front_end"]["kind"]](**header["front_end"]["config"])
+                network = _network(path, arrays, **header["network"])
+                topology = Topology.from_json(header["topology"])
+            transform, system = (
                 InputTransform.from_arrays(arrays),
-                HmmSystem.from_arrays(arrays),
-                [(arrays[f"{name}.weight"], arrays[f"{name}.bias"]) for name in names],
-                arrays["log_priors"],
-                header["usual_frames"],
+                HmmSystem.from_arrays(arrays, topology),
+            )
+            return cls(
+                front_end, transform, system, network, arrays["log_priors"], header["usual_frames"]
             )
         except KeyError as error:
             raise damaged(path, f"it has no {error}") from None
+
+
+def _network(path: Path, arrays: Record, kind: str, config: dict[str, Any]) -> TrainedNetwork:
+    if kind == MlpLayers.kind:
+        return MlpLayers.from_arrays(arrays, config["layers"] + 1)
+    from hubbub.asr.models.kinds import NETWORKS
+
+    if kind not in NETWORKS:
+        raise HubbubError(f"{path} has a '{kind}' network, which is unknown here: upgrade Hubbub")
+    return NETWORKS[kind].from_arrays(config, arrays)

@@ -29,7 +29,7 @@ class Occupancies:
     correct: float
     """The expected number of correct frames, whichever the criterion."""
     log_score: float = 0.0
-    """For MMI, that of all paths, less what frames without cells would add."""
+    """For MMI, the log-score of all paths, less what frames without cells would add."""
 
 
 def checked(
@@ -65,10 +65,10 @@ class Criterion:
     settings: Sequence
     acoustic_scale: float
     pdf: Array
-    """By transition-id."""
+    """The pdf of each transition-id."""
     accuracy: Accuracy
     phone_accuracy: Accuracy
-    """In which silence never scores."""
+    """Accuracy by phone, in which silence never scores."""
     lm_scale: float = 1.0
 
     @classmethod
@@ -91,7 +91,7 @@ class Criterion:
         return Cells.of(lattice, self.pdf, contested_only=settings.skip_uncontested and harmless)
 
     def __call__(self, cells: Cells, scores: Array | None, reference: Array) -> Occupancies:
-        """Without ``scores``, the lattice's own acoustic costs serve."""
+        """The gradient, given each cell's log-likelihood, or else the lattice's own costs."""
         arc_accuracy, scales = (
             self.accuracy.of_arcs(cells, reference),
             (self.acoustic_scale, self.lm_scale),

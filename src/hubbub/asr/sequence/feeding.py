@@ -8,15 +8,16 @@ import numpy as np
 import torch
 
 from hubbub.asr import settings as asr_settings
-from hubbub.asr.sequence.any_module import FrameNetwork, ModuleFeed, Utterance
 from hubbub.asr.sequence.criterion import checked
+from hubbub.asr.sequence.given import GivenLatticeTrainer, ModuleNetwork, Utterance
 from hubbub.asr.sequence.loss import SequenceLoss
-from hubbub.asr.sequence.worker import SequenceStats
+from hubbub.asr.sequence.trainer import Round
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.runtime.local import LocalTeam, default_workers
 from hubbub.training.compute import Compute
-from hubbub.training.step import NonFiniteStep, Stepper
+from hubbub.training.job import Epoch
+from hubbub.training.step import NonFiniteStep
 
 _FEED_SETTINGS = {
     "minibatch", "smoothing", "sparse_outputs", "skip_uncontested", "least_gradient",
@@ -53,7 +54,7 @@ def feed_module(
         raise HubbubError("there is nothing to train on: give some utterances")
     criterion, model = loss._criterion, loss._model
     values = {"smoothing": 0, "least_gradient": 0, "skip_uncontested": True} | dict(settings or {})
-    terms = load_settings(asr_settings.Sequence, values, defaults=criterion.settings)
+    chosen = load_settings(asr_settings.Sequence, values, defaults=criterion.settings)
 
     def load(index: int) -> Utterance:
         rows, lattice, alignment = utterances[index]
@@ -65,23 +66,36 @@ def feed_module(
 
     compute = Compute(Compute.choose(device, "float32").device)
     priors = torch.zeros(loss.pdfs) if log_priors is None else torch.as_tensor(log_priors)
-    network = FrameNetwork(module.to(compute.device), priors.float().numpy(force=True), compute)
+    network = ModuleNetwork(module).use(compute)
     with torch.no_grad():
-        shape = network.eval()(compute.tensor(load(0)[0][:1])).shape
+        shape = module.eval()(compute.tensor(load(0)[0][:1])).shape
     if shape != (1, loss.pdfs) or priors.shape != (loss.pdfs,):
         raise HubbubError(f"the module and the priors must give {loss.pdfs} values for each frame")
-    frames = [len(utterances[index][2]) for index in range(len(utterances))]
-    stepper = Stepper(network, optimiser(module.parameters()))
-    rng, history = np.random.default_rng(seed), []
+    frames = {index: len(utterances[index][2]) for index in range(len(utterances))}
+    rng, history = np.random.default_rng(seed), list[dict[str, float]]()
+
+    class ModuleTrainer(GivenLatticeTrainer):
+        decays = averages = False
+
+        def round(self, index: int, done: set[Any]) -> Round:
+            return self.pass_of(rng, done, f"pass {index + 1} of {passes}")
+
+        def after_epoch(self, epoch: Epoch) -> None:
+            if epoch.work.refused:
+                raise NonFiniteStep
+            latest = self.notes["latest"]
+            history.append({"pass": epoch.number, "accuracy": latest["train_accuracy"]} | latest)
+
     with LocalTeam(workers or max(default_workers() - 1, 1)) as team:
-        data = frames.__getitem__, load
-        feed = ModuleFeed(team, network, stepper, replace(criterion, settings=terms), data)
-        for number in range(1, passes + 1):
-            try:
-                total = sum(feed.train(range(len(frames)), rng), SequenceStats())
-            except NonFiniteStep:
-                raise HubbubError(
-                    f"in pass {number} a step was not finite: lower the rate"
-                ) from None
-            history.append({"pass": number, "accuracy": total.accuracy} | feed.statistics)
+        trainer = ModuleTrainer(
+            team, network, optimiser(module.parameters()), priors.float().numpy(force=True),
+            replace(criterion, settings=chosen), frames, load,
+        )  # fmt: skip
+        trainer.rounds = passes
+        try:
+            trainer.fit()
+        except NonFiniteStep:
+            raise HubbubError(
+                f"in pass {len(history) + 1} a step was not finite: lower the learning rate"
+            ) from None
     return history

@@ -1,4 +1,4 @@
-"""Competitor lattices: what the network could mistake each utterance for.
+"""Denominator lattices: what the network could mistake each utterance for.
 
 A trained network makes almost no errors on its own training audio, and sequence training learns
 from errors. So the lattices are made from distorted audio.
@@ -6,22 +6,16 @@ from errors. So the lattices are made from distorted audio.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from hubbub.asr.data.examples import Example, total_frames
-from hubbub.asr.models.mlp import Scorer
+from hubbub.asr.models.front_ends import FrontEnd
+from hubbub.asr.models.scorer import Scorer
 from hubbub.asr.settings import Lattices
-from hubbub.asr.stages.alignments import Alignments
-from hubbub.asr.stages.context import StageContext
 from hubbub.base.arrays import Array, offsets_of
-from hubbub.base.progress import progress
-from hubbub.features.augment import distorted
 from hubbub.formats.automata import Lattice
-from hubbub.formats.store import Record, store_writer
-from hubbub.runtime.mapping import parallel_map
+from hubbub.formats.store import Record
 from hubbub.search.decoder import Beams, search
 from hubbub.search.determinize import determinize
 from hubbub.search.graph import SearchGraph
@@ -32,19 +26,20 @@ _SANE_SCORE = 1e5
 
 @dataclass(frozen=True)
 class LatticeBatch:
-    """Utterances end to end, with their reference alignments and their competitors.
+    """Utterances end to end, with their reference alignments and their lattices.
 
     The criteria add up over lattices in series, so a worker's buffer costs only one round of calls.
     """
 
     cmvn_feats: Array
-    """Filter banks, after ``InputTransform.cmvn_feats``."""
+    """(input frames, dimensions), after ``InputTransform.cmvn``."""
     bounds: Array
-    """The frame at which each utterance starts, and the total."""
+    """The input frame at which each utterance starts, and the total."""
     reference: Array
+    """A tid for each output frame."""
     lattice: Lattice
     scores: Array | None = None
-    """Of every state at every frame, while the weights that made the lattice are still current."""
+    """(output frames, pdfs), while the weights that made the lattice are still current."""
 
     @classmethod
     def of(
@@ -69,27 +64,30 @@ class LatticeBatch:
 
 
 Aligned = list[tuple[Array, Array]]
-"""Filter banks and reference alignments."""
+"""Each utterance's features and reference alignment."""
 
 
 @dataclass(frozen=True)
 class LatticeMaker:
+    """Makes each lattice with the weights that it is for, so none is ever out of date."""
+
     graph: SearchGraph
+    front_end: FrontEnd
     settings: Lattices
 
     def __call__(self, scorer: Scorer, seed: int | None, batch: Aligned) -> LatticeBatch:
-        """The utterances are distorted, unless there is no seed."""
+        """Decode the utterances, after distorting them unless there is no seed."""
         settings, rng = self.settings, np.random.default_rng(seed)
         cmvn_feats, references = [], []
         for feats, reference in batch:
             if seed is not None:
-                feats, source = distorted(feats, settings.augmentation, rng)
-                reference = reference[source]
-            cmvn_feats.append(scorer.transform.cmvn(feats))
+                feats, source = self.front_end.augment(feats, settings.augmentation, rng)
+                reference = scorer.batcher.resampled(reference, source)
+            cmvn_feats.append(scorer.batcher.cmvn(feats))
             references.append(reference)
         scores = scorer.scores_of_each(cmvn_feats)
-        case = LatticeBatch.of(cmvn_feats, references, list(map(self._lattice, scores)))
-        return replace(case, scores=np.concatenate(scores))
+        made = LatticeBatch.of(cmvn_feats, references, list(map(self._lattice, scores)))
+        return replace(made, scores=np.concatenate(scores))
 
     def _lattice(self, scores: Array) -> Lattice:
         settings, scale = self.settings, self.settings.acoustic_scale
@@ -100,34 +98,3 @@ class LatticeMaker:
         if not (states := search(self.graph, scores, scale, beams, partial=True)):
             raise NonFiniteStep
         return determinize(states, scale, settings.lattice_beam)
-
-
-def store_lattices(
-    ctx: StageContext,
-    buffers: list[list[Example]],
-    references: Alignments,
-    maker: LatticeMaker,
-    scorer: Scorer,
-    rng: np.random.Generator | None,
-    path: Path,
-) -> None:
-    """Store a case for each buffer, under its number, and distorted if there is an ``rng``."""
-    items = (
-        (
-            int(rng.integers(2**32)) if rng else None,
-            [(ctx.feats(e), references(e)) for e in buffer],
-        )
-        for buffer in buffers
-    )
-    with (
-        store_writer(path) as add,
-        progress("lattices", sum(map(total_frames, buffers))) as advance,
-    ):
-        for number, record in enumerate(parallel_map(ctx.team, _record, (maker, scorer), items)):
-            add(str(number), record)
-            advance(total_frames(buffers[number]))
-
-
-def _record(context: tuple[LatticeMaker, Scorer], item: tuple[int | None, Aligned]) -> Record:
-    maker, scorer = context
-    return maker(scorer, *item).to_arrays()

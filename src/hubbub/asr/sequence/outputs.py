@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hubbub.asr.sequence.networks import Scoring
+from hubbub.asr.models.scorer import Scorer
 from hubbub.base.arrays import Array
 from hubbub.base.kernel import vector_kernel
 
 
-def cell_scores(scorer: Scoring, hidden: Tensor, offsets: Array, labels: Array) -> Array:
+def cell_scores(scorer: Scorer, hidden: Tensor, offsets: Array, labels: Array) -> Array:
     """The scores of ``labels[offsets[i] : offsets[i + 1]]`` for each row ``i`` of ``hidden``."""
-    weight, bias = scorer.scoring_head
+    weight, bias = scorer.head
     scores = bias[labels]
     add_products = _add_bf16_products if scorer.compute.bf16 else _add_products
     add_products(scorer.compute.array(hidden), weight, offsets, labels, scores)

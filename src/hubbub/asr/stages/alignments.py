@@ -6,27 +6,26 @@ from pathlib import Path
 import numpy as np
 
 from hubbub.asr.data.examples import Example, FeatureStore
-from hubbub.asr.models.mlp import Scorer
+from hubbub.asr.models.scorer import Scorer
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
 from hubbub.base.skips import Skip
 from hubbub.features.transform import Moments
 from hubbub.formats.store import Store, store_writer
 from hubbub.hmm.aligner import Aligner
-from hubbub.hmm.flat_start import flat_start
-from hubbub.hmm.phones import PhoneSet
+from hubbub.hmm.flat_start import GmmAligner
 from hubbub.hmm.pronunciation_stats import PronunciationStats
 from hubbub.hmm.system import HmmSystem
-from hubbub.hmm.vocabulary import Vocabulary
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
 
 _Batch = list[tuple[Example, Array]]
+_Loader = Callable[[Example], Array]
 _Aligned = list[tuple[str, Array | UtteranceError]]
 
 
 class Alignments:
-    """Transition-ids by example, on disk."""
+    """A tid for each output frame, by example, on disk."""
 
     def __init__(self, path: Path) -> None:
         self._store = Store(path)
@@ -51,49 +50,41 @@ class Alignments:
 
 def align_from_nothing(
     team: Team,
-    train: list[Example],
-    dev: list[Example],
+    gmms: Callable[[_Loader], GmmAligner],
+    examples: list[Example],
     feats: FeatureStore,
-    phones: PhoneSet,
-    vocabulary: Vocabulary,
-    states: int,
-    rng: np.random.Generator,
     path: Path,
 ) -> tuple[HmmSystem, list[Skip]]:
-    """Tie states, and store alignments at ``path``. Returns also what would not align."""
-    speaker_cmn = _speaker_cmn(train + dev, feats)
-    model = flat_start(
-        team, train, lambda e: speaker_cmn(e, feats(e)), phones, vocabulary, states, rng
-    )
+    """Store at ``path`` the alignments of what ``gmms`` trains. Returns its HMMs, and failures."""
+    speaker_cmn = _speaker_cmn(examples, feats)
+    model = gmms(lambda example: speaker_cmn(example, feats(example)))
     items = (
         [(example, speaker_cmn(example, rows)) for example, rows in batch]
-        for batch in feats.batches(train + dev, "aligning")
+        for batch in feats.batches(examples, "aligning")
     )
-    failures = _store(parallel_map(team, _each, model, items), path)
-    counts = Alignments(path).tid_counts(train, model.system)
-    return model.system.with_counted_transitions(counts), failures
+    return model.system, _store(parallel_map(team, _each, model, items), path)
 
 
-def realign(
+def align_by_network(
     team: Team,
     examples: list[Example],
     feats: FeatureStore,
     aligner: Aligner,
     scorer: Scorer,
-    old: Alignments,
     path: Path,
-) -> Alignments:
-    """Store the network's alignments at ``path``. Where it finds none, the old one stays."""
+    old: Alignments | None = None,
+) -> list[Skip]:
+    """Store the network's alignments at ``path``. Where it finds none, an ``old`` one stays."""
     by_key = {example.key: example for example in examples}
-    found = parallel_map(
-        team, _by_network, (aligner, scorer), feats.batches(examples, "realigning")
-    )
+    found = parallel_map(team, _by_network, (aligner, scorer), feats.batches(examples, "aligning"))
     mended: Iterator[_Aligned] = (
-        [(key, old(by_key[key]) if isinstance(tids, Exception) else tids) for key, tids in batch]
+        [
+            (key, old(by_key[key]) if old and isinstance(tids, Exception) else tids)
+            for key, tids in batch
+        ]
         for batch in found
     )
-    _store(mended, path)
-    return Alignments(path)
+    return _store(mended, path)
 
 
 def _speaker_cmn(examples: list[Example], feats: FeatureStore) -> Callable[[Example, Array], Array]:
@@ -127,6 +118,6 @@ def _each(align: Callable[[tuple[str, ...], Array], Array], batch: _Batch) -> _A
 
 def _by_network(context: tuple[Aligner, Scorer], batch: _Batch) -> _Aligned:
     aligner, scorer = context
-    all_scores = scorer.scores_of_each([scorer.transform.cmvn(feats) for _, feats in batch])
+    all_scores = scorer.scores_of_each([scorer.batcher.cmvn(feats) for _, feats in batch])
     scored = [(example, scores) for (example, _), scores in zip(batch, all_scores, strict=True)]
     return _each(lambda words, scores: aligner.align(words, lambda pdfs: scores[:, pdfs]), scored)

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from hubbub.asr.data.corpus import Sources, read_sources
-from hubbub.asr.data.examples import HOUR, fault_of_length, fault_of_transcript
+from hubbub.asr.data.examples import fault_of_length, fault_of_transcript
 from hubbub.asr.settings import TrainSettings
-from hubbub.asr.stages.defaults import Sizes
-from hubbub.base.config import load_settings
+from hubbub.asr.stages.defaults import for_corpus, read_settings
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.files import StrPath
 from hubbub.base.problems import collecting, remark
@@ -41,12 +40,14 @@ class Estimate:
     @classmethod
     def of(cls, settings: TrainSettings, seconds: float) -> "Estimate":
         frames = max(round(seconds * FRAMES_PER_SECOND), 1)
-        sizes, bins, hours = Sizes.of(settings, frames), settings.features.bins, frames / HOUR
-        widths = bins * len(sizes.offsets), *sizes.hidden, sizes.states
+        hours, bins = frames / FRAMES_PER_SECOND / 3600, settings.features.bins
+        settings = for_corpus(settings, frames, hours)
+        spliced, passes = bins * np.array(settings.inputs.context).size, settings.sequence.passes
+        widths = spliced, *settings.network.widths, settings.hmm.states
         weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
-        flops = 6 * weights * frames * (sizes.epochs + 0.8 * sizes.passes)
+        flops = 6 * weights * frames * (settings.ce.epochs + 0.8 * passes)
         on_one_core = flops / _FLOPS_A_CORE + 80 * hours + 120
-        disk = frames * (4 * bins + 20) + 4 * weights * (12 + sizes.passes)
+        disk = frames * (4 * bins + 20) + 4 * weights * (12 + passes)
         memory = 0.55 + 0.3 * default_workers() + 60 * weights / 2**30 + hours / 2000
         return cls(on_one_core / min(usable_cores(), 8) / 60, disk / 2**30, memory)
 
@@ -80,26 +81,26 @@ def check(
     ``errors`` stop training, ``unusable`` utterances are skipped by it, and ``remarks`` are worth
     a look. Each names its file and line. ``estimate`` has rough minutes, disk and memory.
     """
-    settings = load_settings(TrainSettings, config, overrides)
+    settings = read_settings(config, overrides)
     with collecting() as found:
         sources = read_sources(corpus, dev, lexicon, lm, language, digraphs, tier)
         _remark_on_words(sources)
         utterances, unusable, seconds = sources.train + sources.dev, {}, {}
-        for utterance, heard in _heard(utterances, workers):
+        for utterance, length in _durations(utterances, workers):
             faults = [fault_of_transcript(utterance)]
-            if isinstance(heard, UtteranceError):
-                faults.append(heard)
+            if isinstance(length, UtteranceError):
+                faults.append(length)
             else:
                 faults.append(
-                    fault_of_length(heard, settings.data.longest_seconds)
-                    or _crowding(utterance, heard, sources)
+                    fault_of_length(length, settings.data.longest_seconds)
+                    or _crowding(utterance, length, sources)
                 )
             if told := "; ".join(str(fault) for fault in faults if fault):
                 unusable[utterance.key] = (
                     f"{utterance.where}: '{utterance.key.partition('/')[2]}': {told}"
                 )
-            elif isinstance(heard, float):
-                seconds[utterance.key] = heard
+            elif isinstance(length, float):
+                seconds[utterance.key] = length
         _remark_on_audio(sources)
     usable = [u for u in sources.train if u.key in seconds]
     total = sum(seconds[u.key] for u in usable)
@@ -115,7 +116,7 @@ def check(
 
 
 def checked_sources(settings: TrainSettings, *files: Any) -> Sources:
-    """The same before training, which then finds unusable audio as it decodes it."""
+    """Read and check the files before training, which finds unusable audio as it decodes it."""
     with collecting() as found:
         sources = read_sources(*files)
         _remark_on_words(sources)
@@ -152,7 +153,7 @@ def _remark_on_words(sources: Sources) -> None:
 
 
 def _remark_on_audio(sources: Sources) -> float:
-    """From headers alone. Returns the seconds that they promise for training."""
+    """Check the audio files' headers, and return the seconds that they promise for training."""
     headers: dict[object, Header | None] = {}
     for audio in dict.fromkeys(u.audio for u in sources.train + sources.dev):
         with suppress(UtteranceError):
@@ -167,7 +168,7 @@ def _remark_on_audio(sources: Sources) -> float:
     return sum(max(min(u.end or h.seconds, h.seconds) - u.start, 0) for u, h in known if h)
 
 
-def _heard(
+def _durations(
     utterances: list[Utterance], workers: int | None
 ) -> Iterator[tuple[Utterance, float | UtteranceError]]:
     with (

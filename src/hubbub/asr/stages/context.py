@@ -1,16 +1,29 @@
 """What the training stages of one run share."""
 
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 import numpy as np
 
 from hubbub.asr.data.examples import Example, FeatureStore
 from hubbub.asr.lang.graphs import Language
 from hubbub.asr.settings import TrainSettings
-from hubbub.asr.stages.defaults import Sizes
 from hubbub.runtime.team import Team
 from hubbub.training.compute import Compute
 from hubbub.training.run import Run
+
+
+class Stream(IntEnum):
+    """The streams of random numbers. A seed's results depend on these values."""
+
+    WEIGHTS = 1
+    CE_ORDER = 2
+    ROUNDS = 4
+    SEQUENCE_NOISE = 5
+    BUFFERS = 6
+    MIXING = 7
+    REPLICAS = 8
+    CE_DROPOUT = 9
 
 
 @dataclass(frozen=True)
@@ -18,20 +31,22 @@ class StageContext:
     run: Run
     team: Team
     settings: TrainSettings
-    sizes: Sizes
+    """The settings, with no null left."""
     compute: Compute
     worker_compute: Compute
     feats: FeatureStore
     language: Language
     train: list[Example]
-    """Those that align, with the unknown word in place of words that the lexicon lacks."""
+    """The utterances that align, with the unknown word for words that the lexicon lacks."""
     held_out: list[Example]
-    """The same of dev, for objectives."""
+    """Dev's utterances, chosen and changed in the same way, for objectives."""
     dev: list[Example]
-    """With their own words, known or not, for error rates."""
+    """Dev's utterances with their own words, known or not, for error rates."""
+    hours: float
+    """The training audio, as it sized the settings."""
     replicas: list[str] = field(default_factory=list)
     """The device of each replica in cross-entropy training; none if this process trains."""
 
-    def rng(self, *purpose: int) -> np.random.Generator:
-        """Seeded for each round, so that a resumed run draws what an unbroken one would."""
-        return np.random.default_rng([self.settings.seed, *purpose])
+    def rng(self, stream: Stream, *epoch: int) -> np.random.Generator:
+        """Random numbers seeded for an epoch, so that a resumed run draws the same ones."""
+        return np.random.default_rng([self.settings.seed, stream, *epoch])

@@ -1,52 +1,53 @@
 """The stages before there is a network: features, a dev set, tied states and alignments."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from hubbub.asr.data.corpus import Sources
 from hubbub.asr.data.examples import (
     Example,
     FeatureStore,
-    estimate_transform,
     extract,
     fingerprint,
     hold_out,
+    sentences,
     total_frames,
     training_rate,
 )
 from hubbub.asr.lang.graphs import Language
-from hubbub.asr.models.acoustic import AcousticModel, FrontEnd
+from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.settings import TrainSettings
-from hubbub.asr.stages.alignments import align_from_nothing
 from hubbub.asr.stages.context import StageContext
-from hubbub.asr.stages.defaults import Sizes
-from hubbub.base.config import load_settings
+from hubbub.asr.stages.defaults import for_corpus
+from hubbub.asr.stages.start import Start
+from hubbub.base.config import resolved
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import write_text
 from hubbub.base.fingerprint import digest
 from hubbub.base.progress import log
-from hubbub.base.skips import Skips
+from hubbub.base.skips import Skip, Skips
 from hubbub.hmm.graphemes import naming_phones
 from hubbub.runtime.team import Team
 from hubbub.training.compute import Compute
 from hubbub.training.run import Run
 
+MODEL, ALIGNMENTS = "hmm.safetensors", "alignments.store"
+
 
 def prepare(
     run: Run,
     team: Team,
+    start: Start,
     sources: Sources,
     settings: TrainSettings,
     compute: Compute,
     skips: Skips,
 ) -> tuple[StageContext, AcousticModel]:
-    """What the later stages need, and a model that lacks only its layers and priors."""
+    """Run the first two stages. Returns what the later ones need, and the alignments' model."""
     utterances = sources.train + sources.dev
     rate = settings.features.sample_rate or training_rate(sources.train)
-    settings = load_settings(TrainSettings, settings, [f"features.sample_rate={rate}"])
-    front_end, longest = FrontEnd(rate, settings.features.bins), settings.data.longest_seconds
+    settings = resolved(settings, {"features.sample_rate": rate})
+    front_end, longest = start.front_end(settings), settings.data.longest_seconds
     frames, failures = run.stage(
         "features",
         {"the corpus": fingerprint(utterances), "features": settings.features.model_dump()}
@@ -54,58 +55,49 @@ def prepare(
         lambda folder: extract(team, utterances, front_end, longest, folder / "banks.store"),
     )
     skips.add(failures)
-    feats = FeatureStore(run.folder("features") / "banks.store")
     train, dev = (
         [Example(u.key, u.speaker, u.words or (), frames[u.key]) for u in part if u.key in frames]
         for part in (sources.train, sources.dev)
     )
     if not dev:
-        train, dev = hold_out(train, settings.data.held_out)
-    language = Language.of(sources.lexicon, train)
-    train, held_out = language.pronounceable(train), language.pronounceable(dev)
-    sizes = Sizes.of(settings, total_frames(train), naming_phones(language.phones.bases))
-    settings = sizes.written_into(settings)
-    values = settings.model_dump()
+        train, dev = hold_out(train, settings.data.held_out, front_end.frames_an_hour / 2)
+    language = Language.of(sources.lexicon, sentences(train), start.words and start.words[1])
+    train, held_out = (
+        [replace(e, words=words) for e in part if (words := language.pronounceable(e.words))]
+        for part in (train, dev)
+    )
+    hours, names = total_frames(train) / front_end.frames_an_hour, language.phones.bases
+    settings = for_corpus(settings, total_frames(train), hours, naming_phones(names))
+    on_cpu = compute if compute.device == "cpu" else Compute.choose("cpu", settings.precision)
+    feats = FeatureStore(run.folder("features") / "banks.store")
+    ctx = StageContext(
+        run, team, settings, compute, on_cpu, feats, language, train, held_out, dev, hours
+    )
 
-    def flat_start(folder: Path) -> Any:
-        system, failures = align_from_nothing(
-            team, train, held_out, feats, language.phones, language.vocabulary(train + held_out),
-            sizes.states, np.random.default_rng(settings.seed), folder / "alignments.store",
-        )  # fmt: skip
-        online = settings.inputs.normalisation == "online"
-        transform = estimate_transform(team, train, feats, np.array(sizes.offsets), online)
-        no_priors = np.zeros(system.pdfs, np.float32)
-        usual = int(np.percentile([example.frames for example in train], 95))
-        AcousticModel(front_end, transform, system, [], no_priors, usual).save(
-            folder / "hmm.safetensors"
-        )
-        log.info("  %d tied states", system.pdfs)
+    def align(folder: Path) -> list[Skip]:
+        model, failures = start.align(ctx, front_end, folder / ALIGNMENTS)
+        model.save(folder / MODEL)
+        log.info("  %d pdfs", model.system.pdfs)
         return failures
 
-    inputs = {name: values[name] for name in ("seed", "hmm", "inputs")}
-    inputs |= {
-        "the lexicon": _digest(language, train + held_out),
-        "data.held_out": settings.data.held_out,
-    }
-    failures = run.stage("flat-start", inputs, flat_start)
+    inputs = settings.model_dump(include={"seed", "hmm", "inputs"}) | start.inputs
+    inputs |= {"the lexicon": _digest(language, train + held_out)}
+    inputs |= {"data.held_out": settings.data.held_out, "network.kind": settings.network.kind}
+    failures = run.stage(start.stage, inputs, align)
     counted = (f"{word} {count}\n" for word, count in sources.unknown.items())
     write_text(run.path / "unknown_words.txt", "".join(counted))
     skips.add(failures)
-    parts = train, held_out, dev
-    train, held_out, dev = ([e for e in part if e.key not in skips] for part in parts)
+    train, held_out, dev = ([e for e in p if e.key not in skips] for p in (train, held_out, dev))
     if not train or not held_out:
         raise HubbubError(
             f"no {'dev' if train else 'training'} utterance has pronunciations for its words and "
             "aligns: check the transcripts and the lexicon"
         )
-    on_cpu = compute if compute.device == "cpu" else Compute.choose("cpu", settings.precision)
-    ctx = StageContext(
-        run, team, settings, sizes, compute, on_cpu, feats, language, train, held_out, dev
-    )
-    return ctx, AcousticModel.load(run.folder("flat-start") / "hmm.safetensors")
+    model = AcousticModel.load(run.folder(start.stage) / MODEL)
+    return replace(ctx, train=train, held_out=held_out, dev=dev), model
 
 
 def _digest(language: Language, examples: list[Example]) -> str:
-    """Of what training uses, so that words can be added for decoding without training anew."""
+    """A hash of the words that training uses, so that adding others needs no new training."""
     spoken = sorted({word for example in examples for word in example.words})
     return digest([(language.phones.bases, [(word, language.lexicon[word]) for word in spoken])])

@@ -1,47 +1,46 @@
-"""Sequence training, pass by pass, under a guard. The result is the best model on dev."""
+"""The recipe's sequence training, on lattices that it makes. The best model on dev is kept."""
 
 import math
 import time
-from collections.abc import Callable, Hashable
-from contextlib import closing
-from dataclasses import astuple, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from hubbub.asr.data.examples import HOUR, Example, named, total_frames
+import numpy as np
+import torch
+
+from hubbub.asr.data.examples import Example, named, total_frames
 from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder
 from hubbub.asr.models.acoustic import AcousticModel
-from hubbub.asr.models.mlp import Scorer
+from hubbub.asr.models.scorer import Scorer
 from hubbub.asr.sequence.criterion import Criterion
-from hubbub.asr.sequence.lattices import Aligned, LatticeBatch, LatticeMaker, store_lattices
-from hubbub.asr.sequence.learner import SequenceLearner
-from hubbub.asr.sequence.minibatch import remixed
-from hubbub.asr.sequence.worker import FreshLatticeWorker, LatticeWorker, SequenceStats
+from hubbub.asr.sequence.lattices import Aligned, LatticeBatch, LatticeMaker
+from hubbub.asr.sequence.trainer import Buffer, Round, SequenceTrainer
+from hubbub.asr.sequence.worker import LatticeWorker
 from hubbub.asr.stages.alignments import Alignments
-from hubbub.asr.stages.context import StageContext
+from hubbub.asr.stages.context import StageContext, Stream
 from hubbub.asr.stages.tuning import tune
 from hubbub.base.progress import log, progress
+from hubbub.base.stopping import stop_if_requested
 from hubbub.formats.automata import Fst
-from hubbub.formats.store import Store
+from hubbub.formats.store import Record, Store, store_writer
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.wire import Cached
 from hubbub.search.graph import SearchGraph
-from hubbub.training.checkpoints import Saved
-from hubbub.training.feed import Feed, Producer
-from hubbub.training.flat import FlatParameters
-from hubbub.training.guard import Collapse, Guard
+from hubbub.training.fit import Collapse
+from hubbub.training.job import Epoch
+from hubbub.training.step import Stepper
 
 DEV_LATTICES = "dev-lattices.store"
 
 # A collapse costs a round. The feed runs dry between rounds, so a large corpus has long ones.
-_ROUND_FRAMES, _MOST_ROUNDS = 10 * HOUR, 10
+_ROUND_HOURS, _MOST_ROUNDS = 10, 10
 _DEV_BUFFER = 4096  # frames
-_NOISE = 1e-3  # expected errors a frame: keeps a near-perfect dev set from crying collapse
 
 
-class SequenceTraining:
+class RecipeSequenceTrainer(SequenceTrainer):
     def __init__(
         self,
         ctx: StageContext,
@@ -51,47 +50,42 @@ class SequenceTraining:
         folder: Path,
     ) -> None:
         self._ctx, self._start, self._references, self._folder = ctx, start, references, folder
-        self._settings = settings = ctx.settings.sequence
-        system = start.model.system
-        pdf = system.transitions.pdf
-        self._maker = LatticeMaker(SearchGraph.build(denominator, pdf), ctx.settings.lattices)
-        scale, phone = ctx.settings.lattices.acoustic_scale, system.transitions.phone
-        criterion = Criterion.of(settings, scale, pdf, phone, system.silence_phones)
-        self._worker = LatticeWorker(criterion)
-        self._learner = SequenceLearner(
-            start.model,
-            settings,
-            ctx.sizes.sequence_rate,
-            ctx.compute,
-            ctx.worker_compute,
-            ctx.rng(3),
+        settings, lattices, model = ctx.settings.sequence, ctx.settings.lattices, start.model
+        hmm, silence = model.system.transitions, model.system.silence_phones
+        self._maker = LatticeMaker(
+            SearchGraph.build(denominator, hmm.pdf), model.front_end, lattices
         )
+        self._criterion = Criterion.of(
+            settings, lattices.acoustic_scale, hmm.pdf, hmm.phone, silence
+        )
+        network = model.network.trainable().use(ctx.compute, settings.dropout)
+        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        stepper = Stepper(network, torch.optim.Adam(trained, settings.rate, fused=True))
+        batcher = network.batcher(model.transform, model.usual_frames)
+        scorer = Scorer.of(network, batcher, model.log_priors, ctx.worker_compute)
         seconds = ctx.settings.faults.checkpoint_seconds
-        self._guard = Guard(self._learner.stepper, folder, seconds, settings.tolerance)
-        self._holders: dict[Hashable, int] = {}
-        self._rounds_a_pass = min(math.ceil(total_frames(ctx.train) / _ROUND_FRAMES), _MOST_ROUNDS)
-        self._passes = ctx.sizes.passes
-        self._latest: dict[str, float] = {}
+        super().__init__(ctx.team, network, stepper, scorer, settings, folder, seconds)
+        hours = total_frames(ctx.train) / model.front_end.frames_an_hour
+        self._rounds_a_pass = min(math.ceil(hours / _ROUND_HOURS), _MOST_ROUNDS)
+        self.rounds, self.loss_divisor = settings.passes * self._rounds_a_pass, settings.minibatch
+        if ctx.team.size == 1 and not ctx.team.remote:
+            self.staleness = 0  # in step with a lone worker, a run repeats exactly and loses little
 
-    def run(self, start_result: dict[str, Any], out: Path) -> dict[str, Any]:
-        """Save at ``out`` whichever model decodes dev best. The first is one of them."""
-        guard, before = self._guard, self._dev_accuracy()
+    def train(self, start_result: dict[str, Any], out: Path) -> dict[str, Any]:
+        """Save at ``out`` whichever model decodes dev best, the first included."""
+        before, train, self._start_result = (
+            self.accuracy(self.scorer),
+            self._ctx.train,
+            start_result,
+        )
         log.info("  expected frame accuracy on dev: %.2f%%", 100 * before)
-        train, workers = self._ctx.train, self._ctx.team.size
-        if advice := self._settings.advice_for(workers, total_frames(train) / len(train)):
+        if advice := self.settings.advice_for(self.team.size, total_frames(train) / len(train)):
             log.warning("%s", advice)
-        history: list[dict[str, Any]] = guard.notes.setdefault("passes", [])
-        results = [start_result, *(entry["dev"] for entry in history)]
-        rounds = self._passes * self._rounds_a_pass
         try:
-            for index, _ in guard.rounds(rounds, self._train_round, 1 + _NOISE - before):
-                self._ctx.run.record(round=index + 1, **self._latest)
-                if (index + 1) % self._rounds_a_pass == 0:
-                    results.append(self._judge(len(results), DecodeOptions.of(results[-1])))
-                    history.append(self._latest | {"dev": results[-1]})
+            self.fit(1 + self.noise - before)
         except Collapse as collapse:
             log.warning("sequence training stops early: %s", collapse)
-
+        history, results = self.notes.get("passes", []), self._results()
         best = min(reversed(range(len(results))), key=lambda number: results[number]["errors"])
         if best:
             model = AcousticModel.load(self._folder / f"pass-{best}.safetensors")
@@ -104,132 +98,108 @@ class SequenceTraining:
             "best_pass": best,
             "dev_accuracy_before": before,
             "dev_accuracy": history[best - 1]["dev_accuracy"] if best else before,
-            "setbacks": guard.setbacks,
+            "setbacks": self.setbacks,
             "passes": history,
         }
 
-    def _train_round(self, index: int) -> float:
-        ctx, settings, learner, guard = self._ctx, self._settings, self._learner, self._guard
+    def round(self, index: int, done: set[Any]) -> Round:
+        ctx, when, place = self._ctx, self.settings.lattices, self.notes.get("place", {})
         number, part = divmod(index, self._rounds_a_pass)
-        if guard.place:
-            guard.notes["layout"] = guard.place[1]["layout"]
-        elif not part:  # a pass keeps its buffers, whatever workers it is resumed with
-            guard.notes["layout"] = settings.buffer_for(ctx.team.size), ctx.team.remote
-        produce, buffers, load = self._work(number, *guard.notes["layout"])
-        chosen = ctx.rng(4, number).permutation(len(buffers))[part :: self._rounds_a_pass].tolist()
-        learner.module.rng = rng = ctx.rng(5, index)
-        items = [(int(rng.integers(2**32)), each) for each in chosen]
-        total, done, average = SequenceStats(), [], FlatParameters(learner.average)
-        if guard.place:
-            arrays, place = guard.place
-            total, done, rng.bit_generator.state = (
-                SequenceStats(*place["tally"]),
-                place["done"],
-                place["rng"],
+        if "layout" in place:  # as checkpoints of version 1 have it
+            self.notes["layout"] = place["layout"]
+        elif not (part or place):  # a pass keeps its buffers, whatever workers it is resumed with
+            self.notes["layout"] = self.settings.buffer_for(self.team.size), self.team.remote
+        size, lasting = self.notes["layout"]
+        # On a cluster the buffers are the same in every pass, so that workers can keep them.
+        generation = 0 if when == "once" or (when == "fresh" and lasting) else number
+        rng, figures = ctx.rng(Stream.BUFFERS, generation), {}
+        parts = _buffers([ctx.train[n] for n in rng.permutation(len(ctx.train))], size)
+        if when != "fresh":
+            path, started = (
+                self._folder / f"lattices-{generation}-{size}.store",
+                time.perf_counter(),
             )
-            average.write(arrays["average"])
-        feed: Feed[tuple[int, int]] = Feed(
-            ctx.team,
-            produce,
-            learner,
-            size_of=lambda item: total_frames(buffers[item[1]]),
-            load=lambda item: (item[0], load(item[1])),
-            # In step with a lone worker the run can be repeated exactly, and loses little.
-            staleness=settings.staleness if ctx.team.size > 1 or ctx.team.remote else 0,
-            mix=partial(remixed, size=settings.minibatch, rng=ctx.rng(7, index))
-            if settings.randomization == "trainer"
-            else None,
-            name_of=lambda item: named(buffers[item[1]]),
-            data_of=itemgetter(1) if ctx.team.remote else None,
-            holders=self._holders,
+            if not path.exists():
+                for old in self._folder.glob("lattices-*.store"):
+                    old.unlink()
+                self._store_lattices(parts, self.scorer.following(self.network), rng, path)
+            store, figures = Store(path), {"lattice_seconds": time.perf_counter() - started}
+
+        def load(n: int) -> Aligned | LatticeBatch:
+            fresh = when == "fresh"
+            return self._aligned(parts[n]) if fresh else LatticeBatch.from_arrays(store[str(n)])
+
+        order, noise = ctx.rng(Stream.ROUNDS, number), ctx.rng(Stream.SEQUENCE_NOISE, index)
+        buffers = [
+            Buffer(
+                (n,), int(noise.integers(2**32)), total_frames(parts[n]), named(parts[n]),
+                Cached((self._folder.name, generation, size), n, partial(load, n)),
+            )
+            for n in order.permutation(len(parts))[part :: self._rounds_a_pass].tolist()
+        ]  # fmt: skip
+        return Round(
+            LatticeWorker(self._criterion, self._maker if when == "fresh" else None),
+            [buffer for buffer in buffers if buffer.ids[0] not in done],
+            sum(buffer.frames for buffer in buffers),
+            noise,
+            ctx.rng(Stream.MIXING, index),
+            f"pass {number + 1} of {self.settings.passes}",
+            figures,
         )
 
-        def now() -> Saved:
-            place = {"layout": guard.notes["layout"], "rng": rng.bit_generator.state}
-            place |= {"tally": astuple(total), "done": done + [each for _, each in feed.applied]}
-            return {"average": average.read()}, place
-
-        frames, skipped = sum(total_frames(buffers[each]) for each in chosen), set(done)
-        rounds = self._passes * self._rounds_a_pass
-        learner.schedule = 1 - (index + total.frames / frames) / rounds
-        with (
-            progress(f"pass {number + 1} of {self._passes}", frames - total.frames) as advance,
-            guard.stepping(now) as pause,
-            closing(feed.run((i for i in items if i[1] not in skipped), pause)) as reports,
-        ):
-            for stats in reports:
-                total += stats
-                learner.average_in(stats.frames / total.frames)
-                learner.schedule = 1 - (index + total.frames / frames) / rounds
-                advance(stats.frames)
-        self._latest |= feed.statistics.summary(len(ctx.team.ranks)) | {
-            "frames": total.frames,
-            "train_accuracy": total.accuracy,
-            "kept": total.kept / max(total.frames, 1),
-            "lattice_depth": total.arc_frames / max(total.frames, 1),
-            "dev_accuracy": self._dev_accuracy(),
-        }
-        return 1 + _NOISE - self._latest["dev_accuracy"]
-
-    def _work(
-        self, number: int, size: int, lasting: bool
-    ) -> tuple[Producer, list[list[Example]], Callable[[int], Cached]]:
-        """What workers do in this pass, its buffers, and what is sent for a buffer's number.
-
-        Buffers that are ``lasting`` are the same in every pass, so that workers can keep them.
-        """
-        ctx, references, when = self._ctx, self._references, self._settings.lattices
-        generation = 0 if when == "once" or (when == "fresh" and lasting) else number
-        rng, collection = ctx.rng(6, generation), (self._folder.name, generation, size)
-        buffers = _buffers([ctx.train[n] for n in rng.permutation(len(ctx.train))], size)
-        if when == "fresh":
-
-            def aligned(n: int) -> Aligned:
-                return [(ctx.feats(example), references(example)) for example in buffers[n]]
-
-            worker = FreshLatticeWorker(self._maker, self._worker)
-            return worker, buffers, lambda n: Cached(collection, n, partial(aligned, n))
-        path, started = self._folder / f"lattices-{generation}-{size}.store", time.perf_counter()
-        if not path.exists():
-            for old in self._folder.glob("lattices-*.store"):
-                old.unlink()
-            scorer = self._learner.snapshot()()
-            store_lattices(ctx, buffers, references, self._maker, scorer, rng, path)
-        self._latest["lattice_seconds"] = time.perf_counter() - started
-        store = Store(path)
-
-        def stored(n: int) -> Cached:
-            return Cached(collection, n, lambda: LatticeBatch.from_arrays(store[str(n)]))
-
-        return self._worker, buffers, stored
-
-    def _dev_accuracy(self) -> float:
-        ctx = self._ctx
-        scorer = Scorer.of(self._learner.average, self._start.model, ctx.worker_compute)
+    def held_out(self) -> tuple[LatticeWorker, Iterable[Any]]:
         if not (path := self._folder / DEV_LATTICES).exists():
-            buffers = _buffers(ctx.held_out, _DEV_BUFFER)
-            store_lattices(ctx, buffers, self._references, self._maker, scorer, None, path)
-        cases = map(LatticeBatch.from_arrays, Store(path).values())
-        return sum(
-            parallel_map(ctx.team, self._worker.measure, scorer, cases), SequenceStats()
-        ).accuracy
+            self._store_lattices(_buffers(self._ctx.held_out, _DEV_BUFFER), self.scorer, None, path)
+        return LatticeWorker(self._criterion), map(LatticeBatch.from_arrays, Store(path).values())
 
-    def _dev_errors(self, decoder: Decoder) -> dict[str, Any]:
-        return tune(self._ctx.team, decoder, self._ctx.dev, self._ctx.feats)[1]
-
-    def _judge(self, number: int, options: DecodeOptions) -> dict[str, Any]:
-        ctx, latest = self._ctx, self._latest
-        model = replace(self._start.model, layers=self._learner.average.layers())
+    def after_epoch(self, epoch: Epoch) -> None:
+        run, latest = self._ctx.run, self.notes["latest"]
+        run.record(round=epoch.number, **latest)
+        number, part = divmod(epoch.number, self._rounds_a_pass)
+        if part:
+            return
+        model = replace(self._start.model, network=self.average.trained())
         model.save(self._folder / f"pass-{number}.safetensors")
-        result = self._dev_errors(Decoder(model, self._start.graph, options))
-        ctx.run.record(**{"pass": number, "dev_wer": result["wer"]})
+        options = DecodeOptions.of(self._results()[-1])
+        result = self.dev_errors(Decoder(model, self._start.graph, options))
+        self.notes.setdefault("passes", []).append(latest | {"dev": result})
+        run.record(**{"pass": number, "dev_wer": result["wer"]})
         log.info(
             f"  pass {number}: expected accuracy {latest['train_accuracy']:.2%}, on dev "
             f"{latest['dev_accuracy']:.2%}; dev WER {result['wer']:.2f}%; "
             f"{latest['rate']:,.0f} frames a second; waiting: trainer "
             f"{latest['trainer_waiting']:.0%}, workers {latest['workers_waiting']:.0%}"
         )
-        return result
+
+    def dev_errors(self, decoder: Decoder) -> dict[str, Any]:
+        return tune(self.team, decoder, self._ctx.dev, self._ctx.feats)[1]
+
+    def _results(self) -> list[dict[str, Any]]:
+        return [self._start_result, *(entry["dev"] for entry in self.notes.get("passes", []))]
+
+    def _aligned(self, examples: list[Example]) -> Aligned:
+        return [(self._ctx.feats(example), self._references(example)) for example in examples]
+
+    def _store_lattices(
+        self,
+        parts: list[list[Example]],
+        scorer: Scorer,
+        rng: np.random.Generator | None,
+        path: Path,
+    ) -> None:
+        """Store each buffer's lattices under its number, of distorted audio if there is an rng."""
+        items = ((int(rng.integers(2**32)) if rng else None, self._aligned(p)) for p in parts)
+        records = parallel_map(self.team, _record, (self._maker, scorer), items)
+        with store_writer(path) as add, progress("lattices", len(parts)) as advance:
+            for number, record in enumerate(records):
+                add(str(number), record)
+                advance(1)
+                stop_if_requested()  # nothing has been learnt since the last checkpoint
+
+
+def _record(context: tuple[LatticeMaker, Scorer], item: tuple[int | None, Aligned]) -> Record:
+    maker, scorer = context
+    return maker(scorer, *item).to_arrays()
 
 
 def _buffers(examples: list[Example], frames: int) -> list[list[Example]]:

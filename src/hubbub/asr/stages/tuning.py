@@ -1,6 +1,6 @@
 """The language-model weight and word penalty, chosen on dev and confirmed by a fresh decode."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from hubbub.asr.data.examples import Example, FeatureStore
-from hubbub.asr.decoding.recognizer import USUAL_WEIGHT, Decoder
+from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.base.arrays import Array
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
@@ -16,11 +16,11 @@ from hubbub.scoring.wer import commonest_errors, edits, word_errors
 from hubbub.search.determinize import determinize
 from hubbub.search.lattice import best_words
 
-_WEIGHTS = np.geomspace(3, 24, 19).round(1)
+_WEIGHTS = np.geomspace(3, 24, 19).round(1)  # where the usual one is 10
 _PENALTIES = np.arange(-4, 6.1, 0.5)
 _SMOOTHING = 1.5  # grid steps: a small dev set's lowest point is luck, its lowest valley is not
 # In errors. A small dev set's valley is long and flat, and its far end suits no other speaker.
-_OUTLANDISHNESS = 3 * np.add.outer(np.log(_WEIGHTS / USUAL_WEIGHT) ** 2, (_PENALTIES / 4) ** 2)
+_OUTLANDISHNESS = 3 * np.add.outer(np.log(_WEIGHTS / 10) ** 2, (_PENALTIES / 4) ** 2)
 _TRUSTED_RATIO = 1.5  # lattices made at one weight say little about a weight further off
 
 _Batch = list[tuple[Example, Array]]
@@ -29,13 +29,13 @@ _Batch = list[tuple[Example, Array]]
 def tune(
     team: Team, decoder: Decoder, dev: list[Example], feats: FeatureStore
 ) -> tuple[Decoder, dict[str, Any]]:
-    """The decoder at its best balance, and that with the errors that ``transcribe`` would make."""
+    """The decoder with its best options, and the errors that ``transcribe`` would make so."""
     for _ in range(3):
         grids = parallel_map(team, _error_grid, decoder, feats.batches(dev, "tuning on dev"))
         errors = gaussian_filter(sum(grids, np.zeros(1)), _SMOOTHING, mode="nearest")
         row, column = np.unravel_index((errors + _OUTLANDISHNESS).argmin(), errors.shape)
         old = decoder.options
-        new = replace(old, lm_weight=float(_WEIGHTS[row]), word_penalty=float(_PENALTIES[column]))
+        new = replace(old, lm_weight=_weights(decoder)[row], word_penalty=float(_PENALTIES[column]))
         decoder = Decoder(decoder.model, decoder.graph, new)
         if 1 / _TRUSTED_RATIO < new.lm_weight / old.lm_weight < _TRUSTED_RATIO:
             break
@@ -43,12 +43,16 @@ def tune(
 
 
 def assess(team: Team, decoder: Decoder, dev: list[Example], feats: FeatureStore) -> dict[str, Any]:
-    """The errors of a fresh decode, and the balance that it had."""
+    """The errors of a fresh decode, and the options that it had."""
     found = parallel_map(team, _words, decoder, feats.batches(dev, "decoding dev"))
     hypotheses = {key: words for batch in found for key, words in batch}
     result = word_errors({example.key: example.words for example in dev}, hypotheses)
     commonest = commonest_errors((example.words, hypotheses[example.key]) for example in dev)
-    return result.to_dict() | asdict(decoder.options) | {"commonest_errors": commonest}
+    return result.to_dict() | decoder.options.to_json() | {"commonest_errors": commonest}
+
+
+def _weights(decoder: Decoder) -> list[float]:
+    return (_WEIGHTS * (decoder.model.usual_weight / 10)).round(2).tolist()
 
 
 def _words(decoder: Decoder, batch: _Batch) -> list[tuple[str, list[str]]]:
@@ -71,6 +75,6 @@ def _errors(decoder: Decoder, reference: tuple[str, ...], feats: Array) -> Array
     return np.array(
         [
             [errors(tuple(best_words(lattice, 1 / weight, p).tolist())) for p in _PENALTIES]
-            for weight in _WEIGHTS
+            for weight in _weights(decoder)
         ]
     )

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import torch.distributed as distributed
-from torch import Tensor
 
 from hubbub.runtime.faults import WorkersLost
 from hubbub.training.job import Job, ReplicaSpec, StepStats
@@ -34,13 +34,13 @@ class ReducingReplica(Replica):
 
     def train(self, data: Any, schedule: float, partners: Collection[int] = ()) -> StepStats:
         started = time.perf_counter()
-        losses: list[Tensor | None] = []
+        total = StepStats()
         gradient, flags = self._buffer[:-2], self._buffer[-2:]
         batches = iter(self._batches(data))
         batch, more = next(batches, NO_ITEM), 1.0
         while more:
             if working := batch is not NO_ITEM:
-                losses.append(self._differentiate(batch))
+                loss = self._differentiate(batch)
                 self.flat.gradient(out=gradient)
                 batch = next(batches, NO_ITEM)
             else:
@@ -53,6 +53,7 @@ class ReducingReplica(Replica):
             contributors, more = flags.tolist()
             if contributors:
                 self.flat.set_gradient(gradient.div_(contributors))
-                if not self._descend(schedule) and working:
-                    losses[-1] = None
-        return StepStats.of(losses, time.perf_counter() - started)
+                refused = self.stepper.descend(schedule)
+                if working:
+                    total += StepStats.of_step(loss, refused)
+        return replace(total, seconds=time.perf_counter() - started)

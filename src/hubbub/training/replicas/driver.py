@@ -38,7 +38,7 @@ class _Work:
     data: Callable[[], Any]
     schedule: float
     left: int
-    """Of its epoch's items, with itself. The last ones' answers bring the weights."""
+    """The items left in its epoch, with itself. The last ones' answers bring the weights."""
 
 
 class Replicas:
@@ -58,7 +58,7 @@ class Replicas:
         )
         self._group, self._hook = ReplicaGroup(team, sync, devices, seed), CheckpointHook()
         self._have_weights: set[int] = set()
-        self._current = True  # whether the standing is recent enough for a newcomer
+        self._current = True  # whether the state is recent enough for a newcomer
         self._asked_at = -math.inf
 
     @property

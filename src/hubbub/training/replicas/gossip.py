@@ -1,6 +1,6 @@
 """The gossip protocol: exchanges between pairs of replicas, in which neither side ever waits.
 
-An exchange is one letter each way. Whoever holds both applies them, to the replica as it is by
+An exchange is one message each way. Whoever holds both applies them, to the replica as it is by
 then. The two sides move by opposite amounts, so the replicas' mean is kept. docs/gossip.md has
 the argument.
 """
@@ -18,7 +18,7 @@ Exchange = Literal["parameters", "gradients", "both"]
 
 
 class Post(Protocol):
-    """Letters between two workers stay in order. Neither call waits."""
+    """Messages between two workers stay in order. Neither call waits."""
 
     def send(self, rank: int, message: Any) -> bool: ...
 
@@ -37,7 +37,7 @@ class Gossiper(Protocol):
     def move(self, change: Array) -> None:
         """Add to the parameters."""
 
-    def hear(self, gradient: Array) -> None:
+    def receive_gradient(self, gradient: Array) -> None:
         """Average a partner's gradient into the next step's."""
 
 
@@ -51,7 +51,7 @@ class _Message:
 
 
 class Gossip:
-    """One replica's side. Letters of another ``generation``, from earlier training, are ignored."""
+    """One replica's side. Messages of another ``generation`` of replicas are ignored."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Gossip:
         self._post, self._replica, self._exchange = post, replica, exchange
         self._rng, self._generation = rng, generation
         self._sent: dict[int, _Message] = {}
-        self._heard: defaultdict[int, deque[_Message]] = defaultdict(deque)
+        self._received: defaultdict[int, deque[_Message]] = defaultdict(deque)
         self.exchanges = 0
 
     def begin(self, partners: Collection[int]) -> None:
@@ -77,14 +77,14 @@ class Gossip:
         while mail := self._post.receive():
             rank, message = mail
             if message.generation == self._generation:
-                self._heard[rank].append(message)
-        for rank, messages in self._heard.items():
+                self._received[rank].append(message)
+        for rank, messages in self._received.items():
             # An answer that cannot be posted now is tried again at the next call.
             while messages and (rank in self._sent or self._write(rank)):
                 self._settle(self._sent.pop(rank), messages.popleft())
-        for rank in {*self._sent, *self._heard}.difference(living):
+        for rank in {*self._sent, *self._received}.difference(living):
             self._sent.pop(rank, None)
-            self._heard.pop(rank, None)
+            self._received.pop(rank, None)
 
     def _write(self, rank: int) -> bool:
         message = _Message(
@@ -104,5 +104,5 @@ class Gossip:
             change *= min(ours.share, theirs.share)
             self._replica.move(change)
         if theirs.gradient is not None:
-            self._replica.hear(theirs.gradient)
+            self._replica.receive_gradient(theirs.gradient)
         self.exchanges += 1

@@ -1,4 +1,4 @@
-"""Which of a team's workers hold the replicas: seating them, and noticing when one lags badly."""
+"""Which of a team's workers hold the replicas: starting them, and replacing one that lags badly."""
 
 import time
 from typing import Any
@@ -18,7 +18,7 @@ _PATIENCE = 10
 
 
 class ReplicaGroup:
-    """In the pool, None is an item that holds no work."""
+    """The workers that hold replicas. In its pool, None is an item that holds no work."""
 
     def __init__(self, team: Team, sync: Sync, devices: list[str], seed: int) -> None:
         self._team, self._sync, self._devices = team, sync, devices
@@ -31,33 +31,33 @@ class ReplicaGroup:
         self.pool: WorkPool[Any] = WorkPool(team)
         self.capacity = _DEPTH * len(devices)
         self.ready: list[int] = []
-        self.seats: dict[int, int] = {}
-        """By rank."""
-        self._heard_at: dict[int, float] = {}
+        self.members: dict[int, int] = {}
+        """By a worker's rank, the index of its replica."""
+        self._answered_at: dict[int, float] = {}
         self._item_seconds: dict[int, float] = {}
         self._first_ready: float | None = None
         self._begun = False
 
     def fill(self) -> None:
-        """Give each empty seat to a worker."""
-        for rank in set(self.seats).difference(self._team.ranks):
+        """Start each missing replica on a spare worker."""
+        for rank in set(self.members).difference(self._team.ranks):
             self._lose(rank)
-        empty = [index for index in range(len(self._devices)) if index not in self.seats.values()]
-        spare = [rank for rank in self._team.ranks if rank not in self.seats]
+        empty = [index for index in range(len(self._devices)) if index not in self.members.values()]
+        spare = [rank for rank in self._team.ranks if rank not in self.members]
         for index, rank in zip(empty, spare, strict=False):
             seed = int(self._rng.integers(2**31))
             spec = ReplicaSpec(index, self._devices[index], seed, len(self._devices))
-            self.seats[rank], self._heard_at[rank] = index, time.monotonic()
+            self.members[rank], self._answered_at[rank] = index, time.monotonic()
             self.pool.retry(None)
             self.pool.lend(rank, start_replica, lambda _, spec=spec: spec)  # type: ignore[misc]
 
     def free(self) -> list[int]:
-        """Those who can take an item now, the least busy first."""
+        """The ranks that can take an item now, the least busy first."""
         if not self._begun and self._first_ready is not None:
             # Else the first to start could finish a small job alone.
             waited = time.monotonic() - self._first_ready > self._team.faults.timeout
             if self._sync.method == "gossip":
-                self._begun = waited or len(self.ready) == len(self.seats)
+                self._begun = waited or len(self.ready) == len(self.members)
             else:
                 self._begun = len(self.ready) == len(self._devices)
         load = self.pool.load
@@ -65,18 +65,18 @@ class ReplicaGroup:
         return sorted(free, key=load.__getitem__)
 
     def lend(self, rank: int, order_of: Any) -> Any:
-        """Have a worker obey the ``Order`` for the next waiting item, which is returned."""
+        """Send a worker the ``Order`` for the next waiting item, and return the item."""
         if not self.pool.load[rank]:
-            self._heard_at[rank] = time.monotonic()
+            self._answered_at[rank] = time.monotonic()
         return self.pool.lend(rank, train_item, order_of).item
 
     def answers(self) -> list[tuple[int, Any, Report | SetAside]]:
-        """Wait a little. Each answer has a rank and an item."""
+        """Wait a little, and return each answer with its worker's rank and its item."""
         answers = []
         for lease, value in self.pool.answers():
-            self._heard_at[lease.rank] = time.monotonic()
+            self._answered_at[lease.rank] = time.monotonic()
             if value is None:
-                self.ready = sorted([*self.ready, lease.rank], key=self.seats.__getitem__)
+                self.ready = sorted([*self.ready, lease.rank], key=self.members.__getitem__)
                 self._first_ready = self._first_ready or time.monotonic()
             else:
                 answers.append((lease.rank, lease.item, value))
@@ -92,11 +92,11 @@ class ReplicaGroup:
             # Starting, and the first item, take imports and maybe compilation.
             least = faults.timeout if rank in self._item_seconds else faults.starting_timeout
             limit = max(least, _PATIENCE * longest)
-            if self._item_seconds and time.monotonic() - self._heard_at[rank] > limit:
+            if self._item_seconds and time.monotonic() - self._answered_at[rank] > limit:
                 self._team.end(rank, f"it gave no answer in {limit:.0f} s; see faults.timeout")
 
     def _lose(self, rank: int) -> None:
         if self._sync.method == "allreduce":
             raise WorkersLost(LOST)
-        del self.seats[rank]
+        del self.members[rank]
         self.ready = [other for other in self.ready if other != rank]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -24,7 +24,6 @@ from hubbub.training.job import (
 )
 from hubbub.training.replicas.gossip import Gossip
 from hubbub.training.replicas.sync import Sync
-from hubbub.training.step import NonFiniteStep
 
 NO_ITEM = object
 """In place of an item's data. Being a class, it is still itself after it has travelled."""
@@ -37,16 +36,16 @@ class Replica:
         self._start: TrainState | None = None
 
     def train(self, data: Any, schedule: float, partners: Collection[int] = ()) -> StepStats:
-        """A step for each of the item's batches."""
+        """Take a step for each of the item's batches."""
         started = time.perf_counter()
-        losses = [self._step(batch, schedule) for batch in self._batches(data)]
-        return StepStats.of(losses, time.perf_counter() - started)
+        total = sum((self._step(batch, schedule) for batch in self._batches(data)), StepStats())
+        return replace(total, seconds=time.perf_counter() - started)
 
-    def take_up(self, state: TrainState) -> None:
+    def take_up(self, state: TrainState) -> Self:
         self.flat.write(state.weights)
-        if state.optimiser:
-            self.stepper.restore_optimisers(state.optimiser)
+        self.stepper.restore_optimisers(state.optimiser)
         self._start = state
+        return self
 
     def state(self) -> TrainState:
         return TrainState(self.flat.read(), self.stepper.optimiser_arrays())
@@ -57,39 +56,31 @@ class Replica:
         schedule: Schedule = lambda _: 1.0,
         data_of: Callable[[Any], Any] = lambda item: item,
         hook: CheckpointHook | None = None,
+        name_of: object = None,
     ) -> Generator[Epoch, None, None]:
-        """As ``Replicas.epochs``, but alone and in this process."""
+        """Train as ``Replicas.epochs`` does, but alone and in this process."""
         started, hook = time.perf_counter(), hook or CheckpointHook()
         start = self._start or TrainState(self.flat.read())
-        skipped, total = start.items, start.work
         for number, items in enumerate(plan, start.epochs):
-            rates = factors(schedule, number, len(items))
-            for index in range(skipped, len(items)):
+            rates, total = factors(schedule, number, len(items)), start.work
+            for index in range(start.items, len(items)):
                 if hook.due():
                     hook.keep(replace(self.state(), epochs=number, items=index, work=total))
                 total += self.train(data_of(items[index]), rates[index])
-            epoch = Epoch.of(number + 1, [self.flat.read()], total, time.perf_counter() - started)
-            if hook.each_epoch:
-                epoch = replace(epoch, optimiser=self.stepper.optimiser_arrays())
+            optimiser = self.stepper.optimiser_arrays() if hook.each_epoch else {}
+            weights, seconds = self.flat.read(), time.perf_counter() - started
+            epoch = Epoch(number + 1, weights, None, total.settled(), seconds, optimiser)
+            start = self._start = epoch.state
             yield epoch
-            skipped, total = 0, StepStats()
 
     def _batches(self, data: Any) -> Iterable[Any]:
         return () if data is NO_ITEM else self._job.batches(data)
 
-    def _step(self, batch: Any, schedule: float) -> Tensor | None:
-        loss = self._differentiate(batch)
-        return loss if self._descend(schedule) else None
+    def _step(self, batch: Any, schedule: float) -> StepStats:
+        return StepStats.of_step(self._differentiate(batch), self.stepper.descend(schedule))
 
     def _differentiate(self, batch: Any) -> Tensor:
         return self.stepper.differentiate(self._job.loss(batch))
-
-    def _descend(self, schedule: float) -> bool:
-        try:
-            self.stepper.descend(schedule)
-        except NonFiniteStep:
-            return False
-        return True
 
 
 class GossipingReplica(Replica):
@@ -104,7 +95,7 @@ class GossipingReplica(Replica):
         self._partners: Collection[int] = ()
         self._steps = spec.index  # so that the workers do not all begin at the same step
         self._own: Tensor | None = None
-        self._heard: list[Array] = []
+        self._received: list[Array] = []
 
     def train(self, data: Any, schedule: float, partners: Collection[int] = ()) -> StepStats:
         self._partners, before = partners, self._gossip.exchanges
@@ -122,23 +113,23 @@ class GossipingReplica(Replica):
     def move(self, change: Array) -> None:
         self.flat.add(change)
 
-    def hear(self, gradient: Array) -> None:
-        self._heard.append(gradient)
+    def receive_gradient(self, gradient: Array) -> None:
+        self._received.append(gradient)
 
-    def _step(self, batch: Any, schedule: float) -> Tensor | None:
-        loss = super()._step(batch, schedule)
+    def _step(self, batch: Any, schedule: float) -> StepStats:
+        stats = super()._step(batch, schedule)
         self._steps += 1
         self._gossip.attend(self._worker.peers())
         if self._steps % self._sync.period == 0:
             self._gossip.begin(self._partners)
-        return loss
+        return stats
 
     def _differentiate(self, batch: Any) -> Tensor:
         loss = super()._differentiate(batch)
         if self._sync.exchange != "parameters":
             self._own = self.flat.gradient()
-            if self._heard:
-                theirs = torch.from_numpy(np.sum(self._heard, axis=0)).to(self._own.device)
-                self.flat.set_gradient((self._own + theirs) / (1 + len(self._heard)))
-                self._heard.clear()
+            if self._received:
+                theirs = torch.from_numpy(np.sum(self._received, axis=0)).to(self._own.device)
+                self.flat.set_gradient((self._own + theirs) / (1 + len(self._received)))
+                self._received.clear()
         return loss

@@ -1,4 +1,4 @@
-"""The tasks by which a worker takes a replica's seat and trains in it."""
+"""The tasks by which a worker starts its replica and trains it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -66,6 +66,6 @@ def train_item(worker: Worker, order: Order) -> Report:
     replica: Replica = worker.newest(PUBLISHED).replica
     if order.start:
         replica.take_up(order.start)
-    stats = replica.train(order.data, order.schedule, order.partners)
+    stats = replica.train(order.data, order.schedule, order.partners).settled()
     weights = replica.flat.read() if order.wants_weights else None
     return Report(stats, weights, replica.state() if order.wants_state else None)

@@ -1,0 +1,105 @@
+"""Front ends: from samples to the features that a run stores and a network reads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.features import pauses
+from hubbub.features.augment import Augmentation, distorted
+from hubbub.features.fbank import FRAMES_PER_SECOND, fbank
+
+_PART = 1 << 14  # frames: long audio goes in parts, to spare memory, and each has the same dither
+_SPARE = 3  # shifts that a window reaches into
+
+
+class FrontEnd(ABC):
+    """Samples are float32 on the scale of 16 bits. Features are float32, (frames, dimensions)."""
+
+    kind: ClassVar[str]
+    sample_rate: int
+
+    @property
+    @abstractmethod
+    def shift(self) -> int:
+        """The samples from one frame to the next."""
+
+    @property
+    @abstractmethod
+    def config(self) -> dict[str, Any]:
+        """The constructor's arguments, as a model stores them."""
+
+    @abstractmethod
+    def stream(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        """The features that each block of samples completes, however the audio is cut."""
+
+    @abstractmethod
+    def augment(
+        self, feats: Array, settings: Augmentation, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """As many distorted frames, and for each the frame that it came from."""
+
+    @abstractmethod
+    def pieces(self, feats: Array, usual: int) -> list[slice]:
+        """Long audio cut in its pauses, into pieces of about ``usual`` frames."""
+
+    def __call__(self, samples: Array) -> Array:
+        return np.concatenate(list(self.stream([samples])))
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.shift / self.sample_rate
+
+    @property
+    def frames_an_hour(self) -> int:
+        """A round figure, which sizes a run alike at every sample rate."""
+        return 3600 * round(1 / self.frame_seconds)
+
+
+@dataclass(frozen=True)
+class Fbank(FrontEnd):
+    """Kaldi's log filter banks. Dither keeps digital silence within what training has seen."""
+
+    kind = "fbank"
+    sample_rate: int
+    bins: int
+
+    @property
+    def shift(self) -> int:
+        return self.sample_rate // FRAMES_PER_SECOND
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return {"sample_rate": self.sample_rate, "bins": self.bins}
+
+    def stream(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        held, done, shift = np.zeros(0, np.float32), 0, self.shift
+        for block in blocks:
+            held = np.concatenate([held, block]) if len(held) else np.asarray(block, np.float32)
+            while True:
+                dither = _dither(shift)[done * shift :][: len(held)]
+                feats = fbank(held[: len(dither)] + dither, self.sample_rate, self.bins)
+                yield (feats := feats[: _PART - done])
+                held, done = held[len(feats) * shift :], (done + len(feats)) % _PART
+                if done or not len(feats):
+                    break
+
+    def augment(
+        self, feats: Array, settings: Augmentation, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        return distorted(feats, settings, rng)
+
+    def pieces(self, feats: Array, usual: int) -> list[slice]:
+        return pauses.pieces(feats, usual)
+
+
+FRONT_ENDS: dict[str, type[FrontEnd]] = {Fbank.kind: Fbank}
+
+
+@cache
+def _dither(shift: int) -> Array:
+    return np.random.default_rng(0).standard_normal((_PART + _SPARE) * shift, np.float32)

@@ -1,0 +1,142 @@
+"""What every acoustic network is, so that one trainer and one decoder serve them all."""
+
+import copy
+from abc import ABC, abstractmethod
+from contextlib import nullcontext
+from functools import lru_cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hubbub.asr.models.acoustic import TrainedNetwork
+from hubbub.asr.models.batcher import Batcher
+from hubbub.asr.settings import NetworkSettings
+from hubbub.base.arrays import Array
+from hubbub.features.transform import InputTransform
+from hubbub.formats.store import Record
+from hubbub.hmm.topology import THREE_STATE, Topology
+from hubbub.training.checkpoints import part, prefixed
+from hubbub.training.compute import Compute
+
+_MASKS = 1 << 21  # different masks of each size
+
+
+class Network(nn.Module, ABC):
+    """A subclass builds its layers from its ``config``, and gives ``hidden`` and ``head``.
+
+    It reads a batch of rows, ``feats`` (rows, left + outputs * subsampling + right, inputs), and
+    pads nothing itself. ``lengths`` (rows), on the CPU, counts the frames before a row's padding.
+    """
+
+    kind: ClassVar[str]
+    subsampling: int = 1
+    """Input frames for each output frame."""
+    context: tuple[int, int] | None = (0, 0)
+    """The input frames that an output needs before and after its own; None for all there are."""
+    chunk_frames: int = 150
+    """The input frames in a row, besides its context, unless a frame can be scored alone."""
+    topology: ClassVar[Topology] = THREE_STATE
+
+    def __init__(self, **config: Any) -> None:
+        super().__init__()
+        self.config, self.compute, self.dropout = config, Compute(), 0.0
+        self.rng = np.random.default_rng(0)
+
+    @abstractmethod
+    def hidden(self, feats: Tensor, lengths: Tensor) -> Tensor:
+        """The last hidden layer, (rows, outputs, units)."""
+
+    @property
+    @abstractmethod
+    def head(self) -> tuple[Tensor, Tensor] | None:
+        """The output layer's weight (pdfs, units) and bias. With None, ``hidden`` is the logits."""
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """Defaults of the recipe's settings for this network, by dotted name."""
+        return {"inputs.context": 0, "lattices.acoustic_scale": cls.topology.acoustic_scale}
+
+    @classmethod
+    def initial(
+        cls, settings: NetworkSettings, inputs: int, pdfs: int, rng: np.random.Generator
+    ) -> Self:
+        """A network with random weights."""
+        with torch.random.fork_rng([]):
+            torch.manual_seed(rng.integers(2**31))
+            return cls(inputs=inputs, pdfs=pdfs, layers=settings.layers, width=settings.width)
+
+    def parameter_groups(self) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+        """For cross-entropy: Muon's hidden matrices, AdamW's with weight decay, and without."""
+        trained: list[Tensor] = [p for p in self.parameters() if p.requires_grad]
+        output = [p for p in trained if self.head and p is self.head[0]]
+        hidden = [p for p in trained if p.ndim > 1 and not (output and p is output[0])]
+        return hidden, output, [p for p in trained if p.ndim < 2]
+
+    def use(self, compute: Compute, dropout: float = 0.0) -> Self:
+        self.compute, self.dropout = compute, dropout
+        return self.to(compute.device)
+
+    def drop(self, values: Tensor) -> Tensor:
+        """Dropout in training, drawn from ``rng`` so that a resumed run repeats it."""
+        if not (self.training and self.dropout):
+            return values
+        # Drawing a mask costs more than a layer's product, so masks are cut from one long draw.
+        size = values.numel()
+        noise = _noise((size + _MASKS).bit_length(), self.dropout, values.dtype, values.device)
+        start = int(self.rng.integers(_MASKS))
+        return values * noise[start : start + size].view(values.shape)
+
+    def embeddings(self, feats: Tensor, lengths: Tensor) -> Tensor:
+        """``hidden`` in the chosen precision, as (rows * outputs, units)."""
+        lower = torch.autocast(feats.device.type, torch.bfloat16) if self.compute.bf16 else None
+        with lower or nullcontext():
+            hidden = self.hidden(feats.to(self.compute.dtype), lengths)
+        return hidden.flatten(0, 1).to(self.compute.dtype).contiguous()
+
+    def forward(self, feats: Tensor, lengths: Tensor) -> Tensor:
+        """Logits in float32, (rows, outputs, pdfs)."""
+        values = self.embeddings(feats, lengths)
+        logits = self.compute.linear(values, *self.head) if self.head else values
+        return logits.float().unflatten(0, (len(feats), -1))
+
+    def batcher(self, transform: InputTransform | None, usual_frames: int = 1500) -> Batcher:
+        """How this network is given its rows, among utterances of up to about ``usual_frames``."""
+        if (self.context, self.subsampling) == ((0, 0), 1):
+            return Batcher(transform)
+        frames = usual_frames if self.context is None else self.chunk_frames
+        return Batcher(
+            transform, self.subsampling, self.context, max(frames // self.subsampling, 2)
+        )
+
+    def trained(self) -> TrainedNetwork:
+        """A copy on the CPU, for decoding and storing."""
+        return self.trainable().use(Compute()).eval()
+
+    def trainable(self) -> Self:
+        return copy.deepcopy(self).train()
+
+    @torch.no_grad()
+    def scores(self, cmvn_feats: Array, transform: InputTransform, log_priors: Array) -> Array:
+        if not (outputs := -(-len(cmvn_feats) // self.subsampling)):
+            return np.zeros((0, len(log_priors)), np.float32)
+        whole = Batcher(transform, self.subsampling, self.context, outputs)
+        rows = whole.rows(cmvn_feats, np.array([0, len(cmvn_feats)]), np.zeros(1, np.int64))
+        logits = self(torch.from_numpy(rows.inputs), torch.from_numpy(rows.lengths))
+        return logits[0].numpy() - log_priors
+
+    def arrays(self) -> Record:
+        return prefixed("network.", {k: v.numpy(force=True) for k, v in self.state_dict().items()})
+
+    @classmethod
+    def from_arrays(cls, config: dict[str, Any], arrays: Record) -> Self:
+        network, own = cls(**config), part(arrays, "network.")
+        network.load_state_dict({key: torch.tensor(own[key]) for key in network.state_dict()})
+        return network.eval()
+
+
+@lru_cache(4)
+def _noise(bits: int, dropout: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    kept = np.random.default_rng(0).random(1 << bits, "f4") >= dropout
+    return (torch.from_numpy(kept) / (1 - dropout)).to(device, dtype)
