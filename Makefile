@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: $(READY)
 	$(BIN)/hubbub demo
@@ -20,6 +20,11 @@ lint: $(READY)
 
 bench: $(READY)
 	for name in benchmarks/[a-z]*.py; do $(BIN)/python $$name || exit; done
+
+# To use a Python that has the packages already: make gpu GPU_PYTHON=python3
+gpu: $(if $(GPU_PYTHON),,$(READY))
+	PYTHONPATH="$(CURDIR)/src:$$PYTHONPATH" $(or $(GPU_PYTHON),$(BIN)/python) benchmarks/gpu.py \
+		--out "$(or $(OUT),.)/gpu.json"
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Hubbub needs Python 3.11 or later: name one with make PYTHON=...")'

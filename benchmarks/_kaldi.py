@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from hubbub.asr.models.acoustic import AcousticModel, FrontEnd
+from hubbub.asr.models.acoustic import AcousticModel, MlpLayers
+from hubbub.asr.models.front_ends import Fbank
 from hubbub.features.transform import InputTransform
 from hubbub.formats.kaldi.nnet import read_nnet
 
@@ -35,4 +36,4 @@ def read_model(nnet: Path, transform: Path, counts: Path) -> AcousticModel:
     seen = np.array(counts.read_text().strip("[] \n").split(), float)
     log_priors = np.log(seen / seen.sum() + 1e-20).astype(np.float32)
     inputs = InputTransform(offsets.astype(np.int64), shift, scale)
-    return AcousticModel(FrontEnd(16000, 40), inputs, None, layers, log_priors)
+    return AcousticModel(Fbank(16000, 40), inputs, None, MlpLayers(layers), log_priors)

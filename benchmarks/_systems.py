@@ -14,7 +14,7 @@ from _common import CACHE
 from _kaldi import kaldi, read_model
 
 from hubbub.asr.exports.kaldi import nnet1
-from hubbub.asr.models.acoustic import AcousticModel, Layers
+from hubbub.asr.models.acoustic import AcousticModel, Layers, MlpLayers
 from hubbub.asr.sequence.lattices import LatticeBatch
 from hubbub.base.files import atomic_folder
 from hubbub.formats.kaldi.lattice import read_lattice
@@ -59,7 +59,7 @@ def large(data: Path) -> System:
     """The stored LibriSpeech system, its network embedded in one of a Switchboard model's size."""
     source, folder = data / "kaldi/librispeech", CACHE / "large"
     small = read_model(source / "final.nnet", source / "input.nnet", source / "pdf.counts")
-    layers = _embedded(small.layers)
+    layers = _embedded(small.network.layers)
     if not folder.is_dir():
         with atomic_folder(folder) as made:
             for name in ("final.mdl", "input.nnet", "feats.ark"):
@@ -76,7 +76,9 @@ def large(data: Path) -> System:
             (made / "final.nnet").write_bytes(nnet_bytes(nnet1(layers)))
             _index(made, made / "lat.1")
     priors = np.pad(small.log_priors, (0, _LARGE[-1] - len(small.log_priors)))
-    return System(folder, AcousticModel(small.front_end, small.transform, None, layers, priors))
+    return System(
+        folder, AcousticModel(small.front_end, small.transform, None, MlpLayers(layers), priors)
+    )
 
 
 def _embedded(small: Layers) -> Layers:

@@ -15,15 +15,16 @@ from _common import CACHE
 
 from hubbub import asr
 from hubbub.asr.data.corpus import read_sources
-from hubbub.asr.data.examples import total_frames
+from hubbub.asr.data.examples import sentences, total_frames
 from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.alignments import Alignments
 from hubbub.asr.stages.context import StageContext
 from hubbub.asr.stages.cross_entropy import ALIGNMENTS
-from hubbub.asr.stages.defaults import Sizes
+from hubbub.asr.stages.defaults import for_corpus
 from hubbub.asr.stages.prepare import prepare
-from hubbub.asr.stages.sequence import DEV_LATTICES, SequenceTraining
+from hubbub.asr.stages.sequence import DEV_LATTICES, RecipeSequenceTrainer
+from hubbub.asr.stages.start import FlatStart
 from hubbub.asr.stages.tuning import assess
 from hubbub.base.config import load_settings
 from hubbub.base.files import read_json
@@ -50,10 +51,10 @@ def default_run(data: Path) -> dict[str, Any]:
     return read_json(DEFAULT / "summary.json")
 
 
-class _Untuned(SequenceTraining):
-    """Decodes dev once, at the balance that it is given, which saves most of a short trial."""
+class _Untuned(RecipeSequenceTrainer):
+    """Decodes dev once, with the options that it is given, which saves most of a short trial."""
 
-    def _dev_errors(self, decoder: Decoder) -> dict[str, Any]:
+    def dev_errors(self, decoder: Decoder) -> dict[str, Any]:
         return assess(self._ctx.team, decoder, self._ctx.dev, self._ctx.feats)
 
 
@@ -68,7 +69,7 @@ class Trials:
     def denominator(self) -> Fst:
         system, train = self.start.model.system, self.ctx.train
         return self.ctx.language.denominator_graph(
-            system, train, self.references.pronunciation_stats(train, system)
+            system, sentences(train), self.references.pronunciation_stats(train, system)
         )
 
     def run(
@@ -76,17 +77,17 @@ class Trials:
     ) -> dict[str, Any]:
         """One pass over every so-manieth utterance: its figures, and the gain in dev accuracy."""
         settings = load_settings(TrainSettings, None, ["sequence.passes=1", *overrides])
-        sizes = Sizes.of(settings, total_frames(self.ctx.train))
-        settings, train = sizes.written_into(settings), self.ctx.train[::every]
+        settings = for_corpus(settings, total_frames(self.ctx.train), self.ctx.hours)
+        train = self.ctx.train[::every]
 
         def make(folder: Path) -> dict[str, Any]:
             shutil.copy(self.ctx.run.folder("sequence") / DEV_LATTICES, folder)
-            ctx = replace(self.ctx, run=run, settings=settings, sizes=sizes, train=train)
-            kind = SequenceTraining if tuned else _Untuned
+            ctx = replace(self.ctx, run=run, settings=settings, train=train)
+            kind = RecipeSequenceTrainer if tuned else _Untuned
             training = kind(ctx, self.start, self.references, self.denominator, folder)
-            return training.run(self.before, run.path / "model")
+            return training.train(self.before, run.path / "model")
 
-        with open_run(FOLDER / name, "asr", redo=True) as run:
+        with open_run(FOLDER / name, "asr", TrainSettings, redo=True) as run:
             inputs = settings.model_dump(exclude={"faults"}) | {"every": every, "tuned": tuned}
             result = run.stage("sequence", inputs, make)
         last = result["passes"][-1]
@@ -100,7 +101,10 @@ def trials(data: Path, workers: int | None = None) -> Iterator[Trials]:
     prepare_process()
     totals = {"train": len(sources.train), "dev": len(sources.dev)}
     with LocalTeam(workers or default_workers()) as team:
-        run, skips = Run(DEFAULT, "asr", False), Skips(FOLDER / "skipped.tsv", totals, 1)
-        ctx, _ = prepare(run, team, sources, TrainSettings(), Compute.choose(), skips)
+        run, skips = (
+            Run(DEFAULT, "asr", False, TrainSettings.legacy_values()),
+            Skips(FOLDER / "skipped.tsv", totals, 1),
+        )
+        ctx, _ = prepare(run, team, FlatStart(), sources, TrainSettings(), Compute.choose(), skips)
         references = Alignments(run.folder("cross-entropy") / ALIGNMENTS)
         yield Trials(ctx, Decoder.load(DEFAULT / "ce"), references, summary["ce"])

@@ -23,7 +23,7 @@ from _hosts import ADDRESS, Hosts, obstacle
 from sequence import PLAIN, Ours
 
 from hubbub.asr.sequence.lattices import LatticeMaker
-from hubbub.asr.sequence.worker import FreshLatticeWorker, LatticeWorker, SequenceStats
+from hubbub.asr.sequence.worker import LatticeWorker, SequenceStats
 from hubbub.asr.settings import Lattices
 from hubbub.base.files import read_json_lines
 from hubbub.formats.kaldi.fst import read_fst
@@ -52,7 +52,11 @@ def feed_rates(data: Path, cluster: str | None) -> dict:
         worker = LatticeWorker(ours.criterion(PLAIN))
         learner = ours.learner(PLAIN, Compute.choose())
         for _ in range(1 + PASSES):
-            feed = ours.feed(worker, learner, lambda key: Cached(0, key, partial(ours.load, key)))
+            feed = ours.feed(
+                learner.producer(worker),
+                learner,
+                lambda key: Cached(0, key, partial(ours.load, key)),
+            )
             feed.affinity = (str, holders) if cluster else (None, None)
             before = traffic()
             total = sum(feed.run(ours.cases), SequenceStats())
@@ -70,7 +74,7 @@ def feed_rates(data: Path, cluster: str | None) -> dict:
         "first": passes[0],
         "later": {name: np.mean([each[name] for each in passes[1:]]) for name in passes[0]},
         "seconds_to_publish": publishing,
-        "weights": sum(parameter.numel() for parameter in learner.module.parameters()),
+        "weights": sum(parameter.numel() for parameter in learner.network.parameters()),
         "data_bytes_a_frame": (ours.system / "cases.store").stat().st_size / ours.frames,
     }
 
@@ -86,11 +90,16 @@ def fresh_rate(data: Path) -> dict[str, float]:
     with LocalTeam(1) as team:
         ours = Ours(_systems.large(data), team)
         fst = read_fst(data / "kaldi/librispeech/HCLG.fst.gz")
-        maker = LatticeMaker(SearchGraph.build(fst, ours.transitions.pdf), Lattices())
-        worker = FreshLatticeWorker(maker, LatticeWorker(ours.criterion(PLAIN)))
+        maker = LatticeMaker(
+            SearchGraph.build(fst, ours.transitions.pdf), ours.system.model.front_end, Lattices()
+        )
+        worker = LatticeWorker(ours.criterion(PLAIN), maker)
         learner = ours.learner(PLAIN, Compute.choose())
         for keys in (list(ours.cases)[:1], list(ours.cases)[::2]):
-            total = sum((feed := ours.feed(worker, learner, aligned)).run(keys), SequenceStats())
+            total = sum(
+                (feed := ours.feed(learner.producer(worker), learner, aligned)).run(keys),
+                SequenceStats(),
+            )
     rate = total.frames / feed.statistics.workers_worked
     return {"worker_frames_a_second": rate, "kept": total.kept / total.frames}
 

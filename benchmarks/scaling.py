@@ -11,9 +11,9 @@ from typing import Any
 
 from _common import measure, parser, report, set_up
 
-from hubbub.asr.data.examples import HOUR
 from hubbub.formats.corpus import read_corpus
 
+HOUR = 360_000  # frames
 CONFIG = {
     "inputs": {"context": 5},
     "hmm": {"states": 250},

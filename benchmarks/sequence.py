@@ -1,10 +1,18 @@
-"""Sequence training beside our own cross-entropy and beside Kaldi's nnet1.
+"""Sequence training beside our own cross-entropy and beside Kaldi's nnet1, on Kaldi's lattices.
 
-Both sides get Kaldi's lattices, the same network, plain SGD and 256 frames a minibatch. Rates are
-frames of audio a second, whether or not a frame was skipped. Kaldi trains on one core, and so do
-we for ``ce_vs_kaldi``. For the other ratios to Kaldi we use all cores, and divide by their number.
+Ratios that end in ``_defaults`` are of ``hubbub asr sequence-train`` with no setting changed. Its
+time is the whole command's, from Kaldi's archives to the last network, and Kaldi's is that of as
+many passes. The others are of a special setting: plain SGD on 256 frames, without smoothing or
+dropout, thinned at 4, from a warm store. There Kaldi's start and its files are not counted.
+
+Rates are frames of audio a second, whether or not a frame was skipped. Kaldi trains on one core,
+and so do we for ``ce_vs_kaldi``. For the other ratios to Kaldi we use all cores, and divide by
+their number.
 """
 
+import json
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,14 +23,13 @@ from typing import Any
 import _systems
 import numpy as np
 import torch
-from _common import parser, report, set_up
-from _kaldi import kaldi, logged
+from _common import measure, parser, report, set_up
+from _kaldi import kaldi, logged, read_model
+from _learner import Learner
 from _systems import System
 
-from hubbub.asr.models.mlp import Mlp
 from hubbub.asr.sequence.criterion import Criterion
 from hubbub.asr.sequence.lattices import LatticeBatch
-from hubbub.asr.sequence.learner import SequenceLearner
 from hubbub.asr.sequence.worker import LatticeWorker, SequenceStats
 from hubbub.asr.settings import Sequence
 from hubbub.base.arrays import Array
@@ -38,9 +45,9 @@ from hubbub.runtime.team import Team
 from hubbub.search.lattice import ordered
 from hubbub.training.compute import Compute, prepare_process
 from hubbub.training.feed import Feed
-from hubbub.training.step import Stepper
+from hubbub.training.flat import FlatParameters
 
-MINIBATCH, SCALE, RATE = 256, 0.1, 1e-7
+MINIBATCH, SCALE, RATE = 256, 0.1, 1e-6
 PAPER_RATE = 10_000
 ARCHIVE_BATCH = 1 << 15  # frames: with no weights to go stale, many lattices go in one call
 REPLAYED = 4  # buffers, over and over
@@ -54,7 +61,7 @@ class Ours:
     def __init__(self, system: System, team: Team) -> None:
         self.system, self.team = system, team
         self.transitions = read_transition_model(system / "final.mdl")
-        self.buffer = min(PLAIN.buffer, PLAIN.staleness // (2 * len(team.ranks) + 2))
+        self.buffer = PLAIN.buffer_for(len(team.ranks))
         self.lengths: dict[str, int] = {}
         with store_writer(system / "cases.store") as add:
             for number, case in enumerate(_systems.read_batches(system, self.buffer)):
@@ -68,11 +75,8 @@ class Ours:
     def criterion(self, settings: Sequence) -> Criterion:
         return Criterion.of(settings, SCALE, self.transitions.pdf, self.transitions.phone, (1,))
 
-    def learner(self, settings: Sequence, compute: Compute) -> SequenceLearner:
-        on_cpu = compute if compute.device == "cpu" else Compute.choose()
-        learner = SequenceLearner(self.system.model, settings, 1, compute, on_cpu, None)
-        learner.stepper = sgd(learner.module)
-        return learner
+    def learner(self, settings: Sequence, compute: Compute) -> Learner:
+        return Learner(self.system.model, settings, compute, RATE)
 
     def feed(self, produce: Callable[..., Any], learner: Any, load: Any = None) -> Feed:
         load, bound = load or self.load, PLAIN.staleness
@@ -80,16 +84,19 @@ class Ours:
             self.team, produce, learner, size_of=self.lengths.get, load=load, staleness=bound
         )
 
-    def smbr(self, settings: Sequence, compute: Compute) -> dict[str, float]:
-        """One pass, from the disk to the last step, after a little that compiles the kernels."""
-        worker, learner = (
-            LatticeWorker(self.criterion(settings)),
-            self.learner(settings, compute),
-        )
-        list(self.feed(worker, learner).run(list(self.cases)[: len(self.team.ranks)]))
-        feed = self.feed(worker, learner)
+    def smbr(self, settings: Sequence, compute: Compute, kaldis: Array) -> dict[str, float]:
+        """One pass, from the disk to the last step, after a little that compiles the kernels.
+
+        ``kaldis`` is how Kaldi's pass changed the weights.
+        """
+        worker = LatticeWorker(self.criterion(settings))
+        warm, learner = self.learner(settings, compute), self.learner(settings, compute)
+        list(self.feed(warm.producer(worker), warm).run(list(self.cases)[: len(self.team.ranks)]))
+        feed = self.feed(learner.producer(worker), learner)
         total = sum(feed.run(self.cases), SequenceStats())
+        change = FlatParameters(learner.network).read() - weights_of(self.system.model)
         return feed.statistics.summary(len(self.team.ranks)) | {
+            "change_vs_kaldis": float(np.linalg.norm(change - kaldis) / np.linalg.norm(kaldis)),
             "accuracy": total.accuracy,
             "depth": total.arc_frames / total.frames,
             "scored": total.scored / total.frames,
@@ -102,13 +109,14 @@ class Ours:
         cmvn_feats = np.concatenate([case.cmvn_feats for case in cases])
         targets = self.transitions.pdf[np.concatenate([case.reference for case in cases])]
         rng, model = np.random.default_rng(0), self.system.model
-        stepper = sgd(module := Mlp(model.layers, compute, 0, rng))
+        learner, ones = self.learner(PLAIN, compute), torch.ones(MINIBATCH)
 
         def step() -> int:
             frames = rng.integers(len(cmvn_feats), size=MINIBATCH)
-            logits = module(compute.tensor(model.transform.of_cmvn(cmvn_feats, frames)))
+            inputs = compute.tensor(model.transform.of_cmvn(cmvn_feats, frames))
+            logits = learner.network(inputs[:, None], ones)[:, 0]
             wanted = compute.tensor(targets[frames].astype(np.int64))
-            stepper.step(torch.nn.functional.cross_entropy(logits, wanted))
+            learner.stepper.step(torch.nn.functional.cross_entropy(logits, wanted, reduction="sum"))
             return MINIBATCH
 
         return repeated(step, seconds)
@@ -140,11 +148,11 @@ class Ours:
         """Frames of minibatch a second on one thread: preloaded, fed, or fed but discarded."""
         learner, worker = self.learner(PLAIN, compute), LatticeWorker(self.criterion(making))
         keys = list(self.cases)[:REPLAYED]
-        ready = {key: worker(learner.snapshot()(), self.load(key))[0] for key in keys}
+        ready = {key: worker(learner.scorer, self.load(key))[0] for key in keys}
         frames = sum(int((each.targets >= 0).sum()) for made in ready.values() for each in made)
 
         def settled(rounds: int) -> int:
-            learner.module.biases[0][0].item()  # waits for a GPU
+            learner.wait()
             return rounds * frames
 
         def preloaded(rounds: int) -> int:
@@ -178,8 +186,8 @@ def one_thread() -> Iterator[None]:
     torch.set_num_threads(threads)
 
 
-def sgd(module: Mlp) -> Stepper:
-    return Stepper(module, torch.optim.SGD(module.parameters(), RATE * MINIBATCH, fused=True))
+def weights_of(model: Any) -> Array:
+    return FlatParameters(model.network.trainable()).read()
 
 
 def repeated(work: Callable[[], int], seconds: float) -> float:
@@ -191,17 +199,47 @@ def repeated(work: Callable[[], int], seconds: float) -> float:
     return frames / spent
 
 
-def kaldi_smbr(system: System, frames: int) -> dict[str, float]:
-    output, seconds = kaldi(
-        "nnet-train-mpe-sequential", f"--feature-transform={system / 'input.nnet'}",
-        f"--class-frame-counts={system / 'pdf.counts'}", "--do-smbr=true",
-        f"--acoustic-scale={SCALE}", f"--learn-rate={RATE}", "--one-silence-class=true",
-        "--silence-phones=1", system / "final.nnet", system / "final.mdl",
-        f"ark:{system / 'feats.ark'}", f"scp:{system / 'lat.scp'}", f"ark:{system / 'ali.ark'}",
-        "/dev/null",
-    )  # fmt: skip
-    accuracy = logged(r"average frame-accuracy is (\S+)", output)
-    return {"rate": frames / seconds, "accuracy": accuracy}
+def kaldi_smbr(system: System, frames: int) -> tuple[dict[str, float], Array]:
+    """One pass's rates and expected accuracy, and how it changed the weights."""
+
+    def train(feats: str, out: Path) -> tuple[str, float]:
+        return kaldi(
+            "nnet-train-mpe-sequential", f"--feature-transform={system / 'input.nnet'}",
+            f"--class-frame-counts={system / 'pdf.counts'}", "--do-smbr=true",
+            f"--acoustic-scale={SCALE}", f"--learn-rate={RATE}", "--one-silence-class=true",
+            "--silence-phones=1", system / "final.nnet", system / "final.mdl", feats,
+            f"scp:{system / 'lat.scp'}", f"ark:{system / 'ali.ark'}", out,
+        )  # fmt: skip
+
+    with tempfile.TemporaryDirectory() as folder:
+        _, overhead = train("ark:/dev/null", out := Path(folder, "nnet"))
+        output, seconds = train(f"ark:{system / 'feats.ark'}", out)
+        after = read_model(out, system / "input.nnet", system / "pdf.counts")
+    figures = {"rate": frames / (seconds - overhead), "whole_rate": frames / seconds}
+    figures["accuracy"] = logged(r"average frame-accuracy is (\S+)", output)
+    return figures, weights_of(after) - weights_of(system.model)
+
+
+def default_command(system: System) -> dict[str, float]:
+    """``sequence-train`` as a user runs it."""
+    files = {
+        "model": "final.nnet", "transitions": "final.mdl", "feats": "feats.ark",
+        "alignments": "ali.ark", "lattices": "lat.ark", "feature-transform": "input.nnet",
+        "class-frame-counts": "pdf.counts",
+    }  # fmt: skip
+    with tempfile.TemporaryDirectory() as folder:
+        done = measure(
+            sys.executable, "-m", "hubbub", "asr", "sequence-train", "--silence-phones=1", "--json",
+            "--device=cpu", f"--out={folder}", *(f"--{k}={system / v}" for k, v in files.items()),
+        )  # fmt: skip
+    passes = (summary := json.loads(done.output))["passes"]
+    assert passes[-1]["train_accuracy"] > passes[0]["train_accuracy"], passes
+    return {
+        "rate": sum(each["frames"] for each in passes) / done.wall_seconds,
+        "rate_in_passes": float(np.mean([each["rate"] for each in passes])),
+        "dev_accuracy_before": summary["dev_accuracy_before"],
+        "dev_accuracy": summary["dev_accuracy"],
+    }
 
 
 def kaldi_cross_entropy(system: System, frames: int) -> float:
@@ -239,13 +277,13 @@ Results = tuple[dict[str, float], dict[str, Any]]
 
 def training(system: System, team: Team, suffix: str) -> Results:
     ours, cores, fastest = Ours(system, team), usable_cores(), Compute.choose()
-    theirs = kaldi_smbr(system, ours.frames)
+    theirs, change = kaldi_smbr(system, ours.frames)
     ratios, rates = {}, {"kaldi_smbr": theirs}
     if not suffix:
         rates["kaldi_ce"] = kaldi_cross_entropy(system, ours.frames)
     exact = {"_float32": Compute.choose(precision="float32")} if fastest.bf16 else {}
     for name, compute in ({"": fastest} | exact).items():
-        smbr = rates[f"smbr{name}"] = ours.smbr(PLAIN, compute)
+        smbr = rates[f"smbr{name}"] = ours.smbr(PLAIN, compute, change)
         assert abs(smbr["accuracy"] - theirs["accuracy"]) < 3e-3, (smbr, theirs)
         ce = rates[f"ce{name}"] = ours.cross_entropy(compute)
         ratios[f"smbr_vs_ce{suffix}{name}"] = smbr["rate"] / ce
@@ -254,7 +292,12 @@ def training(system: System, team: Team, suffix: str) -> Results:
             with one_thread():
                 ratios[f"ce_vs_kaldi{name}"] = ours.cross_entropy(compute) / rates["kaldi_ce"]
             ratios[f"ce_vs_kaldi{name}_all_cores"] = ce / cores / rates["kaldi_ce"]
-    dense = rates["smbr_nothing_skipped"] = ours.smbr(NOTHING_SKIPPED, fastest)
+    dense = rates["smbr_nothing_skipped"] = ours.smbr(NOTHING_SKIPPED, fastest, change)
+    # A zero gradient would be at 1. Thinning adds noise, so it is held to less.
+    assert dense["change_vs_kaldis"] < 0.3 and rates["smbr"]["change_vs_kaldis"] < 0.9, rates
+    usual = rates["smbr_defaults"] = default_command(system)
+    ratios[f"smbr_vs_ce{suffix}_defaults"] = usual["rate"] / rates["ce"]
+    ratios[f"smbr_vs_kaldi{suffix}_defaults"] = usual["rate"] / cores / theirs["whole_rate"]
     ratios[f"smbr_vs_ce{suffix}_nothing_skipped"] = dense["rate"] / rates["ce"]
     ratios[f"smbr_vs_kaldi{suffix}_nothing_skipped"] = dense["rate"] / cores / theirs["rate"]
     names = f"lattice_vs_kaldi{suffix}", f"lattice_vs_kaldi{suffix}_own_store"

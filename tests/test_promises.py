@@ -7,8 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
-from hubbub import asr, diarization, gcn
+from hubbub import HubbubError, asr, diarization, gcn
+from hubbub.asr.settings import TrainSettings
+from hubbub.base.files import read_json_lines
 from hubbub.report import write_report
 from support.interface import promises
 
@@ -17,12 +20,13 @@ STORED = Path(__file__).with_name("stored")
 
 @pytest.fixture
 def opened(tmp_path, monkeypatch):
-    def unpack(name):
-        with tarfile.open(STORED / f"{name}.tar.xz") as archive:
-            archive.extractall(tmp_path, filter="data")
+    def unpack(*names):
+        for name in names:
+            with tarfile.open(STORED / f"{name}.tar.xz") as archive:
+                archive.extractall(tmp_path, filter="data")
         monkeypatch.chdir(tmp_path)
         assert "Learning curves" in write_report("run").read_text()
-        return json.loads(Path("answers.json").read_text())
+        return Path("answers.json").exists() and json.loads(Path("answers.json").read_text())
 
     return unpack
 
@@ -45,6 +49,78 @@ def test_a_stored_recognizer_transcribes_aligns_and_trains_on(opened, caplog):
         )
     assert "tuning: already done" in caplog.text and "resuming where" in caplog.text
     assert len(summary["sequence"]["passes"]) == 2
+
+
+def distance(path, answer, start):
+    """How far some weights are from the answer's, over how far the answer is from the start."""
+    ours, theirs, before = (
+        np.concatenate([a.ravel() for key, a in sorted(load_file(p).items()) if "weight" in key])
+        for p in (path, answer, start)
+    )
+    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs - before)
+
+
+def go_on(run, caplog, **options):
+    with caplog.at_level("INFO", "hubbub"):
+        summary = asr.train("corpus", run, config=f"{run}/config.yaml", device="cpu", **options)
+    assert "flat-start: already done" in caplog.text and "resuming where" in caplog.text
+    return summary
+
+
+def test_a_run_stopped_within_cross_entropy_ends_as_it_would_have(opened, caplog):
+    opened("asr-1", "asr-stopped-1")
+    assert go_on("within-ce", caplog, workers=1)["ce"]["epochs"] == 4
+    assert "epoch 3:" not in caplog.text
+    ours, theirs = (
+        load_file(path)
+        for path in ("within-ce/model/acoustic.safetensors", "answers/within-ce.safetensors")
+    )
+    for name in ("layer.0.weight", "layer.2.weight"):
+        np.testing.assert_allclose(ours[name], theirs[name], atol=1e-4)
+
+
+@pytest.mark.parametrize("sync", ["gossip", "allreduce", "none"])
+def test_a_run_stopped_on_replicas_goes_on_by_any_method(opened, caplog, sync):
+    opened("asr-1", "asr-stopped-1")
+    summary = go_on("within-gossip", caplog, workers=2, overrides=[f"sync.method={sync}"])
+    losses = [line["dev_loss"] for line in read_json_lines(Path("within-gossip/metrics.jsonl"))]
+    assert len(losses) == 4 and summary["ce"]["dev_loss"] == losses[3] < losses[1]
+
+
+def test_a_run_stopped_within_smbr_on_stored_lattices_ends_as_it_would_have(opened, caplog):
+    opened("asr-1", "asr-stopped-1")
+    assert len(go_on("within-smbr", caplog, workers=1)["sequence"]["passes"]) == 2
+    first, second = (f"within-smbr/stages/sequence/pass-{n}.safetensors" for n in (1, 2))
+    assert distance(second, "answers/within-smbr.safetensors", first) < 0.01
+
+
+def test_a_stored_sequence_train_is_done_and_a_stopped_one_finishes(opened, caplog):
+    opened("sequence-train-1")
+    files = "final.nnet", "final.mdl", "feats.scp", "ali.ark", "lat.ark"
+    options = {"feature_transform": "system/final.feature_transform", "config": "run/config.yaml"}
+    options |= {"class_frame_counts": "system/ali_train_pdf.counts", "workers": 1, "device": "cpu"}
+    answer, found = json.loads(Path("run/summary.json").read_text()), {}
+    with caplog.at_level("INFO", "hubbub"):
+        for run in ("run", "unfinished"):
+            found[run] = asr.sequence_train(*(f"system/{name}" for name in files), run, **options)
+    assert "sequence: already done" in caplog.text and "resuming where" in caplog.text
+    assert found["run"]["passes"] == answer["passes"]
+    first, second = found["unfinished"]["passes"]
+    assert first["dev_accuracy"] == answer["passes"][0]["dev_accuracy"]
+    assert second["frames"] == 1085
+    assert second["dev_accuracy"] == pytest.approx(answer["dev_accuracy"], abs=0.003)
+
+
+def test_a_new_setting_does_not_stop_a_stored_run(opened, caplog, monkeypatch):
+    """The stored run predates ``network.kind``."""
+    opened("asr-1")
+    assert "network.kind" not in Path("run/run.json").read_text()
+    with monkeypatch.context() as patch, pytest.raises(HubbubError, match=r"network\.kind changed"):
+        patch.setattr(TrainSettings, "LEGACY", {"network.kind": "another"})
+        asr.train("corpus", "run", config="run/config.yaml", workers=1, device="cpu")
+    with caplog.at_level("INFO", "hubbub"):
+        asr.train("corpus", "run", config="run/config.yaml", workers=1, device="cpu")
+    assert "sequence: already done" in caplog.text
 
 
 def test_a_stored_sond_diarizes_and_trains_on(opened, caplog):

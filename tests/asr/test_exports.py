@@ -130,7 +130,7 @@ def test_kaldi_computes_our_scores_and_words(kaldi, trained, decoder, feats, cor
 def test_kaldi_finds_our_states_with_the_tree(kaldi, trained, decoder, tmp_path):
     asr.export(trained, "kaldi", out := tmp_path / "out")
     system, rng = decoder.model.system, np.random.default_rng(0)
-    loops = [(0, 0, phone, phone, 0.0) for phone in system.phones.topology]
+    loops = [(0, 0, phone, phone, 0.0) for phone in system.transitions.topology]
     write_fst(tmp_path / "const.fst", Fst.from_arcs(loops, {0: 0.0}))
     kaldi("fstconvert", "--fst_type=vector", tmp_path / "const.fst", tmp_path / "L.fst")
     write_kaldi(tmp_path / "text", {"k": rng.integers(1, len(system.phones), 300)}, "alignment")

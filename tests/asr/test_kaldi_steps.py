@@ -15,6 +15,7 @@ from hubbub.asr.kaldi.network import Nnet
 from hubbub.formats import read_kaldi, write_kaldi
 from hubbub.formats.kaldi.nnet import nnet_bytes, read_nnet
 from hubbub.formats.kaldi.transitions import read_transition_model
+from hubbub.training.flat import FlatParameters
 from support.commands import hubbub
 from support.parsers import random_nnet
 
@@ -214,6 +215,15 @@ def test_the_defaults_learn_hold_out_and_are_remembered(fixtures, recipe, tmp_pa
     assert asr.sequence_train(**terms)["passes"] == summary["passes"]
     with pytest.raises(HubbubError, match="--lattices changed"):
         asr.sequence_train(**terms | {"lattices": fixtures / "lat/rescored.ark"})
+
+
+def test_weights_leave_the_device_without_a_wait_after_each_item(recipe, tmp_path, monkeypatch):
+    """``read`` waits for a GPU, and ``copy_out`` does not."""
+    reads, read = [], FlatParameters.read
+    monkeypatch.setattr(FlatParameters, "read", lambda flat: reads.append(1) or read(flat))
+    changes = ["sequence.passes=1", "sequence.buffer=1"]
+    summary = asr.sequence_train(**recipe, out=tmp_path, overrides=changes, workers=1)
+    assert summary["passes"][0]["items"] == 12 and len(reads) < 6
 
 
 def test_files_that_do_not_belong(kaldi, fixtures, recipe, tmp_path):

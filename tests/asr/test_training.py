@@ -3,21 +3,28 @@ import os
 import shutil
 import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 import soundfile
 from _faults import same_weights
+from safetensors.numpy import load_file
 
-from hubbub import asr
+from hubbub import HubbubError, asr
+from hubbub.asr.data.batches import Shuffler
 from hubbub.asr.data.examples import Example, hold_out
-from hubbub.asr.stages.frame_job import FrameJob
+from hubbub.asr.demos import corpus as synthetic
+from hubbub.asr.models.batcher import Batcher
+from hubbub.features.transform import InputTransform
 from hubbub.formats.arpa import write_arpa
 from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.hmm.ngram import unigram
-from hubbub.training.guard import Guard
+from hubbub.scoring import word_errors
+from hubbub.training.checkpoints import Checkpoints
 from support.commands import COMMAND, hubbub
 
 
@@ -29,6 +36,7 @@ def test_the_recipe_learns_and_keeps_the_best_model(trained):
     summary = summary_of(trained)
     passes = summary["sequence"]["passes"]
     assert summary["sample_rate"] == 8000
+    assert passes[-1]["dev_accuracy"] > summary["sequence"]["dev_accuracy_before"] + 0.003
     assert summary["wer"] == min(summary["ce"]["wer"], *(p["dev"]["wer"] for p in passes)) < 40
     assert all(0 < entry["most_staleness"] <= 32768 and entry["kept"] < 0.9 for entry in passes)
 
@@ -42,19 +50,34 @@ def test_cross_entropy_on_replicas_is_as_good(training, trained, tmp_path, metho
     assert (0 < ours["replica_distance"] < 0.1) == (method == "gossip")
 
 
-def test_the_stretches_of_an_epoch_hold_every_frame_once():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize(
+    "batcher", [Batcher(), Batcher(None, 3, (4, 2), 10), Batcher(None, 2, None, 50)]
+)
+@pytest.mark.parametrize("replicas", [0, 2])
+def test_an_epoch_holds_every_output_frame_once_beside_its_input(batcher, replicas):
+    rng, step = np.random.default_rng(0), batcher.subsampling
     examples = [Example(str(n), "", (), int(rng.integers(5, 400))) for n in range(50)]
-    job = FrameJob([], None, None, 0.01, 128, None, replicas=2)
-    stretches = [
-        [(example.key, at) for example in item.examples for at in range(example.frames)][
-            item.frames
-        ]
-        for item in job.stretches(examples, rng)
-    ]
-    assert all(len(frames) % 64 == 0 for frames in stretches[:-1]) and len(stretches) >= 8
-    expected = [(example.key, at) for example in examples for at in range(example.frames)]
-    assert sorted(frame for frames in stretches for frame in frames) == sorted(expected)
+    plain = InputTransform(np.zeros(1, int), np.zeros(1, "f4"), np.ones(1, "f4"))
+    unchanged = SimpleNamespace(augment=lambda feats, *_: (feats, np.arange(len(feats))))
+    size = batcher.rows_in(64)
+    shuffler = Shuffler(replace(batcher, transform=plain), unchanged, None, size)
+    pools = (
+        shuffler.small_pools(examples, 2, rng) if replicas else shuffler.large_pools(examples, rng)
+    )
+    assert all(len(pool.rows) % size == 0 for pool in pools[:-1]) and len(pools) >= 4 * replicas
+
+    def numbers(example):
+        return 1000 * int(example.key) + np.arange(example.frames)
+
+    found = []
+    for pool in pools:
+        given = [(numbers(e)[:, None].astype("f4"), numbers(e)[::step]) for e in pool.examples]
+        for batch in shuffler.minibatches(pool, given, rng):
+            left, right = batcher.context or (0, 0)
+            own = batch.inputs[:, left : batch.inputs.shape[1] - right : step].ravel()
+            assert (own == batch.targets)[batch.targets >= 0].all()
+            found += batch.targets[batch.targets >= 0].tolist()
+    assert sorted(found) == [n for example in examples for n in numbers(example)[::step]] != found
 
 
 def test_the_same_command_does_nothing_again_and_another_is_refused(training, trained, tmp_path):
@@ -91,28 +114,63 @@ def test_a_ruinous_rate_cannot_make_the_model_worse(training, trained, tmp_path,
 @pytest.mark.parametrize(
     "changes",
     [
-        "criterion=mpe lattices=once randomization=trainer smoothing=0",
+        "criterion=smbr",
+        "criterion=mpe lattices=once randomization=trainer",
+        "criterion=mmi lattices=once",
         "criterion=mmi boost=0.05 lattices=each-pass",
     ],
 )
-def test_other_criteria_train_on_stored_lattices(training, trained, tmp_path, changes):
-    run = shutil.copytree(trained, tmp_path / "run")
+def test_each_criterion_learns_by_its_own_gradient(training, trained, tmp_path, changes):
+    """Without smoothing nothing else moves the weights, and dev's lattices stay the same."""
+    run, changes = shutil.copytree(trained, tmp_path / "run"), f"smoothing=0 {changes}"
     hubbub(*training, "--out", run, "--redo", *(f"--set=sequence.{c}" for c in changes.split()))
-    first, second = summary_of(run)["sequence"]["passes"]
-    assert second["dev"]["wer"] < 40
+    result = summary_of(run)["sequence"]
+    first, second = result["passes"]
+    assert second["dev_accuracy"] > result["dev_accuracy_before"] + 0.003
+    assert not result["setbacks"] and second["dev"]["wer"] < 40
+    assert (second["lattice_depth"] == first["lattice_depth"]) == ("once" in changes)
     if "once" in changes:
-        assert second["lattice_depth"] == first["lattice_depth"]
-        assert second["train_accuracy"] > first["train_accuracy"]
-    else:
-        assert second["lattice_depth"] != first["lattice_depth"]
+        assert second["train_accuracy"] > first["train_accuracy"] + 0.003
 
 
 @pytest.mark.cuda
-def test_a_gpu_trains_as_well_as_a_cpu(training, trained, tmp_path):
+def test_a_gpu_trains_as_well_as_a_cpu_by_both_criteria(training, trained, tmp_path):
     done = hubbub(*training, "--out", tmp_path, "--device", "cuda")
     assert "on cuda" in done.stderr
-    on_gpu, on_cpu = (summary_of(run)["ce"]["dev_loss"] for run in (tmp_path, trained))
-    assert on_gpu == pytest.approx(on_cpu, rel=0.1)
+    on_gpu, on_cpu = summary_of(tmp_path), summary_of(trained)
+    assert on_gpu["ce"]["dev_loss"] == pytest.approx(on_cpu["ce"]["dev_loss"], rel=0.1)
+    ours, theirs = (summary["sequence"] for summary in (on_gpu, on_cpu))
+    assert ours["passes"][-1]["dev_accuracy"] > ours["dev_accuracy_before"] + 0.003
+    assert ours["dev_accuracy"] == pytest.approx(theirs["dev_accuracy"], abs=0.03)
+    assert not ours["setbacks"] and on_gpu["wer"] < 40
+
+
+def test_a_model_goes_on_with_little_audio_and_keeps_its_words(trained, corpus, tmp_path):
+    """Twelve utterances of a new voice, which alone would teach next to nothing."""
+    synthetic.write_corpus(tmp_path / "few", ["m7"], 12, np.random.default_rng(1), rate=8000)
+    options = {"overrides": ["sequence.passes=1"], "workers": 1, "device": "cpu"}
+    asr.train(tmp_path / "few", tmp_path / "run", init=trained, **options)
+    old, new = (
+        load_file(run / "model/acoustic.safetensors") for run in (trained, tmp_path / "run")
+    )
+    assert {key.split(".")[0] for key in old if not np.array_equal(old[key], new[key])} == {
+        "layer",
+        "log_priors",
+    }
+    said = read_transcripts(corpus / "dev/text")
+    found = {each.id: each.text for each in asr.transcribe(tmp_path / "run", corpus / "dev")}
+    assert word_errors(said, found).wer < 40
+    taught = set().union(*read_transcripts(tmp_path / "few/text").values())
+    assert set(" ".join(found.values()).split()) - taught
+    asr.train(tmp_path / "few", tmp_path / "run", init=trained, config=tmp_path / "run/config.yaml")
+    for changes, message in (
+        ({"init": trained / "ce"}, "--init changed"),
+        ({"overrides": ["network.width=77"]}, r"keeps its model's network\.width, 128"),
+        ({"language": "en"}, "leave out --language"),
+        ({"init": tmp_path / "run/ce"}, "would replace"),
+    ):
+        with pytest.raises(HubbubError, match=message):
+            asr.train(tmp_path / "few", tmp_path / "run", **options | {"init": trained} | changes)
 
 
 @pytest.fixture
@@ -211,16 +269,18 @@ def test_a_run_stopped_within_epochs_and_passes_ends_the_same(
             **terms,
         )
 
-    def keep_and_stop(guard, place, keep=Guard.keep):
-        keep(guard, place)
-        if place[1].get("seen") == 5 * 1024 or (
-            len(place[1].get("done", "")) == 3 and not guard.place
-        ):
+    def save_and_stop(checkpoints, arrays, notes, save=Checkpoints.save):
+        save(checkpoints, arrays, notes)
+        place = notes["own"].get("place", {})
+        moment = notes["epochs"], place.get("seen"), len(place.get("done", ""))
+        if (moment[1] == 5 * 1024 or moment[2] == 3) and moment not in stops:
+            stops.add(moment)
             raise Stop
 
+    stops = set()
     whole, broken = (shutil.copytree(trained, tmp_path / name) for name in ("whole", "broken"))
     train(whole)
-    monkeypatch.setattr(Guard, "keep", keep_and_stop)
+    monkeypatch.setattr(Checkpoints, "save", save_and_stop)
     for _ in range(3):
         with pytest.raises(Stop):
             train(broken)
@@ -231,7 +291,7 @@ def test_a_run_stopped_within_epochs_and_passes_ends_the_same(
 @pytest.mark.parametrize(("speakers", "whole"), [(20, True), (3, False), (1, False)])
 def test_speakers_are_held_out_unless_they_are_few(speakers, whole):
     examples = [Example(str(n), str(n % speakers), ("x",), 100) for n in range(200)]
-    train, dev = hold_out(examples, 0.1)
+    train, dev = hold_out(examples, 0.1, 10**6)
     assert sorted(train + dev, key=lambda example: int(example.key)) == examples
     assert 18 <= len(dev) <= 20
     assert {e.speaker for e in train}.isdisjoint(e.speaker for e in dev) == whole

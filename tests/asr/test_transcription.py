@@ -9,8 +9,11 @@ import soundfile
 import soxr
 
 from hubbub import HubbubError, asr
+from hubbub.asr.models import front_ends
+from hubbub.features.fbank import fbank
 from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.formats.corpus import read_corpus
+from hubbub.formats.store import load_arrays, save_arrays
 from hubbub.scoring import word_errors
 from support.commands import hubbub
 
@@ -93,3 +96,33 @@ def test_commands_in_wav_scp_run_only_when_allowed(trained, corpus, heard, tmp_p
     command = "asr", "transcribe", trained, tmp_path
     assert "--allow-pipes" in hubbub(*command, fails=True).stderr
     assert hubbub(*command, "--allow-pipes").stdout.strip() == f"{first.key} {heard[first.key]}"
+
+
+def test_times_follow_a_frame_shift_that_is_not_ten_milliseconds(trained, corpus, tmp_path):
+    """At 8099 Hz the shift is 80 samples, as at 8000, so a second has 101.2 frames."""
+    model = shutil.copytree(trained / "model", tmp_path / "model")
+    arrays, header = load_arrays(model / "acoustic.safetensors", "hubbub-acoustic-model", 1)
+    save_arrays(model / "acoustic.safetensors", arrays, header | {"sample_rate": 8099})
+    (tmp_path / "long").mkdir()
+    texts = read_transcripts(corpus / "dev/text")
+    clips = [soundfile.read(corpus / f"dev/audio/{key}.wav")[0] for key in texts]
+    soundfile.write(audio := tmp_path / "long/all.wav", np.concatenate(2 * clips), 8000)
+    audio.with_suffix(".txt").write_text(" ".join(2 * [" ".join(own) for own in texts.values()]))
+    for find in (asr.align, asr.transcribe):
+        (ours,), (truth,) = (find(each, audio) for each in (model, trained))
+        assert truth.words[-1].end > 60
+        assert ours.words[-1].end == pytest.approx(truth.words[-1].end, abs=0.1)
+
+
+@pytest.mark.parametrize("rate", [8000, 11025])
+def test_a_front_end_gives_the_same_features_however_its_audio_is_cut(rate, monkeypatch):
+    monkeypatch.setattr(front_ends, "_PART", 128)
+    monkeypatch.setattr(front_ends, "_dither", front_ends._dither.__wrapped__)
+    rng, front_end = np.random.default_rng(0), front_ends.Fbank(rate, 23)
+    samples = rng.normal(0, 3000, 5 * rate).astype("f4")
+    blocks = np.split(samples, np.sort(rng.integers(len(samples), size=60)))
+    np.testing.assert_allclose(
+        np.vstack([*front_end.stream(blocks)]), front_end(samples), atol=1e-4
+    )
+    np.testing.assert_allclose(front_end(samples), fbank(samples, rate, 23), atol=0.02)
+    assert front_end(samples[:0]).shape == (0, 23)

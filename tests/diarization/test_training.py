@@ -15,7 +15,7 @@ from hubbub.diarization.jobs import SondJob
 from hubbub.diarization.model import Model
 from hubbub.diarization.network.sond import Sond
 from hubbub.diarization.rendering import Work
-from hubbub.diarization.trainer import Trainer
+from hubbub.diarization.trainer import StageTrainer
 from hubbub.training.job import ReplicaSpec
 from support.sond import TINY, tiny, write_streams
 
@@ -123,7 +123,7 @@ def test_a_resumed_or_extended_run_ends_as_one_that_was_not(streams, tmp_path, m
     )
     train((), tmp_path / "whole", *settings, "tuning.epochs=4")
     with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "_tell", lambda *_: pytest.exit("interrupted"))
+        patch.setattr(StageTrainer, "_tell", lambda *_: pytest.exit("interrupted"))
         with pytest.raises(pytest.exit.Exception):
             train((), tmp_path / "cut", *settings, "tuning.epochs=2")
     train((), tmp_path / "cut", *settings, "tuning.epochs=2")

@@ -1,4 +1,5 @@
 import itertools
+import json
 import math
 from dataclasses import replace
 
@@ -7,13 +8,15 @@ import pytest
 
 from hubbub.base.errors import UtteranceError
 from hubbub.formats.arpa import BEGIN, END
-from hubbub.formats.kaldi.transitions import read_transition_model
+from hubbub.formats.kaldi.sink import Sink
+from hubbub.formats.kaldi.transitions import read_transition_model, write_transition_model
 from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.decoding_graph import build_decoding_graph
 from hubbub.hmm.ngram import kneser_ney, unigram
 from hubbub.hmm.phones import PhoneSet
 from hubbub.hmm.pronunciation_stats import PronunciationStats
-from hubbub.hmm.system import HmmSystem
+from hubbub.hmm.system import HmmSystem, convert_alignment
+from hubbub.hmm.topology import ONE_STATE, THREE_STATE, Topology
 from hubbub.hmm.tree import Tree, grow_tree
 from hubbub.hmm.vocabulary import Vocabulary
 from hubbub.search.decoder import align
@@ -39,8 +42,10 @@ def system():
     contexts = np.array(list(itertools.product(sides, phones, sides, range(3))))
     means = sum(rng.normal(size=(len(PHONES), 2))[PHONES.base[contexts[:, n]]] for n in range(3))
     sums = 100 * np.hstack([np.ones((len(means), 1)), means, means**2 + 0.1])
-    tied = HmmSystem.of(PHONES, grow_tree(PHONES, contexts, sums, 60))
-    assert tied.pdfs > HmmSystem.of(PHONES, Tree.monophone(PHONES)).pdfs + 20
+    tied = HmmSystem.of(PHONES, THREE_STATE, grow_tree(PHONES, THREE_STATE, contexts, sums, 60))
+    assert (
+        tied.pdfs > HmmSystem.of(PHONES, THREE_STATE, Tree.monophone(PHONES, THREE_STATE)).pdfs + 20
+    )
     return tied.with_counted_transitions(rng.integers(5, 50, len(tied.transitions.pdf)))
 
 
@@ -125,12 +130,12 @@ def test_transition_ids_are_numbered_as_kaldi_numbers_them(kaldi, tmp_path):
             for state, arcs in enumerate(hmm)
         )
         + f"<State> {len(hmm)} </State> </TopologyEntry> "
-        for phone, hmm in PHONES.topology.items()
+        for phone, hmm in THREE_STATE.hmms(PHONES).items()
     )
     (tmp_path / "topo").write_text(f"<Topology> {entries}</Topology>")
     kaldi("gmm-init-mono", tmp_path / "topo", 3, tmp_path / "mdl", tmp_path / "tree")
     theirs = read_transition_model(tmp_path / "mdl")
-    ours = HmmSystem.of(PHONES, Tree.monophone(PHONES)).transitions
+    ours = HmmSystem.of(PHONES, THREE_STATE, Tree.monophone(PHONES, THREE_STATE)).transitions
     for name in ("phone", "state", "is_self_loop", "log_probs"):
         np.testing.assert_allclose(getattr(ours, name)[1:], getattr(theirs, name)[1:], atol=1e-6)
 
@@ -142,3 +147,46 @@ def test_kneser_ney_sums_to_one_after_any_history(order):
         total = sum(10 ** model.log10_probability(history, word) for word in (*model.words, END))
         assert total == pytest.approx(1)
     assert model.log10_probability((BEGIN,), "unseen") > -3
+
+
+@pytest.mark.parametrize(("topology", "step"), [(ONE_STATE, 3), (ONE_STATE, 1), (THREE_STATE, 2)])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_converted_alignment_is_a_path_with_the_same_phones_and_times(
+    system, topology, step, seed
+):
+    rng, words = np.random.default_rng(seed), ("ba", "ab", "c", "ab")
+    target = HmmSystem.of(PHONES, topology, Tree.monophone(PHONES, topology))
+    loglik = rng.normal(size=(200 + seed, system.pdfs)).astype("f4")
+    tids = Aligner(system, VOCABULARY).align(words, lambda pdfs: loglik[:, pdfs], 1e4)
+    converted = convert_alignment(tids, system, target, step)
+    assert len(converted) == math.ceil(len(tids) / step)
+
+    only = np.full((len(converted), len(target.transitions.pdf)), -1e4, "f4")
+    only[np.arange(len(converted)), converted] = 0
+    graph = SearchGraph.build(Aligner(target, VOCABULARY).graph(words), np.arange(only.shape[1]))
+    assert align(graph, only, 1.0, 1e3).tids.tolist() == converted.tolist()
+
+    old, new = (np.flatnonzero(s.phone_starts(t)) for s, t in ((system, tids), (target, converted)))
+    assert (
+        target.transitions.phone[converted[new]].tolist()
+        == system.transitions.phone[tids[old]].tolist()
+    )
+    if topology == ONE_STATE:  # every phone has room
+        assert np.abs(new * step - old).max() <= step / 2
+    with pytest.raises(UtteranceError, match="do not fit"):
+        convert_alignment(tids, system, target, 50)
+
+
+def test_kaldi_reads_one_state_phones_with_their_self_loop_pdfs(kaldi, tmp_path):
+    topology = Topology.from_json(json.loads(json.dumps(ONE_STATE.to_json())))
+    system = HmmSystem.of(PHONES, topology, Tree.monophone(PHONES, topology))
+    assert topology == ONE_STATE and system.pdfs == 2 * len(PHONES.bases)
+    write_transition_model(sink := Sink(True), system.transitions)
+    (tmp_path / "mdl").write_bytes(sink.data)
+    tids = Aligner(system, VOCABULARY).align(
+        ["ab", "c"], lambda pdfs: np.zeros((9, len(pdfs)), "f4")
+    )
+    given = f"key {' '.join(map(str, tids))}\n".encode()
+    pdfs = kaldi("ali-to-pdf", tmp_path / "mdl", "ark:-", "ark,t:-", stdin=given).split()[1:]
+    assert list(map(int, pdfs)) == system.transitions.pdf[tids].tolist()
+    assert ((system.transitions.pdf[tids] < len(PHONES.bases)) == system.phone_starts(tids)).all()

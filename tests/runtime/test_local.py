@@ -1,11 +1,13 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
+import pytest
 
-from hubbub.runtime import shared_memory
+from hubbub.runtime import local, shared_memory
 from hubbub.runtime.local import LocalTeam
 from hubbub.runtime.mapping import parallel_map
 
@@ -46,3 +48,21 @@ def test_parcels_work_where_there_is_no_memfd(monkeypatch):
             3,
             4,
         ]
+
+
+@pytest.mark.parametrize(
+    ("files", "workers"),
+    [
+        ({"memory.max": 3 << 30, "memory.stat": f"anon {1 << 30}\nfile {1 << 30}"}, 2),
+        ({"memory/memory.limit_in_bytes": 3 << 30, "memory/memory.stat": "total_rss 0"}, 4),
+        ({"memory.max": "max", "memory.stat": "anon 0"}, 64),
+    ],
+)
+def test_a_containers_memory_limit_bounds_the_workers(tmp_path, monkeypatch, files, workers):
+    (tmp_path / "memory").mkdir()
+    for name, content in files.items():
+        (tmp_path / name).write_text(f"{content}\n")
+    monkeypatch.setattr(local, "_CGROUP", tmp_path, raising=False)
+    monkeypatch.setattr(local, "usable_cores", lambda: 64)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1 << 40))
+    assert local.default_workers() == workers

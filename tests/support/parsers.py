@@ -20,13 +20,14 @@ from hubbub.formats.nerv import nerv_bytes, parse_nerv
 from hubbub.formats.rttm import read_rttm, read_uem
 from hubbub.hmm.phones import PhoneSet
 from hubbub.hmm.system import HmmSystem
+from hubbub.hmm.topology import THREE_STATE
 from hubbub.hmm.tree import Tree
 from hubbub.search.lattice import ordered, state_times
 from support.brute_force import random_lattice
 from support.htk import htk_bytes
 
 _PHONES = PhoneSet(("SIL", "A"))
-MODEL = HmmSystem.of(_PHONES, Tree.monophone(_PHONES)).transitions
+MODEL = HmmSystem.of(_PHONES, THREE_STATE, Tree.monophone(_PHONES, THREE_STATE)).transitions
 
 
 def random_value(kind, rng):

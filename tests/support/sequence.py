@@ -12,10 +12,11 @@ PHONE = np.array([0, 1, 1, 1, 1, 2, 2, 3, 3], np.int32)  # the first is silence
 SCALE = 0.3
 
 
-def random_batch(rng):
+def random_batch(rng, subsampling=1):
     lattice = ordered(random_lattice(rng, len(PDF) - 1))
     frames = state_times(lattice)[-1]
     reference = rng.integers(1, len(PDF), frames).astype(np.int32)
+    frames = frames * subsampling - (subsampling > 1)
     cmvn_feats = rng.normal(size=(frames, 4)).astype("f4")
     return LatticeBatch(cmvn_feats, np.array([0, frames]), reference, lattice)
 
@@ -31,8 +32,12 @@ def dense_objective(module, model, case, settings):
     values = torch.from_numpy(model.transform.of_cmvn(case.cmvn_feats)).double()
     for index, (weight, bias) in enumerate(zip(module.weights, module.biases, strict=True)):
         values = (values.relu() if index else values) @ weight.T + bias
-    log_posteriors = values.log_softmax(dim=1)
-    loglik = log_posteriors - torch.from_numpy(model.log_priors)
+    return objective_of(values, model.log_priors, case, settings)
+
+
+def objective_of(logits, log_priors, case, settings):
+    log_posteriors = logits.log_softmax(dim=1)
+    loglik = log_posteriors - torch.from_numpy(log_priors)
     reference, frames = case.reference, np.arange(len(case.reference))
     unit = PHONE if settings.criterion == "mpe" else PDF
     scores, correct = [], []

@@ -1,0 +1,142 @@
+"""A new kind of network is one class and one line in a table. Run as a script, this is hubbub."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import soundfile
+from torch import nn
+
+from hubbub import HubbubError, asr
+from hubbub.asr.models.kinds import NETWORKS
+from hubbub.asr.models.network import Network
+from hubbub.hmm.topology import ONE_STATE
+
+
+class Conv(Network):
+    kind, subsampling, context, topology = "conv", 3, (5, 5), ONE_STATE
+    chunk_frames = 60
+
+    def __init__(self, **config):
+        super().__init__(**config)
+        width = config["width"]
+        self.layers = nn.ModuleList(
+            [
+                nn.Conv1d(config["inputs"], width, 5),
+                nn.Conv1d(width, width, 3, stride=3),
+                nn.Conv1d(width, width, 3),
+            ]
+        )
+        self.output = nn.Linear(width, config["pdfs"])
+
+    def hidden(self, feats, lengths):
+        values = feats.transpose(1, 2)
+        for layer in self.layers:
+            values = self.drop(layer(values).relu())
+        return values.transpose(1, 2)
+
+    @property
+    def head(self):
+        return self.output.weight, self.output.bias
+
+
+def command(*arguments):
+    return [sys.executable, __file__, *map(str, arguments)]
+
+
+def hubbub(*arguments):
+    done = subprocess.run(command(*arguments), capture_output=True, text=True)
+    assert not done.returncode, done.stderr
+    return done
+
+
+def killed_at(checkpoint, *arguments):
+    """Kill training once it has written this checkpoint. Returns what it printed."""
+    with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as process:
+        while not checkpoint.exists():
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.01)
+        process.kill()
+        return process.stderr.read()
+
+
+@pytest.fixture(scope="module")
+def conv(training, tmp_path_factory):
+    """A run that was killed within cross-entropy and within sMBR, and what each command said."""
+    run = tmp_path_factory.mktemp("conv") / "run"
+    changes = "network.kind=conv", "faults.checkpoint_seconds=0", "sequence.rate=3e-4"
+    arguments = [*training, "--out", run, *(f"--set={change}" for change in changes)]
+    told = [
+        killed_at(run / "stages" / stage / "previous-midway-checkpoint.safetensors", *arguments)
+        for stage in ("cross-entropy", "sequence")
+    ]
+    return run, [*told, hubbub(*arguments).stderr]
+
+
+def test_it_trains_by_both_criteria_and_resumes(conv):
+    run, (first, second, third) = conv
+    assert "conv of" in first and "resuming" not in first
+    assert "resuming where" in second and "cross-entropy: already done" not in second
+    assert "resuming where" in third and "cross-entropy: already done" in third
+    summary = json.loads((run / "summary.json").read_text())
+    sequence, frames = summary["sequence"], summary["train_hours"] * 360_000
+    assert summary["ce"]["wer"] < 40 and summary["wer"] < 40
+    assert sequence["passes"][-1]["dev_accuracy"] > sequence["dev_accuracy_before"] + 0.003
+    for entry in sequence["passes"]:  # every output frame once, through the feed
+        assert entry["frames"] == pytest.approx(frames / 3, rel=0.01) and entry["items"] > 0
+
+
+def test_it_decodes_and_aligns_at_the_right_times(conv, trained, corpus, tmp_path):
+    """A minute of known utterances at known places, against the times that the MLP finds."""
+    texts = dict(line.split(maxsplit=1) for line in (corpus / "dev/text").read_text().splitlines())
+    clips, expected = [], []
+    for each in 2 * list(asr.align(trained, corpus / "dev")):
+        offset = sum(map(len, clips)) / 8000
+        expected += [(word.text, offset + word.start, offset + word.end) for word in each.words]
+        clips.append(soundfile.read(corpus / f"dev/audio/{each.id}.wav")[0])
+    soundfile.write(tmp_path / "long.wav", np.concatenate(clips), 8000)
+    (tmp_path / "long.txt").write_text(" ".join(2 * list(texts.values())))
+    assert expected[-1][1] > 60
+
+    hubbub("asr", "align", conv[0], tmp_path / "long.wav", "--out", tmp_path / "../aligned")
+    rows = [line.split() for line in (tmp_path / "../aligned/words.ctm").read_text().splitlines()]
+    assert [row[4] for row in rows] == [word for word, _, _ in expected]
+    found = np.array([[float(row[2]), float(row[2]) + float(row[3])] for row in rows])
+    errors = np.abs(found - [times for _, *times in expected])
+    assert np.median(errors) < 0.031 and np.quantile(errors, 0.9) < 0.1
+    np.testing.assert_allclose(found[:, 0] / 0.03, np.rint(found[:, 0] / 0.03), atol=1e-3)
+
+    done = hubbub("asr", "transcribe", conv[0], tmp_path / "long.wav", "--format", "json")
+    (transcript,) = json.loads(done.stdout)
+    right = [
+        any(w["text"] == word and abs(w["start"] - start) < 0.1 for w in transcript["words"])
+        for word, start, _ in expected
+    ]
+    assert np.mean(right) > 0.6
+
+
+def test_it_trains_on_replicas(conv, training, tmp_path):
+    run = shutil.copytree(conv[0], tmp_path / "run")
+    more = "--set=network.kind=conv", "--set=sequence.passes=0", "--sync=gossip", "--redo"
+    summary = json.loads(hubbub(*training, "--out", run, *more).stdout)
+    assert summary["ce"]["replica_distance"] > 0 and summary["wer"] < 40
+
+
+def test_where_it_is_unknown_or_cannot_be_exported_the_message_says_so(conv, tmp_path, monkeypatch):
+    with pytest.raises(HubbubError, match="'conv' network, which is unknown here"):
+        asr.Recognizer(conv[0])
+    with pytest.raises(HubbubError, match=r"network\.kind cannot be 'conv': use mlp"):
+        asr.train(tmp_path, tmp_path / "run", overrides=["network.kind=conv"])
+    monkeypatch.setitem(NETWORKS, Conv.kind, Conv)
+    with pytest.raises(HubbubError, match="only an MLP can be exported"):
+        asr.export(conv[0], "vosk", tmp_path / "vosk")
+
+
+if __name__ == "__main__":
+    from hubbub.cli.main import main
+
+    NETWORKS[Conv.kind] = Conv
+    main()
