@@ -38,10 +38,10 @@ class System:
 
 
 def an4(data: Path) -> System:
-    """From ``kaldi_baseline.py``, which takes some minutes the first time."""
+    """From ``_kaldi_baseline.py``, which takes some minutes the first time."""
     folder, work = CACHE / "an4", KALDI_RECIPE
     if not folder.is_dir():
-        recipe = data / "kaldi/kaldi_baseline.py", data / "data/an4", work
+        recipe = Path(__file__).with_name("_kaldi_baseline.py"), data / "data/an4", work
         command = [sys.executable, *recipe, "--until", "lattices"]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         with atomic_folder(folder) as made:

@@ -109,7 +109,8 @@ def _settings(name: str, mode: str, input_dropout: float) -> dict:
 
 def _compare(graph, settings: dict) -> dict:
     prepared = prepare(graph, settings)
-    problem, job, sizes = prepared.problem, prepared.job, prepared.problem.sizes
+    problem, job, chosen = prepared.problem, prepared.job, prepared.problem.settings
+    hops = chosen.network.layers - chosen.adjacency.precompute
     features = prepared.inputs
     if isinstance(features, Sparse):
         shape = len(graph.nodes), problem.encoding.width
@@ -117,8 +118,8 @@ def _compare(graph, settings: dict) -> dict:
             (features.values, features.columns, features.starts.astype("i4")), shape
         )
     labels, taught = problem.labels.values, problem.split == TRAIN
-    part_of = parts_of(graph.edges, sizes.parts)
-    members = [np.flatnonzero(part_of == part) for part in range(sizes.parts)]
+    part_of = parts_of(graph.edges, chosen.clusters.parts)
+    members = [np.flatnonzero(part_of == part) for part in range(chosen.clusters.parts)]
 
     def peer_of(form: Form) -> tuple[Peer, Callable]:
         values = (
@@ -128,27 +129,31 @@ def _compare(graph, settings: dict) -> dict:
         )
         peer = Peer(
             job.layer_sizes,
-            sizes.dropout,
-            sizes.input_dropout,
-            sizes.weight_decay,
-            layer_norm=sizes.layer_norm,
+            chosen.network.dropout,
+            chosen.network.input_dropout,
+            chosen.training.weight_decay,
+            layer_norm=chosen.network.layer_norm,
         )
-        if sizes.batches == 1:
-            whole = Batch(form, normalised(graph.edges), values, labels, taught, sizes.hops)
+        if chosen.clusters.batches == 1:
+            whole = Batch(form, normalised(graph.edges), values, labels, taught, hops)
             return peer, lambda _: whole
 
         def cut(parts) -> Batch:
             nodes = np.sort(np.concatenate([members[part] for part in parts]))
             adjacency = normalised(graph.edges[nodes][:, nodes])
-            return Batch(form, adjacency, values[nodes], labels[nodes], taught[nodes], sizes.hops)
+            return Batch(form, adjacency, values[nodes], labels[nodes], taught[nodes], hops)
 
         return peer, cut
 
     def epochs_of(form: Form) -> Callable[[], object]:
-        (peer, batch_of), plan, usual = peer_of(form), job.plan(), taught.sum() / sizes.batches
+        (peer, batch_of), plan, usual = (
+            peer_of(form),
+            job.plan(),
+            taught.sum() / chosen.clusters.batches,
+        )
         return lambda: [peer.step(batch_of(parts), usual) for parts in next(plan)]
 
-    forms = _forms(graph, features, taught, sizes.precompute)
+    forms = _forms(graph, features, taught, chosen.adjacency.precompute)
     best = forms[0]
     if len(forms) > 1:
         trials = {form: _race({"pyg": epochs_of(form)}, 0.15, 1)["pyg"] for form in forms}
@@ -161,7 +166,7 @@ def _compare(graph, settings: dict) -> dict:
         "milliseconds": {side: 1000 * value for side, value in seconds.items()},
         "pyg_form": str(best),
         "layer_sizes": job.layer_sizes,
-        "batches": sizes.batches,
+        "batches": chosen.clusters.batches,
     }
 
 

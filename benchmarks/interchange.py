@@ -29,7 +29,7 @@ from support.real_vosk import vosk_words
 
 def sequence_training(data: Path, scratch: Path, overrides: list[str]) -> dict[str, Any]:
     """Kaldi's own script decodes and scores the network, as it does its own."""
-    script = data / "kaldi/kaldi_baseline.py"
+    script = Path(__file__).with_name("_kaldi_baseline.py")
     command = [sys.executable, script, data / "data/an4", KALDI_RECIPE]
     stages = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)[
         "stages"

@@ -4,6 +4,8 @@ import json
 import shutil
 import subprocess
 import sys
+import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,11 +69,15 @@ def killed_at(checkpoint, *arguments):
 def conv(training, tmp_path_factory):
     """A run that was killed within cross-entropy and within sMBR, and what each command said."""
     run = tmp_path_factory.mktemp("conv") / "run"
-    changes = "network.kind=conv", "faults.checkpoint_seconds=0", "sequence.rate=3e-4"
-    arguments = [*training, "--out", run, *(f"--set={change}" for change in changes)]
+    changes = "network.kind=conv", "sequence.passes=3", "sequence.rate=1e-4", "sequence.smoothing=0"
+    arguments = [*training, "--out", run, "--workers", 1, *(f"--set={c}" for c in changes)]
     told = [
-        killed_at(run / "stages" / stage / "previous-midway-checkpoint.safetensors", *arguments)
-        for stage in ("cross-entropy", "sequence")
+        killed_at(
+            run / "stages" / stage / "previous-midway-checkpoint.safetensors",
+            *arguments,
+            f"--set=faults.checkpoint_seconds={seconds}",
+        )
+        for stage, seconds in (("cross-entropy", 0), ("sequence", 0.2))
     ]
     return run, [*told, hubbub(*arguments).stderr]
 
@@ -91,31 +97,47 @@ def test_it_trains_by_both_criteria_and_resumes(conv):
 
 def test_it_decodes_and_aligns_at_the_right_times(conv, trained, corpus, tmp_path):
     """A minute of known utterances at known places, against the times that the MLP finds."""
-    texts = dict(line.split(maxsplit=1) for line in (corpus / "dev/text").read_text().splitlines())
     clips, expected = [], []
     for each in 2 * list(asr.align(trained, corpus / "dev")):
         offset = sum(map(len, clips)) / 8000
         expected += [(word.text, offset + word.start, offset + word.end) for word in each.words]
         clips.append(soundfile.read(corpus / f"dev/audio/{each.id}.wav")[0])
-    soundfile.write(tmp_path / "long.wav", np.concatenate(clips), 8000)
-    (tmp_path / "long.txt").write_text(" ".join(2 * list(texts.values())))
+    (tmp_path / "in").mkdir()
+    soundfile.write(tmp_path / "in/long.wav", np.concatenate(clips), 8000)
+    (tmp_path / "in/long.txt").write_text(" ".join(word for word, _, _ in expected))
     assert expected[-1][1] > 60
 
-    hubbub("asr", "align", conv[0], tmp_path / "long.wav", "--out", tmp_path / "../aligned")
-    rows = [line.split() for line in (tmp_path / "../aligned/words.ctm").read_text().splitlines()]
+    hubbub("asr", "align", conv[0], tmp_path / "in/long.wav", "--out", tmp_path / "aligned")
+    rows = [line.split() for line in (tmp_path / "aligned/words.ctm").read_text().splitlines()]
     assert [row[4] for row in rows] == [word for word, _, _ in expected]
     found = np.array([[float(row[2]), float(row[2]) + float(row[3])] for row in rows])
     errors = np.abs(found - [times for _, *times in expected])
     assert np.median(errors) < 0.031 and np.quantile(errors, 0.9) < 0.1
     np.testing.assert_allclose(found[:, 0] / 0.03, np.rint(found[:, 0] / 0.03), atol=1e-3)
 
-    done = hubbub("asr", "transcribe", conv[0], tmp_path / "long.wav", "--format", "json")
+    done = hubbub("asr", "transcribe", conv[0], tmp_path / "in/long.wav", "--format", "json")
     (transcript,) = json.loads(done.stdout)
     right = [
         any(w["text"] == word and abs(w["start"] - start) < 0.1 for w in transcript["words"])
         for word, start, _ in expected
     ]
     assert np.mean(right) > 0.6
+
+
+def test_a_stored_model_and_a_stopped_run_of_the_second_formats(tmp_path, monkeypatch, caplog):
+    monkeypatch.setitem(NETWORKS, Conv.kind, Conv)
+    monkeypatch.chdir(tmp_path)
+    for name in ("asr-1", "asr-2"):
+        with tarfile.open(Path(__file__).parents[1] / f"stored/{name}.tar.xz") as archive:
+            archive.extractall(filter="data")
+    found = [each.text for each in asr.transcribe("conv", "corpus", workers=1)]
+    answers = json.loads(Path("conv/answers.json").read_text())["texts"]
+    assert np.mean(np.array(found) == answers) > 0.9
+    with caplog.at_level("INFO", "hubbub"):
+        summary = asr.train(
+            "corpus", "stopped", config="stopped/config.yaml", workers=1, device="cpu"
+        )
+    assert "resuming where" in caplog.text and len(summary["sequence"]["passes"]) == 2
 
 
 def test_it_trains_on_replicas(conv, training, tmp_path):

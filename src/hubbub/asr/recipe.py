@@ -149,11 +149,9 @@ def _train(
 
     def train_sequence(folder: Path) -> dict[str, Any] | None:
         run.begin(config, "model")
-        decoder, stats, result = (
-            Decoder.load(run.path / "ce"),
-            dictionary().pronunciation_stats,
-            None,
-        )
+        decoder = Decoder.load(run.path / "ce")
+        stats = dictionary().pronunciation_stats
+        result = None
         if settings.sequence.passes:
             denominator = ctx.language.denominator_graph(model.system, train, stats)
             trainer = RecipeSequenceTrainer(ctx, decoder, references, denominator, folder)

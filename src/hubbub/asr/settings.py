@@ -101,7 +101,7 @@ class Sequence(Settings):
     criterion: Literal["smbr", "mpe", "mmi"] = "smbr"
     """`smbr`, `mpe` (by frame, as in Kaldi) or `mmi`."""
     boost: float = Field(default=0.0, ge=0)
-    """For boosted MMI: what a competitor gains for each frame of a wrong phone. Try 0.05."""
+    """For boosted MMI: what a competing path gains for each frame of a wrong phone. Try 0.05."""
     drop_frames: bool = True
     """For MMI: leave out frames whose reference state is not in the lattice."""
     silence: Literal["one-class", "ignored", "plain"] = "one-class"

@@ -204,7 +204,7 @@ def sequence_train(
     transitions: Annotated[str, typer.Option(metavar="MDL", help="Its final.mdl.")],
     feats: Annotated[list[str], _table("The features, before CMVN and the transform.")],
     alignments: Annotated[list[str], _table("The references, such as ali.*.gz.")],
-    lattices: Annotated[list[str], _table("The competitors, such as lat.*.gz.")],
+    lattices: Annotated[list[str], _table("The denominator lattices, such as lat.*.gz.")],
     out: options.Out,
     feature_transform: Annotated[str | None, _file("As final.feature_transform.")] = None,
     class_frame_counts: Annotated[str | None, _file("The priors. Else they are counted.")] = None,

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -27,15 +28,16 @@ class StageJob(ABC):
     def __init__(
         self, module: nn.Module, network: Embedder, settings: TrainSettings, stage: Stage
     ) -> None:
-        self.module, self.network, self._settings, self._rate = (
-            module,
-            network,
-            settings,
-            stage.rate,
+        self.module = module
+        self.network = network
+        self._settings = settings
+        self._rate = stage.rate
+        self.plain_renderer = Renderer(
+            settings.features, settings.network, settings.objective.crowded
         )
-        terms = settings.features, settings.network, settings.objective.crowded
-        self.plain_renderer = Renderer(*terms)
-        self.renderer = Renderer(*terms, (settings.spec_augment, settings.profiles))
+        self.renderer = replace(
+            self.plain_renderer, augment=(settings.spec_augment, settings.profiles)
+        )
 
     def start(self, spec: ReplicaSpec) -> Stepper:
         settings = self._settings.optimiser
@@ -53,10 +55,9 @@ class StageJob(ABC):
         ]
         decay = 0 if settings.kind == "muon" else settings.weight_decay
         adam = torch.optim.Adam if settings.kind == "adam" else torch.optim.AdamW
-        terms = self._rate, settings.betas, settings.epsilon, decay
-        optimisers: list[Optimiser] = [
-            adam([{"params": list(trained.values())}], *terms, fused=True)
-        ]
+        groups, betas = [{"params": list(trained.values())}], settings.betas
+        optimisers: list[Optimiser] = []
+        optimisers.append(adam(groups, self._rate, betas, settings.epsilon, decay, fused=True))
         if hidden:
             optimisers.append(Muon(hidden, self._rate, settings.weight_decay, compute))
         clip, order = settings.clip or math.inf, settings.clip_order or math.inf

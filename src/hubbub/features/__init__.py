@@ -1,12 +1,6 @@
 """Kaldi-compatible features, and their global transform."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hubbub.base.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from hubbub.features.extraction import extract
-    from hubbub.features.standardising import global_transform
-
-__all__ = ["extract", "global_transform"]
-__getattr__ = lazy_names(__name__, {"extract": "extraction", "global_transform": "standardising"})
+# The public names are listed in the stub beside this file, and imported on first use.
+__getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)

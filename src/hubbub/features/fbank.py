@@ -44,11 +44,9 @@ def features(samples: Array, options: Options) -> Array:
 
 def _prepared(samples: Array, options: Options) -> Array:
     """Without snip-edges, both ends are mirrored so that there is a frame for every shift."""
-    samples, length, shift = (
-        np.ascontiguousarray(samples, np.float32),
-        options.length,
-        options.shift,
-    )
+    samples = np.ascontiguousarray(samples, np.float32)
+    length = options.length
+    shift = options.shift
     if not options.snip_edges:
         if not (frames := (len(samples) + shift // 2) // shift):
             return samples[:0]

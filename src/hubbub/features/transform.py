@@ -51,9 +51,9 @@ def without_running_mean(features: Array, global_mean: Array) -> Array:
     """
     sums = np.cumsum(features, axis=0, dtype=np.float64)
     sums[WINDOW_FRAMES:] -= sums[:-WINDOW_FRAMES].copy()
-    heard = np.minimum(np.arange(1, len(features) + 1), WINDOW_FRAMES)[:, None]
-    borrowed = np.minimum(WINDOW_FRAMES - heard, PRIOR_FRAMES)
-    return (features - (sums + borrowed * global_mean) / (heard + borrowed)).astype(np.float32)
+    seen = np.minimum(np.arange(1, len(features) + 1), WINDOW_FRAMES)[:, None]
+    borrowed = np.minimum(WINDOW_FRAMES - seen, PRIOR_FRAMES)
+    return (features - (sums + borrowed * global_mean) / (seen + borrowed)).astype(np.float32)
 
 
 def splice(

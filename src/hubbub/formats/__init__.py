@@ -1,16 +1,6 @@
 """Files to and from plain arrays and dataclasses."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hubbub.base.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from hubbub.formats.kaldi.kinds import read_kaldi, write_kaldi
-    from hubbub.formats.nerv import read_nerv
-    from hubbub.formats.pipes import allowing_pipes
-
-__all__ = ["allowing_pipes", "read_kaldi", "read_nerv", "write_kaldi"]
-
-_HOMES = {"allowing_pipes": "pipes", "read_nerv": "nerv"}
-_HOMES |= dict.fromkeys(("read_kaldi", "write_kaldi"), "kaldi.kinds")
-__getattr__ = lazy_names(__name__, _HOMES)
+# The public names are listed in the stub beside this file, and imported on first use.
+__getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)

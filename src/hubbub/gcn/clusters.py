@@ -40,12 +40,10 @@ class ClusterJob:
         part_of: Array,
         settings: TrainSettings,
     ) -> None:
-        self._edges, self._inputs, self._truth, self._train_mask = (
-            edges,
-            inputs,
-            labels.values,
-            train_mask,
-        )
+        self._edges = edges
+        self._inputs = inputs
+        self._truth = labels.values
+        self._train_mask = train_mask
         self._settings, network = settings, settings.network
         self._members = np.argsort(part_of, kind="stable").astype(np.int32)
         self._bounds = offsets_of(np.bincount(part_of, minlength=settings.clusters.parts))

@@ -19,11 +19,9 @@ _COMMONEST = 12
 class Evaluator:
     def __init__(self, prepared: Prepared, device: str) -> None:
         problem, self.network = prepared.problem, prepared.job.network(device)
-        self._labels, self._split, self.flat = (
-            problem.labels,
-            problem.split,
-            FlatParameters(self.network),
-        )
+        self._labels = problem.labels
+        self._split = problem.split
+        self.flat = FlatParameters(self.network)
         mixed = problem.settings.adjacency.precompute
         self._inference = Inference(self.network, prepared.adjacency, prepared.inputs, mixed)
         two = len(self._labels.classes) == 2  # often one is rare, and then accuracy says little

@@ -1,11 +1,6 @@
 """The optimiser step, checkpoints, the run folder and the drivers that spread work."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hubbub.base.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from hubbub.training.modules import train_module
-
-__all__ = ["train_module"]
-__getattr__ = lazy_names(__name__, {"train_module": "modules"})
+# The public names are listed in the stub beside this file, and imported on first use.
+__getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)

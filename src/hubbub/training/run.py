@@ -122,10 +122,8 @@ class Run:
         The first metric counts the stage's progress. Lines from there on are of an attempt that was
         cut short, and go.
         """
-        stage, (counter, count) = (
-            self._manifest["stages"][self._reached - 1]["name"],
-            next(iter(metrics.items())),
-        )
+        stage = self._manifest["stages"][self._reached - 1]["name"]
+        (counter, count) = next(iter(metrics.items()))
         if (stage, counter) not in self._recording:
             self._recording.add((stage, counter))
             self._forget(

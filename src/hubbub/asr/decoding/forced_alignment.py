@@ -43,10 +43,8 @@ def align(
     ``lexicon`` adds to the model's own. Other words get guessed pronunciations.
     """
     folder = model_folder(Path(model))
-    acoustic, dictionary = (
-        AcousticModel.load(folder / "acoustic.safetensors"),
-        Dictionary.load(folder),
-    )
+    acoustic = AcousticModel.load(folder / "acoustic.safetensors")
+    dictionary = Dictionary.load(folder)
     utterances = [
         replace(u, words=u.words and dictionary.g2p.words(u.words))
         for u in read_corpus(Path(corpus), tiers=names(tier))

@@ -22,7 +22,7 @@ from hubbub.base.files import (
 from hubbub.formats.audio import check_length, mono_samples, resample
 from hubbub.formats.automata import Fst, Lattice
 from hubbub.formats.store import load_arrays, save_arrays
-from hubbub.formats.timed import Word
+from hubbub.formats.timed import Word as Word
 from hubbub.search.confidence import confidences
 from hubbub.search.decoder import Beams, search
 from hubbub.search.determinize import determinize

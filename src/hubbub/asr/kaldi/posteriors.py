@@ -45,8 +45,8 @@ def lattice_posteriors(
     model = read_transition_model(transitions, nnet1=True)
     values = {"criterion": criterion, "boost": boost, "drop_frames": False}
     values |= {"silence": "one-class" if one_silence_class else "ignored"}
-    terms, silence = load_settings(settings.Sequence, values), model.checked_phones(silence_phones)
-    by_pdf = Criterion.of(terms, acoustic_scale, model.pdf, model.phone, silence)
+    chosen, silence = load_settings(settings.Sequence, values), model.checked_phones(silence_phones)
+    by_pdf = Criterion.of(chosen, acoustic_scale, model.pdf, model.phone, silence)
     by_tid = replace(by_pdf, pdf=np.arange(len(model.pdf), dtype=np.int32), lm_scale=lm_scale)
     references = read_keyed(alignments, read_alignment)
     skipped, correct, frames, done = {}, 0.0, 0, 0

@@ -31,10 +31,8 @@ class Dictionary:
 
         ``anyhow`` guesses even from letters to a lexicon's phones, and leaves out unknown sounds.
         """
-        known, added = (
-            {*phones.bases, "sil"},
-            self.g2p.lexicon(read_lexicon(Path(more))) if more else {},
-        )
+        known = {*phones.bases, "sil"}
+        added = self.g2p.lexicon(read_lexicon(Path(more))) if more else {}
         if strange := {p for variants in added.values() for own in variants for p in own} - known:
             raise HubbubError(
                 f"{more} has phones that the model lacks ({some(sorted(strange))}): use only "

@@ -35,6 +35,8 @@ class Language:
     phones: PhoneSet
     counts: Counter[str]
     """The training transcripts' words, after unknown ones are replaced."""
+    inherited: bool = True
+    """Whether the phones are those of a model that has been trained already."""
 
     @classmethod
     def of(cls, lexicon: Lexicon, train: Sentences, phones: PhoneSet | None = None) -> Self:
@@ -42,7 +44,7 @@ class Language:
         counts = Counter(w if w in lexicon else UNKNOWN for words in train for w in words)
         if counts[UNKNOWN]:
             lexicon = {UNKNOWN: {(phones.noise if phones else SPOKEN_NOISE,): 1.0}, **lexicon}
-        return cls(lexicon, phones or PhoneSet.of(lexicon), counts)
+        return cls(lexicon, phones or PhoneSet.of(lexicon), counts, bool(phones))
 
     def pronounceable(self, words: Sequence[str]) -> tuple[str, ...] | None:
         """The words with the unknown word for those that the lexicon lacks; None if it has none."""
@@ -99,8 +101,8 @@ class Language:
                 len(mute),
                 some(mute),
             )
-        if self.counts and (unheard := sorted(self._sounds(usable) - self._sounds(self.counts))):
-            log.warning("no training word has the phones %s: they are untrained", some(unheard))
+        if not self.inherited and (new := sorted(self._sounds(usable) - self._sounds(self.counts))):
+            log.warning("no training word has the phones %s: they are untrained", some(new))
         return Vocabulary.of(with_ties_broken(self.lexicon, self.counts), phones, usable)
 
     def _sounds(self, words: Iterable[str]) -> set[str]:

@@ -153,10 +153,8 @@ class AcousticModel:
                 front_end = FRONT_ENDS[header["front_end"]["kind"]](**header["front_end"]["config"])
                 network = _network(path, arrays, **header["network"])
                 topology = Topology.from_json(header["topology"])
-            transform, system = (
-                InputTransform.from_arrays(arrays),
-                HmmSystem.from_arrays(arrays, topology),
-            )
+            transform = InputTransform.from_arrays(arrays)
+            system = HmmSystem.from_arrays(arrays, topology)
             return cls(
                 front_end, transform, system, network, arrays["log_priors"], header["usual_frames"]
             )

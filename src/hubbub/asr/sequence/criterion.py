@@ -92,10 +92,8 @@ class Criterion:
 
     def __call__(self, cells: Cells, scores: Array | None, reference: Array) -> Occupancies:
         """The gradient, given each cell's log-likelihood, or else the lattice's own costs."""
-        arc_accuracy, scales = (
-            self.accuracy.of_arcs(cells, reference),
-            (self.acoustic_scale, self.lm_scale),
-        )
+        arc_accuracy = self.accuracy.of_arcs(cells, reference)
+        scales = (self.acoustic_scale, self.lm_scale)
         correct, values = expected_accuracy(cells, scores, arc_accuracy, *scales)
         counts, labels, log_score = np.diff(cells.offsets), cells.labels, 0.0
         if self.settings.criterion == "mmi":

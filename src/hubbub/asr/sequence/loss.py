@@ -41,9 +41,9 @@ class SequenceLoss:
         self._model = model = read_transition_model(transitions)
         values = {"criterion": criterion, "boost": boost, "drop_frames": drop_frames}
         values |= {"silence": "one-class" if one_silence_class else "ignored"}
-        terms = load_settings(settings.Sequence, values | {"skip_uncontested": False})
+        chosen = load_settings(settings.Sequence, values | {"skip_uncontested": False})
         silence = model.checked_phones(silence_phones)
-        found = Criterion.of(terms, acoustic_scale, model.pdf, model.phone, silence)
+        found = Criterion.of(chosen, acoustic_scale, model.pdf, model.phone, silence)
         self._criterion = replace(found, lm_scale=lm_scale)
 
     @property
@@ -106,10 +106,8 @@ class _Loss(torch.autograd.Function):
         if criterion.settings.criterion == "mmi":
             own = scores[at(np.arange(len(reference)), criterion.pdf[reference])]
             loss = found.log_score - scale * float(own.double().sum())
-        context.shape, context.cells = (
-            scores.shape,
-            at(cells.frames.repeat(found.counts), found.labels),
-        )
+        context.shape = scores.shape
+        context.cells = at(cells.frames.repeat(found.counts), found.labels)
         context.slopes = torch.from_numpy(-scale * found.values).to(scores)
         return scores.new_tensor(loss, dtype=torch.promote_types(scores.dtype, torch.float32))
 

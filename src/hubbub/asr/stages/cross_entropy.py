@@ -56,11 +56,9 @@ class CrossEntropyJob:
 
     def start(self, spec: ReplicaSpec) -> Stepper:
         """Muon for the hidden matrices, and AdamW for the rest."""
-        compute, rate, decay = (
-            replace(self.compute, device=spec.device),
-            self.settings.rate,
-            self.settings.weight_decay,
-        )
+        compute = replace(self.compute, device=spec.device)
+        rate = self.settings.rate
+        decay = self.settings.weight_decay
         self.network.use(compute, self.settings.dropout).rng = np.random.default_rng(spec.seed)
         hidden, decayed, others = self.network.parameter_groups()
         groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]

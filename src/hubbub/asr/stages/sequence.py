@@ -73,11 +73,9 @@ class RecipeSequenceTrainer(SequenceTrainer):
 
     def train(self, start_result: dict[str, Any], out: Path) -> dict[str, Any]:
         """Save at ``out`` whichever model decodes dev best, the first included."""
-        before, train, self._start_result = (
-            self.accuracy(self.scorer),
-            self._ctx.train,
-            start_result,
-        )
+        before = self.accuracy(self.scorer)
+        train = self._ctx.train
+        self._start_result = start_result
         log.info("  expected frame accuracy on dev: %.2f%%", 100 * before)
         if advice := self.settings.advice_for(self.team.size, total_frames(train) / len(train)):
             log.warning("%s", advice)
@@ -115,10 +113,8 @@ class RecipeSequenceTrainer(SequenceTrainer):
         rng, figures = ctx.rng(Stream.BUFFERS, generation), {}
         parts = _buffers([ctx.train[n] for n in rng.permutation(len(ctx.train))], size)
         if when != "fresh":
-            path, started = (
-                self._folder / f"lattices-{generation}-{size}.store",
-                time.perf_counter(),
-            )
+            path = self._folder / f"lattices-{generation}-{size}.store"
+            started = time.perf_counter()
             if not path.exists():
                 for old in self._folder.glob("lattices-*.store"):
                     old.unlink()

@@ -17,13 +17,15 @@ from hubbub.asr.models.scorer import Scorer
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.alignments import Alignments, align_by_network, align_from_nothing
 from hubbub.asr.stages.context import StageContext, Stream
-from hubbub.base.config import flatten, load_settings
+from hubbub.base.config import flatten, load_settings, resolved
 from hubbub.base.errors import HubbubError
 from hubbub.base.fingerprint import digest
 from hubbub.base.skips import Skip
 from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.flat_start import flat_start
 from hubbub.hmm.phones import PhoneSet
+
+_ADAPTING_RATE = 2e-3  # a flat start's would wipe out much of what the model knows
 
 
 class Start(Protocol):
@@ -72,10 +74,8 @@ class FlatStart:
         self, ctx: StageContext, front_end: FrontEnd, path: Path
     ) -> tuple[AcousticModel, list[Skip]]:
         settings, examples, language = ctx.settings, ctx.train + ctx.held_out, ctx.language
-        kind, vocabulary = (
-            network_class(settings.network.kind),
-            language.vocabulary(sentences(examples)),
-        )
+        kind = network_class(settings.network.kind)
+        vocabulary = language.vocabulary(sentences(examples))
         system, failures = align_from_nothing(
             ctx.team,
             lambda load: flat_start(
@@ -85,10 +85,8 @@ class FlatStart:
             examples, ctx.feats, path,
         )  # fmt: skip
         system = system.with_counted_transitions(Alignments(path).tid_counts(ctx.train, system))
-        offsets, online = (
-            np.array(settings.inputs.context),
-            settings.inputs.normalisation == "online",
-        )
+        offsets = np.array(settings.inputs.context)
+        online = settings.inputs.normalisation == "online"
         transform = estimate_transform(ctx.team, ctx.train, ctx.feats, offsets, online)
         usual = int(np.percentile([example.frames for example in ctx.train], 95))
         no_priors = np.zeros(system.pdfs, np.float32)
@@ -136,7 +134,8 @@ class ModelStart:
                 raise HubbubError(
                     f"--init keeps its model's {name}, {value}: leave that setting out"
                 )
-        return load_settings(TrainSettings, kept, defaults=settings)
+        settings = load_settings(TrainSettings, kept, defaults=settings)
+        return resolved(settings, {"ce.rate": _ADAPTING_RATE})
 
     def front_end(self, settings: TrainSettings) -> FrontEnd:
         return self.model.front_end

@@ -98,9 +98,9 @@ def stored_turns(turns: Sequence[Turn] | None) -> list[object] | None:
 
 
 def _decode(
-    terms: tuple[Trim, int], recordings: list[Recording]
+    context: tuple[Trim, int], recordings: list[Recording]
 ) -> list[tuple[Utterance, Array | UtteranceError]]:
-    (trim, rate), found = terms, []
+    (trim, rate), found = context, []
     for utterance, samples in (cut for recording in recordings for cut in recording.cut(rate)):
         try:
             if not isinstance(samples, UtteranceError):

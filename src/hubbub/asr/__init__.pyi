@@ -1,0 +1,15 @@
+from .decoding.forced_alignment import align as align
+from .decoding.output import write as write
+from .decoding.output import write_alignments as write_alignments
+from .decoding.recognizer import Recognizer as Recognizer
+from .decoding.recognizer import Word as Word
+from .decoding.transcription import Transcript as Transcript
+from .decoding.transcription import transcribe as transcribe
+from .demos.run import demo as demo
+from .exports.export import export as export
+from .kaldi.posteriors import lattice_posteriors as lattice_posteriors
+from .kaldi.sequence_training import sequence_train as sequence_train
+from .recipe import train as train
+from .sequence.feeding import feed_module as feed_module
+from .sequence.loss import SequenceLoss as SequenceLoss
+from .stages.checks import check as check

@@ -1,0 +1,1 @@
+from .modules import train_module as train_module
