@@ -38,7 +38,7 @@ class Peer:
     def move(self, change):
         self.weights += change
 
-    def hear(self, gradient):
+    def receive_gradient(self, gradient):
         self.heard.append(gradient.item())
 
     def act(self, begins):

@@ -59,7 +59,7 @@ def read_sources(
         given = read_lexicon(Path(lexicon)) if lexicon else None
     with tolerated():
         model = read_arpa(Path(lm)) if lm else None
-    if inherited and (language or names(digraphs)):
+    if inherited and (language or any(names(digraphs))):
         raise HubbubError("--init keeps its model's phones: leave out --language and --digraphs")
     g2p = inherited[0].g2p if inherited else _g2p(parts["train"], bool(lexicon), language, digraphs)
     train, held = (

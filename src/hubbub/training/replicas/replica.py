@@ -43,7 +43,8 @@ class Replica:
 
     def take_up(self, state: TrainState) -> Self:
         self.flat.write(state.weights)
-        self.stepper.restore_optimisers(state.optimiser)
+        if state.optimiser:
+            self.stepper.restore_optimisers(state.optimiser)
         self._start = state
         return self
 
