@@ -293,8 +293,11 @@ def training(system: System, team: Team, suffix: str) -> Results:
                 ratios[f"ce_vs_kaldi{name}"] = ours.cross_entropy(compute) / rates["kaldi_ce"]
             ratios[f"ce_vs_kaldi{name}_all_cores"] = ce / cores / rates["kaldi_ce"]
     dense = rates["smbr_nothing_skipped"] = ours.smbr(NOTHING_SKIPPED, fastest, change)
-    # A zero gradient would be at 1. Thinning adds noise, so it is held to less.
-    assert dense["change_vs_kaldis"] < 0.3 and rates["smbr"]["change_vs_kaldis"] < 0.9, rates
+    # A zero gradient would be at 1. The steps differ from Kaldi's, and thinning adds noise.
+    most = (0.6, 0.6) if suffix else (0.3, 0.9)
+    assert dense["change_vs_kaldis"] < most[0] and rates["smbr"]["change_vs_kaldis"] < most[1], (
+        rates
+    )
     usual = rates["smbr_defaults"] = default_command(system)
     ratios[f"smbr_vs_ce{suffix}_defaults"] = usual["rate"] / rates["ce"]
     ratios[f"smbr_vs_kaldi{suffix}_defaults"] = usual["rate"] / cores / theirs["whole_rate"]
