@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hubbub.asr.models.acoustic import AcousticModel, MlpLayers
+from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Fbank
+from hubbub.asr.models.trained import MlpLayers
 from hubbub.features.transform import InputTransform
 from hubbub.formats.kaldi.nnet import read_nnet
 

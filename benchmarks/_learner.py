@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.kinds import trainable
 from hubbub.asr.models.scorer import Scorer
 from hubbub.asr.sequence.minibatch import FrameBatch
 from hubbub.asr.sequence.trainer import produce
@@ -23,7 +24,7 @@ class Learner:
     def __init__(
         self, model: AcousticModel, settings: Sequence, compute: Compute, rate: float
     ) -> None:
-        self.network = network = model.network.trainable().use(compute, settings.dropout)
+        self.network = network = trainable(model.network).use(compute, settings.dropout)
         on_cpu = compute if compute.device == "cpu" else Compute.choose()
         self.scorer = Scorer.of(network, network.batcher(model.transform), model.log_priors, on_cpu)
         self.stepper = Stepper(network, torch.optim.SGD(network.parameters(), rate, fused=True))

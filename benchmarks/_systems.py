@@ -14,7 +14,8 @@ from _common import CACHE
 from _kaldi import kaldi, read_model
 
 from hubbub.asr.exports.kaldi import nnet1
-from hubbub.asr.models.acoustic import AcousticModel, Layers, MlpLayers
+from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.trained import Layers, MlpLayers
 from hubbub.asr.sequence.lattices import LatticeBatch
 from hubbub.base.files import atomic_folder
 from hubbub.formats.kaldi.lattice import read_lattice

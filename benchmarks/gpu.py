@@ -23,6 +23,7 @@ from hubbub.asr.data.batches import Shuffler
 from hubbub.asr.data.examples import Example
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Fbank
+from hubbub.asr.models.kinds import trainable
 from hubbub.asr.models.mlp import Mlp
 from hubbub.asr.sequence.criterion import Criterion
 from hubbub.asr.sequence.lattices import LatticeBatch
@@ -73,7 +74,7 @@ def _finite(stats: Any) -> None:
 def cross_entropy(device: str, small: bool) -> Work:
     """Frames, distorted and spliced as the recipe does it."""
     rng, model = np.random.default_rng(0), _model(small)
-    network, settings = model.network.trainable(), CrossEntropy(rate=1e-3)
+    network, settings = trainable(model.network), CrossEntropy(rate=1e-3)
     batcher, pdfs = network.batcher(model.transform), len(model.log_priors)
     shuffler = Shuffler(batcher, model.front_end, settings.augmentation, 512 if small else 8192)
     examples = [Example(str(n), "", (), UTTERANCE) for n in range(2 if small else 32)]

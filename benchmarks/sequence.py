@@ -28,6 +28,7 @@ from _kaldi import kaldi, logged, read_model
 from _learner import Learner
 from _systems import System
 
+from hubbub.asr.models.kinds import trainable
 from hubbub.asr.sequence.criterion import Criterion
 from hubbub.asr.sequence.lattices import LatticeBatch
 from hubbub.asr.sequence.worker import LatticeWorker, SequenceStats
@@ -187,7 +188,7 @@ def one_thread() -> Iterator[None]:
 
 
 def weights_of(model: Any) -> Array:
-    return FlatParameters(model.network.trainable()).read()
+    return FlatParameters(trainable(model.network)).read()
 
 
 def repeated(work: Callable[[], int], seconds: float) -> float:

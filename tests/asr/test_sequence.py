@@ -7,10 +7,12 @@ import pytest
 import torch
 from torch import nn
 
-from hubbub.asr.models.acoustic import AcousticModel, MlpLayers
+from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.kinds import trainable
 from hubbub.asr.models.mlp import Mlp
 from hubbub.asr.models.network import Network
 from hubbub.asr.models.scorer import Scorer
+from hubbub.asr.models.trained import MlpLayers
 from hubbub.asr.sequence.criterion import Criterion
 from hubbub.asr.sequence.minibatch import remixed
 from hubbub.asr.sequence.trainer import Buffer, Round, SequenceTrainer
@@ -60,12 +62,12 @@ def lattice_worker(settings):
 
 
 def scorer_of(model, compute=FLOAT32):
-    network = model.network.trainable()
+    network = trainable(model.network)
     return Scorer.of(network, network.batcher(model.transform), model.log_priors, compute)
 
 
 def gradient(model, cases, settings, compute=FLOAT32, seed=0):
-    module = model.network.trainable().use(compute)
+    module = trainable(model.network).use(compute)
     scorer = scorer_of(model, compute)
     minibatches, stats = lattice_worker(settings)(scorer, (seed, together(cases)))
     for minibatch in minibatches:
@@ -88,7 +90,7 @@ def gradient(model, cases, settings, compute=FLOAT32, seed=0):
 def test_the_gradient_equals_finite_differences_of_the_objective(changes):
     rng, settings = np.random.default_rng(0), EXACT.model_copy(update=changes)
     model, cases = random_model(rng), [random_batch(rng) for _ in range(3)]
-    module = model.network.trainable().double()
+    module = trainable(model.network).double()
     weights = torch.nn.utils.parameters_to_vector(module.parameters()).detach()
 
     def objective(step):
@@ -209,7 +211,7 @@ class Plain(SequenceTrainer):
     decays = False
 
     def __init__(self, team, model, cases, settings, compute=FLOAT32):
-        network, self.cases = model.network.trainable().use(compute), cases
+        network, self.cases = trainable(model.network).use(compute), cases
         stepper = Stepper(network, torch.optim.SGD(network.parameters(), 0.01))
         super().__init__(team, network, stepper, scorer_of(model), settings)
         self.rounds = 1
@@ -235,7 +237,7 @@ def test_the_feed_with_one_worker_no_shuffling_and_no_staleness_is_plain_sgd():
     rng = np.random.default_rng(0)
     model, cases = random_model(rng), [random_batch(rng) for _ in range(12)]
 
-    plain = model.network.trainable().double()
+    plain = trainable(model.network).double()
     optimiser = torch.optim.SGD(plain.parameters(), 0.01)
     for case in cases:
         optimiser.zero_grad()

@@ -6,7 +6,7 @@ from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.exports.kaldi import write_kaldi_folder
 from hubbub.asr.exports.onnx import write_onnx
 from hubbub.asr.exports.vosk import write_vosk_folder
-from hubbub.asr.models.acoustic import MlpLayers
+from hubbub.asr.models.trained import MlpLayers
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, atomic_folder, check_unused
 

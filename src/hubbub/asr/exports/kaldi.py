@@ -6,7 +6,7 @@ import numpy as np
 
 from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.exports import nnet3
-from hubbub.asr.models.acoustic import Layers
+from hubbub.asr.models.trained import Layers
 from hubbub.base.files import write_bytes, write_text
 from hubbub.formats.kaldi.fst import write_fst
 from hubbub.formats.kaldi.nnet import Component, input_components, nnet_bytes

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from hubbub.asr.decoding.recognizer import Decoder
-from hubbub.asr.models.acoustic import AcousticModel, Layers, MlpLayers
+from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.trained import Layers, MlpLayers
 from hubbub.base.arrays import Array
 from hubbub.formats.automata import Fst
 from hubbub.formats.kaldi.sink import Sink

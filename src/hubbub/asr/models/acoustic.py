@@ -1,12 +1,13 @@
-"""The acoustic model: front end, network, HMMs and priors. An MLP runs here without torch."""
+"""The acoustic model: front end, network, HMMs and priors."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 
 from hubbub.asr.models.front_ends import FRONT_ENDS, Fbank, FrontEnd
+from hubbub.asr.models.trained import MlpLayers, TrainedNetwork
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import damaged, stamp
@@ -15,77 +16,7 @@ from hubbub.formats.store import Record, load_arrays, save_arrays
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.topology import THREE_STATE, Topology
 
-if TYPE_CHECKING:
-    from hubbub.asr.models.network import Network
-
-Layers = list[tuple[Array, Array]]
-"""Weights (outputs, inputs) and biases (outputs). A ReLU follows each layer but the last."""
-
 _KIND, _VERSION = "hubbub-acoustic-model", 2
-_BLOCK = 1024  # frames
-
-
-class TrainedNetwork(Protocol):
-    """What decoding and storing need of a network. A ``Network`` is one, as is ``MlpLayers``."""
-
-    @property
-    def kind(self) -> str: ...
-    @property
-    def subsampling(self) -> int: ...
-    @property
-    def config(self) -> dict[str, Any]: ...
-
-    def arrays(self) -> Record: ...
-
-    def scores(self, cmvn_feats: Array, transform: InputTransform, log_priors: Array) -> Array:
-        """An utterance's logits less ``log_priors``, (output frames, pdfs)."""
-
-    def trainable(self) -> "Network":
-        """A copy in torch."""
-
-
-@dataclass(frozen=True)
-class MlpLayers:
-    """An MLP in NumPy. One without layers stands for a network that is not trained yet."""
-
-    layers: Layers
-    kind = "mlp"
-    subsampling = 1
-
-    @property
-    def config(self) -> dict[str, Any]:
-        widths = [len(bias) for _, bias in self.layers[:-1]] or [0]
-        return {"layers": len(self.layers) - 1, "width": widths[0], "last_width": widths[-1]}
-
-    def arrays(self) -> Record:
-        return {
-            f"layer.{index}.{name}": array
-            for index, layer in enumerate(self.layers)
-            for name, array in zip(("weight", "bias"), layer, strict=True)
-        }
-
-    @classmethod
-    def from_arrays(cls, arrays: Record, layers: int) -> Self:
-        names = [f"layer.{index}" for index in range(layers)]
-        return cls([(arrays[f"{name}.weight"], arrays[f"{name}.bias"]) for name in names])
-
-    def scores(self, cmvn_feats: Array, transform: InputTransform, log_priors: Array) -> Array:
-        scores = np.empty((len(cmvn_feats), len(log_priors)), np.float32)
-        for start in range(0, len(scores), _BLOCK):
-            values = transform.of_cmvn(
-                cmvn_feats, np.arange(start, min(start + _BLOCK, len(scores)))
-            )
-            for weight, bias in self.layers[:-1]:
-                values = values @ weight.T
-                np.maximum(np.add(values, bias, out=values), 0, out=values)
-            weight, bias = self.layers[-1]
-            np.add(values @ weight.T, bias - log_priors, out=scores[start : start + _BLOCK])
-        return scores
-
-    def trainable(self) -> "Network":
-        from hubbub.asr.models.mlp import Mlp
-
-        return Mlp(self.layers)
 
 
 @dataclass(frozen=True)

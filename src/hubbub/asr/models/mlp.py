@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hubbub.asr.models.acoustic import Layers, MlpLayers
 from hubbub.asr.models.network import Network
+from hubbub.asr.models.trained import Layers, MlpLayers
 from hubbub.asr.settings import NetworkSettings
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hubbub.asr.models.acoustic import TrainedNetwork
 from hubbub.asr.models.batcher import Batcher
+from hubbub.asr.models.trained import TrainedNetwork
 from hubbub.asr.settings import NetworkSettings
 from hubbub.base.arrays import Array
 from hubbub.features.transform import InputTransform
@@ -112,10 +112,7 @@ class Network(nn.Module, ABC):
 
     def trained(self) -> TrainedNetwork:
         """A copy on the CPU, for decoding and storing."""
-        return self.trainable().use(Compute()).eval()
-
-    def trainable(self) -> Self:
-        return copy.deepcopy(self).train()
+        return copy.deepcopy(self).use(Compute()).eval()
 
     @torch.no_grad()
     def scores(self, cmvn_feats: Array, transform: InputTransform, log_priors: Array) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hubbub.asr.models.acoustic import MlpLayers
+from hubbub.asr.models.trained import MlpLayers
 from hubbub.asr.settings import TrainSettings
 from hubbub.base.config import load_settings, resolved
 from hubbub.base.files import StrPath

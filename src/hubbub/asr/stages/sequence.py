@@ -14,6 +14,7 @@ import torch
 from hubbub.asr.data.examples import Example, named, total_frames
 from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder
 from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.kinds import trainable
 from hubbub.asr.models.scorer import Scorer
 from hubbub.asr.sequence.criterion import Criterion
 from hubbub.asr.sequence.lattices import Aligned, LatticeBatch, LatticeMaker
@@ -58,7 +59,7 @@ class RecipeSequenceTrainer(SequenceTrainer):
         self._criterion = Criterion.of(
             settings, lattices.acoustic_scale, hmm.pdf, hmm.phone, silence
         )
-        network = model.network.trainable().use(ctx.compute, settings.dropout)
+        network = trainable(model.network).use(ctx.compute, settings.dropout)
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         stepper = Stepper(network, torch.optim.Adam(trained, settings.rate, fused=True))
         batcher = network.batcher(model.transform, model.usual_frames)

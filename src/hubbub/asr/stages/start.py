@@ -9,11 +9,12 @@ import numpy as np
 from hubbub.asr.data.examples import estimate_transform, sentences
 from hubbub.asr.decoding.recognizer import model_folder
 from hubbub.asr.lang.dictionary import Dictionary
-from hubbub.asr.models.acoustic import AcousticModel, MlpLayers
+from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Fbank, FrontEnd
-from hubbub.asr.models.kinds import network_class
+from hubbub.asr.models.kinds import network_class, trainable
 from hubbub.asr.models.network import Network
 from hubbub.asr.models.scorer import Scorer
+from hubbub.asr.models.trained import MlpLayers
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.alignments import Alignments, align_by_network, align_from_nothing
 from hubbub.asr.stages.context import StageContext, Stream
@@ -151,4 +152,4 @@ class ModelStart:
         return model, align_by_network(ctx.team, examples, ctx.feats, aligner, scorer, path)
 
     def network(self, ctx: StageContext, model: AcousticModel) -> Network:
-        return model.network.trainable()
+        return trainable(model.network)
