@@ -85,7 +85,9 @@ class Trials:
             ctx = replace(self.ctx, run=run, settings=settings, train=train)
             kind = RecipeSequenceTrainer if tuned else _Untuned
             training = kind(ctx, self.start, self.references, self.denominator, folder)
-            return training.train(self.before, run.path / "model")
+            decoder, result = training.train(self.before)
+            decoder.save(run.path / "model")
+            return result
 
         with open_run(FOLDER / name, "asr", TrainSettings, redo=True) as run:
             inputs = settings.model_dump(exclude={"faults"}) | {"every": every, "tuned": tuned}

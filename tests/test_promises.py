@@ -111,6 +111,29 @@ def test_a_stored_sequence_train_is_done_and_a_stopped_one_finishes(opened, capl
     assert second["dev_accuracy"] == pytest.approx(answer["dev_accuracy"], abs=0.003)
 
 
+def test_a_stored_run_knows_its_language_model_again(opened, caplog):
+    """The model has words in two spellings, which the first release merged before it hashed."""
+    opened("asr-1", "asr-lm-1")
+    options = {"lm": "lm.arpa", "config": "with-lm/config.yaml", "workers": 1, "device": "cpu"}
+    whole = Path("lm.arpa").read_text()
+    Path("lm.arpa").write_text(whole.replace("\tSend", "1\tSend", 1))
+    with pytest.raises(HubbubError, match="the language model changed"):
+        asr.train("corpus", "with-lm", **options)
+    Path("lm.arpa").write_text(whole)
+    with caplog.at_level("INFO", "hubbub"):
+        asr.train("corpus", "with-lm", **options)
+    assert "sequence: already done" in caplog.text
+
+
+def test_a_stored_model_rescores_and_spells(opened):
+    opened("asr-1", "asr-vocabulary-2")
+    found, answers = (
+        asr.transcribe("open", "corpus"),
+        json.loads(Path("open/answers.json").read_text()),
+    )
+    assert np.mean([t.text == text for t, text in zip(found, answers["texts"], strict=True)]) > 0.9
+
+
 def test_a_new_setting_does_not_stop_a_stored_run(opened, caplog, monkeypatch):
     """The stored run predates ``network.kind``."""
     opened("asr-1")

@@ -1,5 +1,6 @@
 """The manual's commands. Training gets settings that make it tiny."""
 
+import lzma
 import re
 import shlex
 import shutil
@@ -14,7 +15,7 @@ from hubbub.cli.main import app
 from hubbub.formats.arpa import write_arpa
 from hubbub.formats.corpus import read_corpus
 from hubbub.formats.rttm import Turn, rttm_text
-from hubbub.hmm.ngram import unigram
+from hubbub.lm.estimation import unigram
 from support.annotations import eaf
 from support.graphs import planted, write
 from support.interface import commands
@@ -27,6 +28,7 @@ GUIDES = [ROOT / "README.md"] + [
     for name in (
         "corpora",
         "recognition",
+        "language-models",
         "transcribing",
         "export",
         "kaldi",
@@ -78,6 +80,8 @@ def desk(corpus, tmp_path_factory):
     shutil.copy(corpus / "lexicon.txt", folder)
     write_arpa(folder / "lm.arpa", unigram(part.words for part in parts))
     (folder / "sentences.txt").write_text("\n".join(" ".join(part.words) for part in parts))
+    (folder / "books.txt.xz").write_bytes(lzma.compress(b"Send two boxes. Bring a red zebra!"))
+    (folder / "names.txt").write_text("zebra :4")
     for number, name in enumerate(
         ["meeting.mp3", "talk.wav", *(f"meetings/{n}/{n}.wav" for n in ("train", "dev", "test"))]
     ):

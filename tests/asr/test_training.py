@@ -22,7 +22,7 @@ from hubbub.asr.models.batcher import Batcher
 from hubbub.features.transform import InputTransform
 from hubbub.formats.arpa import write_arpa
 from hubbub.formats.corpora.kaldi_folder import read_transcripts
-from hubbub.hmm.ngram import unigram
+from hubbub.lm.estimation import unigram
 from hubbub.scoring import word_errors
 from hubbub.training.checkpoints import Checkpoints
 from support.commands import COMMAND, hubbub

@@ -1,17 +1,18 @@
 """Spelling, and pronunciations without a lexicon."""
 
-import math
 import unicodedata
 
+import numpy as np
 import pytest
 
 from hubbub import HubbubError
 from hubbub.asr.data.corpus import read_sources
 from hubbub.asr.lang.g2p import G2p
 from hubbub.base.words import words_of
-from hubbub.formats.arpa import NgramModel
 from hubbub.formats.lexicon import read_lexicon
 from hubbub.hmm.graphemes import letters_of, naming_phones, with_letter_names
+from hubbub.lm.estimation import unigram
+from hubbub.lm.mixing import respelt
 from hubbub.scoring import word_errors
 
 
@@ -46,16 +47,17 @@ def test_letters_in_any_alphabet():
 
 
 def test_a_language_models_spellings_of_a_word_are_joined():
-    chances = {"The": 0.1, "the": 0.3, "cat.": 0.2, "</s>": 0.4}
-    given = NgramModel([{(word,): (math.log10(p), 0) for word, p in chances.items()}])
-    found = {word: 10**p for (word,), (p, _) in G2p(upper=True).ngrams(given).orders[0].items()}
+    given = unigram([["The", "the", "the"], ["the", "cat."], ["cat."], []])
+    given.probs[2:] = np.log10([0.4, 0.1, 0.3, 0.2])
+    model = respelt(given, G2p(upper=True).headword)
+    found = dict(zip(model.vocabulary[1:], 10 ** model.probs[2:], strict=True))
     assert found == pytest.approx({"THE": 0.4, "CAT": 0.2, "</s>": 0.4})
 
 
 def test_espeak_pronounces_words_in_a_lexicons_own_phones(data):
     whole = read_lexicon(data / "data/librispeech_mini/lexicon.txt")
     known, held = ({word: whole[word] for word in sorted(whole)[at::40]} for at in (0, 20))
-    guessed = G2p(True, "en-us", own_phones=True).completed(known, held)
+    guessed = G2p(True, False, "en-us", own_phones=True).completed(known, held)
     said, heard = ({word: next(iter(own[word])) for word in held} for own in (whole, guessed))
     assert word_errors(said, heard).wer < 12
 

@@ -7,20 +7,27 @@ import numpy as np
 import pytest
 
 from hubbub.base.errors import UtteranceError
-from hubbub.formats.arpa import BEGIN, END
 from hubbub.formats.kaldi.sink import Sink
 from hubbub.formats.kaldi.transitions import read_transition_model, write_transition_model
+from hubbub.formats.ngrams import WordIds
 from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.decoding_graph import build_decoding_graph
-from hubbub.hmm.ngram import kneser_ney, unigram
+from hubbub.hmm.grammar import ngram_grammar
 from hubbub.hmm.phones import PhoneSet
 from hubbub.hmm.pronunciation_stats import PronunciationStats
 from hubbub.hmm.system import HmmSystem, convert_alignment
 from hubbub.hmm.topology import ONE_STATE, THREE_STATE, Topology
 from hubbub.hmm.tree import Tree, grow_tree
 from hubbub.hmm.vocabulary import Vocabulary
-from hubbub.search.decoder import align
+from hubbub.lm.estimation import estimate, kneser_ney, unigram
+from hubbub.lm.text import tokens_of
+from hubbub.search.decoder import Beams, align, search
+from hubbub.search.determinize import determinize
 from hubbub.search.graph import SearchGraph
+from hubbub.search.lattice import arc_costs, cheapest_paths, path_of
+from hubbub.search.rescoring import rescored
+from support.brute_force import lattice_walks
+from support.plain_ngrams import entries_of, sentence_log10
 
 LEXICON = {
     "ab": {("a", "b"): 1.0},
@@ -49,6 +56,10 @@ def system():
     return tied.with_counted_transitions(rng.integers(5, 50, len(tied.transitions.pdf)))
 
 
+def hclg(system, model):
+    return build_decoding_graph(system, VOCABULARY, ngram_grammar(VOCABULARY, model))
+
+
 def best(fst, system, loglik):
     path = align(SearchGraph.build(fst, system.transitions.pdf), loglik, 1.0, 1e4)
     return path, path.graph_cost + path.acoustic_cost if path else math.inf
@@ -60,10 +71,10 @@ def test_the_decoding_graph_finds_the_best_of_all_sentences_aligned_one_by_one(s
     loglik = np.random.default_rng(seed).normal(0, 4, (14, system.pdfs)).astype(np.float32)
     costs = {}
     for words in (w for n in range(5) for w in itertools.product(LEXICON, repeat=n)):
-        language = -math.log(10) * sum(model.log10_probability((), w) for w in (*words, END))
+        language = -math.log(10) * sentence_log10(entries_of(model), words)
         graph = Aligner(system, VOCABULARY).graph(words)
         costs[words] = language + best(graph, system, loglik)[1]
-    path, cost = best(build_decoding_graph(system, VOCABULARY, model), system, loglik)
+    path, cost = best(hclg(system, model), system, loglik)
     assert cost == pytest.approx(min(costs.values()), abs=0.02)
     assert costs[tuple(VOCABULARY.words[w] for w in path.words)] == pytest.approx(cost, abs=0.02)
 
@@ -74,9 +85,8 @@ def test_the_graph_charges_the_trigrams_cost_with_its_back_off(system, words):
     noise = np.random.default_rng(0).normal(0, 4, (60, system.pdfs)).astype(np.float32)
     pdfs = system.transitions.pdf[aligner.align(words, lambda needed: noise[:, needed])]
     loglik = np.where(np.arange(system.pdfs) == pdfs[:, None], 0, -100).astype(np.float32)
-    padded = BEGIN, *words, END
-    language = sum(model.log10_probability(padded[:n], padded[n]) for n in range(1, len(padded)))
-    _, cost = best(build_decoding_graph(system, VOCABULARY, model), system, loglik)
+    language = sentence_log10(entries_of(model), words)
+    _, cost = best(hclg(system, model), system, loglik)
     expected = best(aligner.graph(words), system, loglik)[1] - math.log(10) * language
     assert cost == pytest.approx(expected, abs=0.02)
 
@@ -140,13 +150,29 @@ def test_transition_ids_are_numbered_as_kaldi_numbers_them(kaldi, tmp_path):
         np.testing.assert_allclose(getattr(ours, name)[1:], getattr(theirs, name)[1:], atol=1e-6)
 
 
-@pytest.mark.parametrize("order", [1, 2, 3, 4])
-def test_kneser_ney_sums_to_one_after_any_history(order):
-    model = kneser_ney(SENTENCES, order, ["unseen"])
-    for history in itertools.product([BEGIN, *model.words], model.words, model.words):
-        total = sum(10 ** model.log10_probability(history, word) for word in (*model.words, END))
-        assert total == pytest.approx(1)
-    assert model.log10_probability((BEGIN,), "unseen") > -3
+@pytest.mark.parametrize("seed", range(3))
+def test_rescoring_gives_every_path_the_cost_of_the_whole_model(system, seed):
+    """A bigram's graph is exact, so what is left of a path's cost is its alignment's."""
+    rng = np.random.default_rng(seed)
+    tokens = tokens_of([rng.choice(list(LEXICON), 4).tolist() for _ in range(30)], ids := WordIds())
+    small, large = (estimate(tokens, list(ids), order) for order in (2, 4))
+    loglik = rng.normal(0, 1, (18, system.pdfs)).astype(np.float32)
+    graph = SearchGraph.build(hclg(system, small), system.transitions.pdf)
+    lattice = determinize(search(graph, loglik, 1.0, Beams(1e3, 9.0)), 1.0, 9.0)
+    labels = np.array([ids.get(word, -1) for word in VOCABULARY.words])
+
+    def paths(lattice):
+        found = list(cheapest_paths(lattice, arc_costs(lattice, 1.0)))
+        assert [cost for cost, _ in found] == sorted(cost for cost, _ in found)
+        assert len(found) == len(list(lattice_walks(lattice)))
+        return {tuple(path_of(lattice, arcs).words.tolist()): cost for cost, arcs in found}
+
+    before, after = paths(lattice), paths(rescored(lattice, small, large, labels))
+    assert before.keys() == after.keys() and len(before) > 20
+    for path, cost in after.items():
+        words = [VOCABULARY.words[label] for label in path]
+        old, new = (sentence_log10(entries_of(model), words) for model in (small, large))
+        assert cost == pytest.approx(before[path] + math.log(10) * (old - new), abs=1e-3)
 
 
 @pytest.mark.parametrize(("topology", "step"), [(ONE_STATE, 3), (ONE_STATE, 1), (THREE_STATE, 2)])

@@ -9,7 +9,7 @@ import typer
 
 from hubbub.cli.main import app
 
-PACKAGES = "asr dialogue diarization features formats gcn report scoring training"
+PACKAGES = "asr dialogue diarization features formats gcn lm report scoring training"
 
 
 def commands(group=None, prefix="hubbub"):

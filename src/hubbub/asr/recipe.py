@@ -9,7 +9,7 @@ from typing import Any
 
 from hubbub.asr.data.corpus import Sources
 from hubbub.asr.data.examples import sentences, total_frames
-from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder, WordGraph
+from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.settings import TrainSettings
@@ -18,10 +18,10 @@ from hubbub.asr.stages.alignments import Alignments
 from hubbub.asr.stages.checks import checked_sources
 from hubbub.asr.stages.context import StageContext
 from hubbub.asr.stages.defaults import LITTLE_HOURS, read_settings
+from hubbub.asr.stages.language_model import GraphMaker, fingerprint, novelty
 from hubbub.asr.stages.prepare import ALIGNMENTS, prepare
 from hubbub.asr.stages.sequence import RecipeSequenceTrainer
 from hubbub.asr.stages.start import FlatStart, ModelStart, Start
-from hubbub.asr.stages.tuning import tune
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
@@ -42,7 +42,8 @@ def train(
     language: str | None = None,
     digraphs: str | Sequence[str] = (),
     tier: str | Sequence[str] = (),
-    lm: StrPath | None = None,
+    lm: StrPath | Sequence[StrPath] | None = None,
+    open_vocabulary: bool = False,
     init: StrPath | None = None,
     config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
@@ -57,7 +58,8 @@ def train(
 
     Pronunciations come from ``lexicon``, from eSpeak NG for a ``language``, or else from letters
     and ``digraphs``. ``tier`` names the ELAN or TextGrid tiers that hold the transcripts.
-    ``init`` is a trained model to go on from, which keeps its phones, tree and words.
+    ``lm`` is an ARPA model, or texts to mix with the transcripts. ``open_vocabulary`` spells unseen
+    words. ``init`` is a trained model to go on from, which keeps its phones, tree and words.
     ``config`` is a YAML file or a mapping, and ``overrides`` are ``section.key=value`` strings.
     ``cluster`` is a Ray cluster's address.
     """
@@ -66,7 +68,11 @@ def train(
         raise HubbubError(f"the run would replace {init}, which it reads: name another --out")
     start = ModelStart.load(Path(init)) if init else FlatStart()
     kind = start.model.network.kind if isinstance(start, ModelStart) else None
-    flags = {"seed": seed, "sync.method": sync}
+    flags = {
+        "seed": seed,
+        "sync.method": sync,
+        "decoding.vocabulary": "open" if open_vocabulary else None,
+    }
     settings = start.constrained(read_settings(config, overrides, flags, kind))
     if "," in device and settings.sync.method == "none":
         settings = load_settings(TrainSettings, settings, ["sync.method=gossip"])
@@ -82,7 +88,16 @@ def train(
     compute = Compute.choose(devices[0], settings.precision)
     prepare_process()
     sources = checked_sources(
-        settings, corpus, dev, lexicon, lm, language, digraphs, tier, start.words
+        settings,
+        corpus,
+        dev,
+        lexicon,
+        lm,
+        language,
+        digraphs,
+        tier,
+        start.words,
+        settings.decoding.order,
     )
     with (
         open_run(Path(out), "asr", TrainSettings, redo=redo) as run,
@@ -91,6 +106,7 @@ def train(
         totals = {"train": len(sources.train)} | ({"dev": len(sources.dev)} if dev else {})
         skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
         ctx, model = prepare(run, team, start, sources, settings, compute, skips)
+        log.info("%s", novelty(ctx, sources))
         summary = _train(replace(ctx, replicas=replicas), start, model, sources)
         summary |= {
             "train_utterances": len(ctx.train),
@@ -100,6 +116,7 @@ def train(
             "states": model.system.pdfs,
             "skipped": skips.counts,
             "unknown_words": len(sources.unknown),
+            "dev_novelty": novelty(ctx, sources).to_json(),
             "stage_seconds": run.seconds,
         }
         summary = run.finish(summary, started)
@@ -132,18 +149,13 @@ def _train(
 
     def tune_cross_entropy(folder: Path) -> dict[str, Any]:
         run.begin(config, "ce", "model")
-        wanted, stats = settings.decoding, dictionary().pronunciation_stats
-        lm = sources.lm or ctx.language.ngram(train, wanted.order)
-        graph = WordGraph(*ctx.language.decoding_graph(model.system, lm, stats))
-        options = DecodeOptions(model.usual_weight, 0.0, wanted.beam, wanted.max_active)
-        decoder, result = tune(ctx.team, Decoder(model, graph, options), ctx.dev, ctx.feats)
-        log.info("  dev WER %.2f%%", result["wer"])
+        decoder, result = GraphMaker(ctx, sources, model, dictionary()).tuned()
         decoder.save(run.path / "ce")
         dictionary().save(run.path / "ce")
         return result
 
     inputs = settings.model_dump(include={"decoding"}) | {"the lexicon": digest([sources.lexicon])}
-    inputs["the language model"] = sources.lm and digest([sources.lm.orders])
+    inputs["the language model"] = fingerprint(sources)
     before = run.stage("tuning", inputs, tune_cross_entropy)
     summary = {"wer": before["wer"], "chosen": "ce", "dev": before, "ce": training | before}
 
@@ -155,9 +167,10 @@ def _train(
         if settings.sequence.passes:
             denominator = ctx.language.denominator_graph(model.system, train, stats)
             trainer = RecipeSequenceTrainer(ctx, decoder, references, denominator, folder)
-            result = trainer.train(before, run.path / "model")
-        else:
-            decoder.save(run.path / "model")
+            decoder, result = trainer.train(before)
+        GraphMaker(ctx, sources, model, dictionary()).with_dev_words(decoder).save(
+            run.path / "model"
+        )
         dictionary().save(run.path / "model")
         return result
 

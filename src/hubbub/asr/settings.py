@@ -162,7 +162,9 @@ class Sequence(Settings):
 
 class Decoding(Settings):
     order: int = Field(default=3, ge=1, le=5)
-    """The order of the n-gram that is estimated without `--lm`."""
+    """The order of the n-gram that is estimated from the transcripts and from texts."""
+    vocabulary: Literal["auto", "open", "closed"] = "auto"
+    """`open` spells unseen words. `auto` does if letters are the phones and it helps on dev."""
     beam: float = Field(default=14, gt=0)
     """The search's beam."""
     max_active: int = Field(default=7000, ge=10)

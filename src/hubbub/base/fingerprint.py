@@ -53,6 +53,12 @@ def sampled(path: Path) -> bytes:
     return b""
 
 
+def whole(path: Path) -> bytes:
+    """A hash of every byte of a file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
 def head(path: Path, size: int) -> bytes:
     """A file's first ``size`` bytes and its length: all that version 1 saw of it."""
     with suppress(OSError), path.open("rb") as file:

@@ -1,8 +1,9 @@
-"""Text files as people save them: any common Unicode encoding, any line ending, maybe gzipped."""
+"""Text files as people save them: common Unicode encodings, any line ending, maybe compressed."""
 
 import codecs
 import gzip
 import io
+import lzma
 import re
 import unicodedata
 import zlib
@@ -18,6 +19,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\xfd7": "xz"}
+_OPENERS: dict[str, Any] = {"gzip": gzip.open, "xz": lzma.open}
 _NOT_TEXT = re.compile("[\x00\udc80-\udcff]")
 # Byte-order marks of joined files, zero-width spaces, and the end-of-file mark of DOS.
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
@@ -47,18 +50,21 @@ def decoded_lines(file: Any, name: str) -> Iterator[tuple[int, str]]:
     """Each line of a buffered binary file, with its number from 1. The file is left open."""
     number, text = 0, None
     try:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        kind = _COMPRESSIONS.get(file.peek(2)[:2])
+        stream: Any = _OPENERS[kind](file) if kind else file
         text = io.TextIOWrapper(stream, _encoding(stream.peek(4)[:4]), "surrogateescape")
         for number, line in enumerate(text, 1):
-            if _NOT_TEXT.search(line):
-                raise UnicodeError
-            yield number, _INVISIBLE.sub("", line).rstrip("\n")
+            if not line.isascii() or "\0" in line or "\x1a" in line:
+                if _NOT_TEXT.search(line):
+                    raise UnicodeError
+                line = _INVISIBLE.sub("", line)
+            yield number, line.rstrip("\n")
     except UnicodeError:
         raise HubbubError(
             f"{name}:{max(number, 1)}: this is not UTF-8 or UTF-16 text: save the file as UTF-8"
         ) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise HubbubError(f"{name}: the gzip data is damaged ({error}): copy it again") from None
+    except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
+        raise HubbubError(f"{name}: the {kind} data is damaged ({error}): copy it again") from None
     finally:
         if text and not text.closed:
             text.detach()

@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 _TAG = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\])")
 _QUOTED = re.compile(r"(?<![\w'])'(?=\w)(.{1,200}?)(?<=\S)'(?![\w'])")
@@ -9,6 +12,12 @@ _BETWEEN_DIGITS = re.compile(r"(?<=\d)([.,:/])(?=\d)")
 _APOSTROPHES = "'`\N{ACUTE ACCENT}\u2018\u2019\u02bc\uff07"
 _SPOKEN = "%&@#_"  # Unicode counts them as punctuation
 _JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
+_RESERVED = frozenset({"<eps>", "<s>", "</s>"})
+# Thai and Lao, Tibetan and Myanmar, Khmer, kana, and Han.
+_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+_NEEDLESS_SPACE = re.compile(f"(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
+_LONGEST_WORDS = 7  # letters on average, beyond which runs between spaces are not words
 _SHAPES = "<wide>", "<narrow>", "<compat>", "<initial>", "<medial>", "<final>", "<isolated>"
 
 
@@ -44,6 +53,41 @@ def words_of(text: str, upper: bool = False) -> tuple[str, ...]:
 def headword(entry: str, upper: bool = False) -> str:
     """Normalise a lexicon's or LM's word. One that a transcript would split gets hyphens."""
     return "-".join(words_of(entry, upper)) or entry
+
+
+@dataclass(frozen=True)
+class Normaliser:
+    """How a corpus's text becomes words."""
+
+    upper: bool = False
+    """Whether words are kept in capitals, as all of the corpus was."""
+    characters: bool = False
+    """Whether each character of a script without spaces, such as Chinese or Thai, is a word."""
+
+    @classmethod
+    def of(cls, sentences: Iterable[str]) -> Self:
+        text = _TAG.sub(" ", " ".join(sentences))
+        runs = [sum(map(str.isalpha, run)) for run in _UNSPACED_RUN.findall(text)]
+        mostly = 2 * sum(runs) > sum(map(str.isalpha, text)) if runs else False
+        return cls(text.isupper(), mostly and sum(runs) > _LONGEST_WORDS * len(runs))
+
+    def words(self, said: Iterable[str]) -> tuple[str, ...]:
+        found = words_of(" ".join(said), self.upper)
+        if self.characters:
+            found = tuple(_UNSPACED_RUN.sub(_spaced, " ".join(found)).split())
+        return tuple(word for word in found if word[0] != "<" or word.lower() not in _RESERVED)
+
+    def headword(self, entry: str) -> str:
+        return headword(entry, self.upper)
+
+    def text(self, words: Sequence[str]) -> str:
+        """Words as they are written together."""
+        return _NEEDLESS_SPACE.sub("", " ".join(words)) if self.characters else " ".join(words)
+
+
+def _spaced(run: re.Match[str]) -> str:
+    """A mark stays with the character before it."""
+    return "".join(c if unicodedata.category(c)[0] == "M" else f" {c}" for c in run[0]) + " "
 
 
 def is_tag(word: str) -> bool:

@@ -35,6 +35,10 @@ class Format(StrEnum):
 _FOR_ONE = Format.srt, Format.vtt, Format.textgrid
 
 Model = Annotated[Path, typer.Argument(help="A run folder, or its 'ce' folder.")]
+OtherLm = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Another vocabulary: a text or ARPA. Repeatable."),
+]
 MoreWords = Annotated[
     Path | None, typer.Option(metavar="FILE", help="More words, in the model's phones.")
 ]
@@ -58,6 +62,9 @@ def train(
     digraphs: options.Digraphs = "",
     tier: options.Tiers = None,
     lm: options.Lm = None,
+    open_vocabulary: Annotated[
+        bool, typer.Option("--open-vocabulary", help="Spell the words that no text has.")
+    ] = False,
     init: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="A trained recognizer to go on from.")
     ] = None,
@@ -76,9 +83,9 @@ def train(
     with options.pipes(allow_pipes):
         summary = asr.train(
             corpus, out, dev=dev, lexicon=lexicon, language=language, digraphs=digraphs,
-            tier=tier or (), lm=lm, init=init, config=config, overrides=overrides or (),
-            workers=workers, sync=sync and sync.value, device=device, cluster=cluster, seed=seed,
-            redo=redo,
+            tier=tier or (), lm=lm, open_vocabulary=open_vocabulary, init=init, config=config,
+            overrides=overrides or (), workers=workers, sync=sync and sync.value, device=device,
+            cluster=cluster, seed=seed, redo=redo,
         )  # fmt: skip
     options.show(summary, as_json, _describe(summary, out))
 
@@ -94,10 +101,14 @@ def transcribe(
     form: Annotated[
         Format | None, typer.Option("--format", help="By default as --out ends, or else text.")
     ] = None,
-    lm: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Another vocabulary: ARPA, or sentences.")
-    ] = None,
+    lm: OtherLm = None,
     lexicon: MoreWords = None,
+    hotwords: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Phrases to favour: 'phrase :boost' lines.")
+    ] = None,
+    nbest: Annotated[
+        int, typer.Option(metavar="N", help="Give up to N texts for each, as text or JSON.")
+    ] = 0,
     tier: options.Tiers = None,
     diarize: Annotated[bool, typer.Option("--diarize", help="Say who said each word.")] = False,
     speakers: options.Speakers = None,
@@ -112,13 +123,19 @@ def transcribe(
     """Write down what is said, and when. Audio may have any sample rate, and last for hours."""
     if (speakers or enroll or diar_model) and not diarize:
         raise HubbubError("--speakers, --enroll and --diar-model are for --diarize: add that")
-    if out and out.is_file() and any(given.exists() and out.samefile(given) for given in inputs):
+    if nbest and (
+        diarize or (form or (out.suffix[1:].lower() if out else "")) in (Format.ctm, *_FOR_ONE)
+    ):
+        raise HubbubError("--nbest gives texts without times or speakers: write text or JSON")
+    read = filter(None, [*inputs, *(lm or ()), lexicon, hotwords])
+    if out and out.is_file() and any(given.exists() and out.samefile(given) for given in read):
         raise HubbubError(f"{out} is an input: name another file with --out")
     with options.pipes(allow_pipes):
         _check_room(inputs, out, form)
         found = asr.transcribe(
-            model, inputs, lm=lm, lexicon=lexicon, tier=tier or (), workers=workers, cluster=cluster
-        )
+            model, inputs, lm=lm, lexicon=lexicon, hotwords=hotwords, nbest=nbest, tier=tier or (),
+            workers=workers, cluster=cluster,
+        )  # fmt: skip
         if diarize:
             from hubbub.dialogue import with_speakers
 
@@ -177,6 +194,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """List every problem of a speech corpus, and estimate what training will take."""
+    from hubbub.asr.data.dev import DevNovelty
     from hubbub.asr.stages.checks import Estimate
 
     with options.pipes(allow_pipes):
@@ -186,6 +204,7 @@ def check(
         )  # fmt: skip
     kinds = {"errors": "error", "unusable": "unusable", "remarks": "note"}
     lines = [f"{label}: {each}" for kind, label in kinds.items() for each in found[kind]]
+    lines += [f"note: {DevNovelty(**found['dev_novelty'])}"] if found["dev_novelty"] else []
     named = found["speakers"] < found["utterances"]  # else each stands for its own speaker
     whose = f" of {found['speakers']} speakers" if named else ""
     usable = f"{found['utterances']} usable utterances{whose}, {found['hours']:.2f} hours"
@@ -254,12 +273,19 @@ def export(
         bool,
         typer.Option("--every-frame", help="For Vosk: our own scores, but times 3 times ours."),
     ] = False,
+    lm: OtherLm = None,
+    lexicon: MoreWords = None,
+    size: Annotated[
+        float | None, typer.Option(metavar="MB", help="Prune the graph's model to fit in this.")
+    ] = None,
 ) -> None:
     """Write a recognizer for Vosk, Kaldi or ONNX Runtime."""
-    asr.export(model, to.value, out, every_frame=every_frame)
+    asr.export(model, to.value, out, every_frame=every_frame, lm=lm, lexicon=lexicon, size=size)
 
 
 def _describe(summary: dict[str, Any], out: Path) -> str:
+    from hubbub.asr.data.dev import DevNovelty
+
     def line(name: str, result: dict[str, Any]) -> str:
         low, high = result["interval"]
         return f"{name} dev WER {result['wer']:.2f}% (95% interval {low:.2f} to {high:.2f})"
@@ -267,6 +293,7 @@ def _describe(summary: dict[str, Any], out: Path) -> str:
     lines = [line("cross-entropy:", summary["ce"])]
     if summary["chosen"] == "sequence":
         lines.append(line(f"sequence, pass {summary['sequence']['best_pass']}:", summary["dev"]))
+    lines.append(str(DevNovelty(**summary["dev_novelty"])))
     return "\n".join(
         [*lines, f"To use the model: hubbub asr transcribe {shlex.quote(str(out))} AUDIO"]
     )

@@ -11,7 +11,7 @@ import typer
 
 import hubbub
 from hubbub.base.progress import printable, show_progress
-from hubbub.cli import asr, diar, gcn, kaldi, options, score
+from hubbub.cli import asr, diar, gcn, kaldi, lm, options, score
 
 app = options.command_group(
     "Train speech and graph models without waiting for the slowest machine."
@@ -19,6 +19,7 @@ app = options.command_group(
 app.add_typer(asr.app, name="asr")
 app.add_typer(diar.app, name="diar")
 app.add_typer(gcn.app, name="gcn")
+app.add_typer(lm.app, name="lm")
 app.add_typer(kaldi.lattice_app, name="lattice")
 app.add_typer(score.app, name="score")
 app.command()(asr.check)

@@ -60,7 +60,10 @@ Language = Annotated[
 Digraphs = Annotated[
     str, typer.Option(metavar="ch,sh", help="Letters that count as one sound.", show_default=False)
 ]
-Lm = Annotated[Path | None, typer.Option(metavar="ARPA", help="Else an n-gram of the transcripts.")]
+Lm = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="ARPA, or a text to mix with the transcripts. Repeatable."),
+]
 Tiers = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Of ELAN or TextGrid files. Repeatable.")
 ]

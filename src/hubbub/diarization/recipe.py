@@ -1,6 +1,5 @@
 """From speakers' audio, recordings with references or FunASR's streams to a trained SOND."""
 
-import hashlib
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +9,7 @@ from typing import Any
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, paths
-from hubbub.base.fingerprint import digest
+from hubbub.base.fingerprint import digest, whole
 from hubbub.base.skips import Skip, Skips
 from hubbub.diarization import stages
 from hubbub.diarization.configuration import Configuration, configure
@@ -180,17 +179,12 @@ def _named_files(settings: TrainSettings) -> list[Path]:
     return [file / FILE if file.is_dir() else file for file in map(file_of, filter(None, names))]
 
 
-def _whole_file(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
-
-
 def _shared_inputs(settings: TrainSettings) -> dict[str, Any]:
     """What every stage's result depends on. Files count by their contents, not their places."""
-    whole = {"seed", "features", "network", "optimiser", "spec_augment"}
+    sections = {"seed", "features", "network", "optimiser", "spec_augment"}
     cutting = {"chunk_seconds", "shift_seconds", "held_out", "labels"}
-    return settings.model_dump(include=whole) | {
-        "a file named in start or data": digest(map(_whole_file, _named_files(settings))),
+    return settings.model_dump(include=sections) | {
+        "a file named in start or data": digest(map(whole, _named_files(settings))),
         "start.weights": [e.removeprefix(str(file_of(e))) for e in settings.start.weights],
         "data": settings.data.model_dump(include=cutting),
         "acoustics": settings.acoustics.model_dump(exclude={"rooms", "noises"}),

@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
 
 from hubbub.base.arrays import Array
 
@@ -18,6 +17,9 @@ def pieces(feats: Array, usual: int) -> list[slice]:
     """A piece of over ``usual`` frames is cut in its longest pause, if it has one."""
     if len(feats) <= WHOLE:
         return [slice(0, len(feats))]
+    # It takes longer to load than a short file takes to transcribe.
+    from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
+
     level = uniform_filter1d(feats.mean(axis=1), 5)
     floor, peak = minimum_filter1d(level, _AROUND), maximum_filter1d(level, _AROUND)
     quiet = level < floor + _QUIET * (peak - floor)

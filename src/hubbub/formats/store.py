@@ -21,6 +21,14 @@ _STORE, _STORE_VERSION = "hubbub-store", 1
 _INDEX_SIZE = struct.Struct("<Q")
 
 
+def part(arrays: Record, prefix: str) -> Record:
+    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+
+def prefixed(prefix: str, arrays: Record) -> Record:
+    return {prefix + name: values for name, values in arrays.items()}
+
+
 def _encode(arrays: Mapping[str, Array], header: Mapping[str, Any] | None = None) -> bytes:
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     return safetensors.numpy.save(contiguous, {"hubbub": json.dumps(header)} if header else None)
@@ -32,15 +40,31 @@ def save_arrays(path: Path, arrays: Mapping[str, Array], header: Mapping[str, An
         file.write(_encode(arrays, header))
 
 
-def load_arrays(path: Path, kind: str, version: int) -> tuple[Record, dict[str, Any]]:
+def load_arrays(
+    path: Path, kind: str, version: int, mapped: bool = False
+) -> tuple[Record, dict[str, Any]]:
+    """The arrays and the header. ``mapped`` ones are read from the disk only as they are used."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads((file.metadata() or {}).get("hubbub", "{}"))
             check_stamp(path, header, kind, version)
             names = file.keys()
-            return {name: file.get_tensor(name) for name in names}, header
+            return _mapped(path) if mapped else {n: file.get_tensor(n) for n in names}, header
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise damaged(path, error) from error
+
+
+def _mapped(path: Path) -> Record:
+    """For a file that safetensors has checked, of signed, unsigned and floating-point numbers."""
+    whole = np.asarray(np.memmap(path, np.uint8, "c"))
+    start = _INDEX_SIZE.size + _INDEX_SIZE.unpack_from(whole.data)[0]
+    return {
+        name: whole[start:][slice(*own["data_offsets"])]
+        .view(f"<{own['dtype'][0].lower()}{int(own['dtype'][1:]) // 8}")
+        .reshape(own["shape"])
+        for name, own in json.loads(whole[_INDEX_SIZE.size : start].tobytes()).items()
+        if name != "__metadata__"
+    }
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The decoding graph, HCLG, by Kaldi's recipe: compose, determinise and minimise at each level."""
 
-import math
 import tempfile
 from collections import Counter
 from dataclasses import replace
@@ -11,21 +10,19 @@ import kaldifst
 import numpy as np
 
 from hubbub.base.errors import HubbubError
-from hubbub.formats.arpa import BEGIN, END, IMPOSSIBLE, Ngram, NgramModel
 from hubbub.formats.automata import Fst
 from hubbub.formats.kaldi.fst import read_fst, write_fst
 from hubbub.hmm.expand import add_self_loops, expand_hmms
-from hubbub.hmm.phones import SILENCE
+from hubbub.hmm.phones import POSITIONS, SILENCE, PhoneSet
 from hubbub.hmm.system import HmmSystem
-from hubbub.hmm.vocabulary import Vocabulary
+from hubbub.hmm.vocabulary import SPELT, Vocabulary
 
 _Arc = tuple[int, int, int, int, float]
 
 
-def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, model: NgramModel) -> Fst:
-    """HCLG, from tids to the vocabulary's words. The model's other words are left out."""
-    lexicon, disambig = _lexicon_fst(vocabulary, len(system.phones))
-    grammar = _grammar_fst(vocabulary, model)
+def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, grammar: Fst) -> Fst:
+    """HCLG, from tids to the vocabulary's words, for a G as ``hmm/grammar.py`` describes it."""
+    lexicon, disambig = _lexicon_fst(vocabulary, system.phones)
     with tempfile.TemporaryDirectory(prefix="hubbub-") as folder:
         # kaldifst has no bulk access to arcs, so graphs pass to and from it as files.
         bridge = Path(folder) / "graph.fst"
@@ -55,15 +52,16 @@ def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, model: Ngram
         graph = to_openfst(expand_hmms(from_openfst(graph), triphones, system))
         fst = from_openfst(optimised(graph))
     tids = np.where(fst.label < len(system.transitions.row), fst.label, 0)
-    return add_self_loops(replace(fst, label=tids), system)
+    words = np.where(fst.word < len(vocabulary.words), fst.word, 0)
+    return add_self_loops(replace(fst, label=tids, word=words), system)
 
 
-def _lexicon_fst(vocabulary: Vocabulary, first_disambig: int) -> tuple[Fst, list[int]]:
+def _lexicon_fst(vocabulary: Vocabulary, phone_set: PhoneSet) -> tuple[Fst, list[int]]:
     """L, and its disambiguation symbols: for homophones, and one that passes back-off to G.
 
     Word-position phones already keep a word from being the start of another.
     """
-    start, between, pause, states = 0, 1, 2, 3
+    start, between, pause, states, first_disambig = 0, 1, 2, 3, len(phone_set)
 
     def after(word: int) -> list[tuple[int, float]]:
         going_on, pausing = vocabulary.pause_costs(word)
@@ -86,46 +84,19 @@ def _lexicon_fst(vocabulary: Vocabulary, first_disambig: int) -> tuple[Fst, list
                 source, output, cost, states = states, 0, 0.0, states + 1
             arcs += [(source, to, labels[-1], output, cost + more) for to, more in after(word)]
     disambig = list(range(first_disambig, first_disambig + max(sharing.values(), default=0) + 1))
+    if word := vocabulary.ids.get(SPELT, 0):  # any phones, in their positions, between two symbols
+        disambig.append(bracket := disambig[-1] + 1)
+        backoff, (first, inside, last) = len(vocabulary.words), range(states, states + 3)
+        steps = {
+            "B": (first, inside),
+            "I": (inside, inside),
+            "E": (inside, last),
+            "S": (first, last),
+        }
+        arcs.append((between, first, bracket, word, 0.0))
+        arcs += [(state, state, first_disambig, backoff, 0.0) for state in (first, inside, last)]
+        for phone in np.flatnonzero(phone_set.is_speech).tolist():
+            label = backoff + 1 + int(phone_set.base[phone])
+            arcs.append((*steps[POSITIONS[phone_set.position[phone]]], phone, label, 0.0))
+        arcs += [(last, to, bracket, backoff + 1, cost) for to, cost in after(word)]
     return Fst.from_arcs(arcs, {between: 0.0}), disambig
-
-
-def _grammar_fst(vocabulary: Vocabulary, model: NgramModel) -> Fst:
-    """G: a state for each history that some n-gram continues."""
-    ids, backoff_label = vocabulary.ids, len(vocabulary.words)
-
-    def usable(ngram: Ngram) -> bool:
-        history = ngram[1:-1] if ngram[0] == BEGIN else ngram[:-1]
-        return (ngram[-1] in ids or ngram[-1] == END) and all(word in ids for word in history)
-
-    ngrams = [
-        (ngram, probability)
-        for order in model.orders
-        for ngram, (probability, _) in order.items()
-        if probability > IMPOSSIBLE and usable(ngram)
-    ]
-    histories = dict.fromkeys([(BEGIN,), (), *(ngram[:-1] for ngram, _ in ngrams)])
-    states = {history: number for number, history in enumerate(histories)}
-
-    def backoff(history: Ngram) -> float:
-        return model.orders[len(history) - 1].get(history, (0.0, 0.0))[1]
-
-    def descend(history: Ngram, log10: float) -> tuple[int, float]:
-        """The state of the longest known end of ``history``, and the cost of getting there."""
-        while history not in states or len(history) >= len(model.orders):
-            log10 += backoff(history) if len(history) < len(model.orders) else 0.0
-            history = history[1:]
-        return states[history], -math.log(10) * log10
-
-    arcs: list[_Arc] = []
-    finals = {}
-    for ngram, probability in ngrams:
-        if ngram[-1] == END:
-            finals[states[ngram[:-1]]] = -math.log(10) * probability
-        else:
-            target, cost = descend(ngram, probability)
-            arcs.append((states[ngram[:-1]], target, ids[ngram[-1]], ids[ngram[-1]], cost))
-    for history, source in states.items():
-        if history and backoff(history) > IMPOSSIBLE:
-            target, cost = descend(history[1:], backoff(history))
-            arcs.append((source, target, backoff_label, 0, cost))
-    return Fst.from_arcs(arcs, finals)

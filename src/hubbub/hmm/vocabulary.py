@@ -11,6 +11,8 @@ from hubbub.hmm.phones import PhoneSet
 
 UNKNOWN = "<UNK>"
 """Stands in training for the words that the lexicon lacks."""
+SPELT = "<spelt>"
+"""Stands in decoding for any word that is spelt from its phones. It has no pronunciation."""
 
 _RARER_HOMOPHONE = 0.95
 

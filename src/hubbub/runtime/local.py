@@ -41,7 +41,7 @@ def usable_cores() -> int:
     return max(cores or 1, 1)
 
 
-def _usable_bytes() -> int:
+def usable_bytes() -> int:
     """The memory that is free, within a container's limit. Its page cache counts as free."""
     free = psutil.virtual_memory().available
     for folder, limit, used in (
@@ -56,7 +56,7 @@ def _usable_bytes() -> int:
 
 def default_workers() -> int:
     """One a core, as far as memory allows."""
-    return max(1, min(usable_cores(), _usable_bytes() // _BYTES_PER_WORKER - 1))
+    return max(1, min(usable_cores(), usable_bytes() // _BYTES_PER_WORKER - 1))
 
 
 @dataclass

@@ -4,6 +4,8 @@ A lattice is *ordered* when every state lies on a complete path, arcs lead to hi
 arcs are sorted by source. Everything here but ``ordered`` itself expects that.
 """
 
+import heapq
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,7 +67,29 @@ def best_words(lattice: Lattice, acoustic_scale: float, word_penalty: float = 0.
 
 
 def best_path(lattice: Lattice, acoustic_scale: float, word_penalty: float = 0.0) -> Path:
-    _, arcs = cheapest_from_start(lattice, arc_costs(lattice, acoustic_scale, word_penalty))
+    costs = arc_costs(lattice, acoustic_scale, word_penalty)
+    return path_of(lattice, cheapest_from_start(lattice, costs)[1])
+
+
+def cheapest_paths(lattice: Lattice, costs: Array) -> Iterator[tuple[float, Array]]:
+    """Every complete path's cost and arcs, the cheapest first."""
+    to_end, targets = cheapest_to_end(lattice, costs).tolist(), lattice.target.tolist()
+    first, prices = (
+        np.searchsorted(lattice.source, np.arange(lattice.states)).tolist(),
+        costs.tolist(),
+    )
+    heap: list[tuple[float, int, tuple[int, ...]]] = [(to_end[0], 0, ())]
+    while heap:
+        total, _, arcs = heapq.heappop(heap)
+        if (state := targets[arcs[-1]] if arcs else 0) == lattice.states - 1:
+            yield total, np.array(arcs)
+            continue
+        for arc in range(first[state], first[state + 1]):  # of equals, the longest goes on first
+            more = max(prices[arc] + to_end[targets[arc]] - to_end[state], 0.0)
+            heapq.heappush(heap, (total + more, -len(arcs), (*arcs, arc)))
+
+
+def path_of(lattice: Lattice, arcs: Array) -> Path:
     words = lattice.word[arcs]
     return Path(
         words[words != 0],

@@ -27,14 +27,6 @@ def holds_checkpoint(folder: Path) -> bool:
     return any(folder.glob(f"*{_SUFFIX}"))
 
 
-def part(arrays: Record, prefix: str) -> Record:
-    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-
-
-def prefixed(prefix: str, arrays: Record) -> Record:
-    return {prefix + name: values for name, values in arrays.items()}
-
-
 class Checkpoints:
     def __init__(self, folder: Path, seconds: float = math.inf, prefix: str = "") -> None:
         """A checkpoint is ``due`` every so many ``seconds``."""

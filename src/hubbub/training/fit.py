@@ -14,8 +14,8 @@ import torch
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.base.stopping import signals_delayed
-from hubbub.formats.store import Record
-from hubbub.training.checkpoints import Checkpoints, Saved, part, prefixed
+from hubbub.formats.store import Record, part, prefixed
+from hubbub.training.checkpoints import Checkpoints, Saved
 from hubbub.training.flat import FlatParameters
 from hubbub.training.job import CheckpointHook, Epoch, TrainState
 from hubbub.training.step import NonFiniteStep

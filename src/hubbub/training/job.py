@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from hubbub.base.arrays import Array
-from hubbub.formats.store import Record
-from hubbub.training.checkpoints import Saved, part, prefixed
+from hubbub.formats.store import Record, part, prefixed
+from hubbub.training.checkpoints import Saved
 from hubbub.training.step import Stepper
 
 Schedule = Callable[[float], float]

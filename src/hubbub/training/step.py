@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from hubbub.base.arrays import Array
-from hubbub.formats.store import Record
-from hubbub.training.checkpoints import part
+from hubbub.formats.store import Record, part
 
 
 class NonFiniteStep(ArithmeticError):

@@ -10,16 +10,16 @@ from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.espeak import espeak
 from hubbub.asr.lang.g2p import G2p
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import StrPath
+from hubbub.base.files import StrPath, paths
 from hubbub.base.problems import complain, remark, tolerated
 from hubbub.base.text import names, some
-from hubbub.base.words import is_tag
-from hubbub.formats.arpa import NgramModel, read_arpa
+from hubbub.base.words import Normaliser, is_tag
 from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.corpus import read_corpus
 from hubbub.formats.lexicon import Lexicon, read_lexicon
 from hubbub.hmm.graphemes import with_letter_names
 from hubbub.hmm.phones import PhoneSet
+from hubbub.lm.sources import LmSources
 
 _MOST_UNKNOWN = 0.5
 # eSpeak NG's plain English drops the r of "four". Training can mute a phone, but not add one.
@@ -32,20 +32,29 @@ class Sources:
     dev: list[Utterance]
     lexicon: Lexicon
     g2p: G2p
-    lm: NgramModel | None
+    lm: LmSources
+    listed: list[str]
+    """The words of the user's lexicon, or of the model that training goes on from."""
     unknown: dict[str, int]
     """The training words without a pronunciation, the commonest first."""
+
+    @property
+    def other_words(self) -> set[str]:
+        """The words that can be recognized besides training's. Dev's own are not among them."""
+        listed = [] if self.lm.models and not self.lm.texts else self.listed
+        return {word for word in (*listed, *self.lm.words) if word in self.lexicon}
 
 
 def read_sources(
     corpus: StrPath,
     dev: StrPath | None = None,
     lexicon: StrPath | None = None,
-    lm: StrPath | None = None,
+    lm: StrPath | Sequence[StrPath] | None = None,
     language: str | None = None,
     digraphs: str | Sequence[str] = (),
     tier: str | Sequence[str] = (),
     inherited: tuple[Dictionary, PhoneSet] | None = None,
+    order: int = 3,
 ) -> Sources:
     """With a model's dictionary and phones, its words stay, and new ones are said in its phones."""
     parts: dict[str, list[Utterance]] = {"train": [], "dev": []}
@@ -54,20 +63,21 @@ def read_sources(
             parts[name] = under(name, read_corpus(Path(place), tiers=names(tier))) if place else []
             if place and not parts[name]:
                 complain(f"{place} has no utterance that can be used: check the transcripts")
-    given, model = None, None
+    given, lms = None, LmSources.read([], Normaliser(), order)
     with tolerated():
         given = read_lexicon(Path(lexicon)) if lexicon else None
-    with tolerated():
-        model = read_arpa(Path(lm)) if lm else None
     if inherited and (language or any(names(digraphs))):
         raise HubbubError("--init keeps its model's phones: leave out --language and --digraphs")
     g2p = inherited[0].g2p if inherited else _g2p(parts["train"], bool(lexicon), language, digraphs)
     train, held = (
         [replace(u, words=u.words and g2p.words(u.words)) for u in part] for part in parts.values()
     )
-    words, model = g2p.lexicon(given or {}), model and g2p.ngrams(model)
+    with tolerated():
+        lms = LmSources.read(paths(lm or ()), g2p, order)
+    words, lm_words = g2p.lexicon(given or {}), lms.words
+    listed = list((inherited[0].lexicon if inherited else {}) | words)
     spoken = [word for utterance in train + held for word in utterance.words or ()]
-    wanted = [*spoken, *(model.words if model else ())]
+    wanted = [*spoken, *lm_words]
     counts = Counter(word for utterance in train for word in utterance.words or ())
     if inherited:
         words = inherited[0].covering(wanted, inherited[1], lexicon if given else None)
@@ -85,9 +95,10 @@ def read_sources(
                 else "put spaces between the words"
             )
         )
-    elif model and words and not any(word in words and not is_tag(word) for word in model.words):
-        complain(f"no word of {lm} is in {lexicon}: use a model of this language")
-    return Sources(train, held, words, g2p, model, dict(unknown.most_common()))
+    elif lm_words and words and not any(word in words and not is_tag(word) for word in lm_words):
+        files = some([str(path) for path in paths(lm or ())])
+        complain(f"no word of {files} is in {lexicon}: use a model of this language")
+    return Sources(train, held, words, g2p, lms, listed, dict(unknown.most_common()))
 
 
 def _g2p(
@@ -101,5 +112,7 @@ def _g2p(
         espeak("g2p").phones("", language)
     elif not own_phones:
         remark("there is no --lexicon or --language, so each word's letters serve as its phones")
-    spoken = (word for utterance in train for word in utterance.words or () if not is_tag(word))
-    return G2p(" ".join(spoken).isupper(), language, groups, own_phones)
+    written = Normaliser.of(" ".join(utterance.words or ()) for utterance in train)
+    if written.characters:
+        remark("the transcripts have no spaces, so each character is a word, and WER is CER")
+    return G2p(written.upper, written.characters, language, groups, own_phones)

@@ -10,6 +10,7 @@ from hubbub.asr.data.examples import fault_of_transcript
 from hubbub.asr.decoding.recognizer import model_folder
 from hubbub.asr.decoding.transcription import Transcript, in_order
 from hubbub.asr.lang.dictionary import Dictionary
+from hubbub.asr.lang.g2p import G2p
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
@@ -61,7 +62,7 @@ def align(
     if mute := sorted(word for word in spoken if word not in known and not is_tag(word)):
         log.warning("%s cannot be pronounced, and count as noise: give --lexicon", some(mute))
     vocabulary = Vocabulary.of(dict.fromkeys(spoken, noise) | known, phones, spoken)
-    aligner = _TimedAligner(acoustic, Aligner(acoustic.system, vocabulary))
+    aligner = _TimedAligner(acoustic, Aligner(acoustic.system, vocabulary), dictionary.g2p)
     return in_order("aligning", aligner, acoustic.front_end, utterances, Machines(cluster), workers)
 
 
@@ -69,8 +70,9 @@ def align(
 class _TimedAligner:
     model: AcousticModel
     aligner: Aligner
+    g2p: G2p
 
-    def __call__(self, utterance: Utterance, feats: Array) -> tuple[list[Word], list[Word]]:
+    def __call__(self, utterance: Utterance, feats: Array) -> Transcript:
         if fault := fault_of_transcript(utterance):
             raise fault
         words, system = utterance.words or (), self.model.system
@@ -99,4 +101,5 @@ class _TimedAligner:
             for at, phone in enumerate(system.transitions.phone[tids[starts]])
             if phone != SILENCE
         ]
-        return [Word(word, *span) for word, span in zip(words, spans, strict=True)], phones
+        timed = tuple(Word(word, *span) for word, span in zip(words, spans, strict=True))
+        return Transcript("", self.g2p.text(words), 0, words=timed, phones=tuple(phones))

@@ -69,6 +69,9 @@ def write_alignments(transcripts: Iterable[Transcript], folder: StrPath) -> None
 
 
 def _lines(transcript: Transcript) -> str:
+    if transcript.nbest:  # keyed as Kaldi's lattice-to-nbest does it
+        ranked = enumerate(transcript.nbest, 1)
+        return "".join(f"{transcript.id}-{n} {text}".rstrip() + "\n" for n, (text, _) in ranked)
     if not any(word.speaker for word in transcript.words):
         return f"{transcript.id} {transcript.text}".rstrip() + "\n"
     turns = groupby(transcript.words, lambda word: word.speaker)

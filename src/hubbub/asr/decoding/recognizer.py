@@ -1,12 +1,15 @@
 """A trained recognizer: an acoustic model, a decoding graph, and the options of the search."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from hubbub.asr.lang.dictionary import Dictionary
+from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
@@ -15,23 +18,34 @@ from hubbub.base.files import (
     atomic_folder,
     check_stamp,
     damaged,
+    paths,
     read_json,
     stamp,
     write_json,
 )
+from hubbub.base.text import composed
+from hubbub.base.words import Normaliser
 from hubbub.formats.audio import check_length, mono_samples, resample
-from hubbub.formats.automata import Fst, Lattice
-from hubbub.formats.store import load_arrays, save_arrays
+from hubbub.formats.automata import Lattice
 from hubbub.formats.timed import Word as Word
+from hubbub.hmm.vocabulary import SPELT
 from hubbub.search.confidence import confidences
 from hubbub.search.decoder import Beams, search
 from hubbub.search.determinize import determinize
 from hubbub.search.graph import SearchGraph
-from hubbub.search.lattice import arc_costs, best_path, best_words
+from hubbub.search.lattice import Path as LatticePath
+from hubbub.search.lattice import arc_costs, best_path, cheapest_paths, path_of, pruned
 
-_KIND, _GRAPH_KIND, _VERSION = "hubbub-recognizer", "hubbub-graph", 1
+if TYPE_CHECKING:
+    from hubbub.asr.lang.hotwords import Hotwords
+
+_KIND, _VERSION = "hubbub-recognizer", 1
 _OPTION_KEYS = "lm_weight", "word_penalty", "beam", "max_active"
 _LATTICE_BEAM = 7.0
+_PATHS_A_TEXT = 20  # that are looked at for an n-best list, since several may read alike
+
+Lms = StrPath | Sequence[StrPath] | None
+Nbest = tuple[tuple[str, float], ...]
 
 
 @dataclass(frozen=True)
@@ -49,22 +63,6 @@ class DecodeOptions:
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         return cls(*(values[key] for key in _OPTION_KEYS))
-
-
-@dataclass(frozen=True)
-class WordGraph:
-    fst: Fst
-    words: list[str]
-
-    def save(self, path: Path) -> None:
-        words = np.frombuffer("\n".join(self.words).encode(), np.uint8)
-        save_arrays(path, self.fst.to_arrays() | {"words": words}, stamp(_GRAPH_KIND, _VERSION))
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        arrays, _ = load_arrays(path, _GRAPH_KIND, _VERSION)
-        words = arrays.pop("words").tobytes().decode().split("\n")
-        return cls(Fst.from_arrays(arrays), words)
 
 
 class Decoder:
@@ -93,36 +91,93 @@ class Decoder:
         scores = self.model.scores(feats)
         return search(self._search_graph, scores, 1 / self.options.lm_weight, beams, partial=True)
 
+    def word_lattice(self, feats: Array) -> Lattice | None:
+        """A piece's lattice with one path for each word sequence, under the whole model."""
+        (scale, penalty), beam = self._weights, self.lattice_beam
+        if (states := self.lattice(feats, beam)) is None:
+            return None
+        lattice = determinize(states, scale, beam, penalty)
+        return (
+            pruned(self.graph.rescored(lattice), scale, beam, penalty)
+            if self.graph.first_pass
+            else lattice
+        )
+
+    def said(self, path: LatticePath) -> list[list[str]]:
+        """The words behind each label of a path: one, a hot phrase's, or one that is spelt."""
+        found = [self.graph.words[label].split(" ") for label in path.words.tolist()]
+        if [SPELT] in found:
+            system, letters = self.model.system, self.graph.letters
+            bases = system.phones.base[system.transitions.phone[path.tids]]
+            spans, begins, at = (
+                system.word_spans(path.tids).tolist(),
+                system.phone_starts(path.tids),
+                0,
+            )
+            for words in found:
+                if words == [SPELT]:  # audio that breaks off may leave it no phone
+                    own = slice(*spans[at]) if at < len(spans) else slice(0)
+                    phones = [system.phones.bases[base] for base in bases[own][begins[own]]]
+                    text = "".join(letters.get(phone, "") for phone in phones) or "".join(phones)
+                    words[:] = composed(text).split()
+                at += max(len(words), 1)
+        return found
+
     def words(self, feats: Array) -> list[str]:
-        scale, penalty = 1 / self.options.lm_weight, self.options.word_penalty
-        lattices = (self.lattice(feats[piece]) for piece in self.model.pieces(feats))
+        find = self.word_lattice if self.graph.first_pass else self.lattice
+        lattices = filter(None, (find(feats[piece]) for piece in self.model.pieces(feats)))
         return [
-            self.graph.words[w]
+            w
             for each in lattices
-            if each
-            for w in best_words(each, scale, penalty)
+            for own in self.said(best_path(each, *self._weights))
+            for w in own
         ]
 
-    def timed_words(self, feats: Array) -> list[Word]:
-        """The best words, with their times in seconds and their confidences."""
-        scale, penalty, found = 1 / self.options.lm_weight, self.options.word_penalty, []
+    def text(self, words: Sequence[str]) -> str:
+        return Normaliser(characters=self.graph.characters).text(words)
+
+    def timed_words(self, feats: Array, nbest: int = 0) -> tuple[list[Word], Nbest]:
+        """The best words with their times in seconds and confidences, and the ``nbest`` texts.
+
+        Each text comes with how much more it costs than the best, in nats.
+        """
+        found, best_texts = list[Word](), {tuple[str, ...](): 0.0}
         for piece in self.model.pieces(feats):
-            if (states := self.lattice(feats[piece], self.lattice_beam)) is None:
+            if (lattice := self.word_lattice(feats[piece])) is None:
                 continue
-            best = best_path(states, scale, penalty)
-            lattice = determinize(states, scale, self.lattice_beam, penalty)
-            sure = confidences(lattice, arc_costs(lattice, scale, penalty), best.words.tolist())
+            best, costs = best_path(lattice, *self._weights), arc_costs(lattice, *self._weights)
+            sure = confidences(lattice, costs, best.words.tolist()).tolist()
+            words = [(w, c) for own, c in zip(self.said(best), sure, strict=True) for w in own]
             # Audio that breaks off may leave a word that has hardly begun.
-            spans = [
-                *self.model.system.word_spans(best.tids),
-                *[[len(best.tids) - 1, len(best.tids)]] * len(sure),
-            ]
+            last = [len(best.tids) - 1, len(best.tids)]
+            spans = [*self.model.system.word_spans(best.tids), *[last] * len(words)]
             times = self.model.seconds(np.array(spans), piece).tolist()
-            for word, (start, end), confidence in zip(
-                best.words, times, sure.tolist(), strict=False
-            ):
-                found.append(Word(self.graph.words[word], start, end, round(confidence, 2)))
-        return found
+            found += [
+                Word(w, a, b, round(c, 2)) for (w, c), (a, b) in zip(words, times, strict=False)
+            ]
+            if nbest:
+                own = self._best_texts(lattice, costs, nbest).items()
+                joined = [(a + b, text + more) for text, a in best_texts.items() for more, b in own]
+                best_texts = {text: cost for cost, text in sorted(joined)[:nbest][::-1]}
+        ranked = sorted(best_texts.items(), key=lambda entry: entry[1])[:nbest]
+        return found, tuple((self.text(words), round(cost, 3)) for words, cost in ranked)
+
+    def _best_texts(
+        self, lattice: Lattice, costs: Array, count: int
+    ) -> dict[tuple[str, ...], float]:
+        found: dict[tuple[str, ...], float] = {}
+        for cost, arcs in islice(cheapest_paths(lattice, costs), _PATHS_A_TEXT * count):
+            found.setdefault(
+                tuple(w for own in self.said(path_of(lattice, arcs)) for w in own), cost
+            )
+            if len(found) == count:
+                break
+        return {words: cost - min(found.values()) for words, cost in found.items()}
+
+    @property
+    def _weights(self) -> tuple[float, float]:
+        """The acoustic scale and the word penalty."""
+        return 1 / self.options.lm_weight, self.options.word_penalty
 
     def save(self, folder: Path) -> None:
         with atomic_folder(folder) as partial:
@@ -131,9 +186,15 @@ class Decoder:
             write_json(partial / "model.json", stamp(_KIND, _VERSION) | self.options.to_json())
 
     @classmethod
-    def load(cls, path: Path, lm: StrPath | None = None, lexicon: StrPath | None = None) -> Self:
-        if lexicon and not lm:
-            raise HubbubError("new words need a language model too: add --lm, with some sentences")
+    def load(
+        cls,
+        path: Path,
+        lm: Lms = None,
+        lexicon: StrPath | None = None,
+        hotwords: "Hotwords | None" = None,
+    ) -> Self:
+        if lexicon and not (lm or hotwords):
+            raise HubbubError("new words need a language model too: add --lm or --hotwords")
         folder = model_folder(path)
         header = read_json(folder / "model.json")
         check_stamp(folder / "model.json", header, _KIND, _VERSION)
@@ -142,25 +203,35 @@ class Decoder:
             raise damaged(folder / "model.json", "a number in it is missing or wrong")
         model = AcousticModel.load(folder / "acoustic.safetensors")
         if lm:
-            from hubbub.asr.lang.grammar import graph_of
+            from hubbub.asr.lang.other_words import graph_of
 
-            graph = WordGraph(*graph_of(Path(lm), lexicon, folder, model.system))
+            graph = graph_of(paths(lm), lexicon, folder, model.system)
         else:
             graph = WordGraph.load(folder / "graph.safetensors")
+        if hotwords is not None:
+            from hubbub.asr.lang.hotwords import with_hotwords
+
+            graph = with_hotwords(graph, hotwords, Dictionary.load(folder), lexicon, model.system)
         return cls(model, graph, DecodeOptions.of(header))
 
 
 class Recognizer:
     """Transcribes samples in memory. ``path`` is a run folder, or a model folder inside one.
 
-    ``lm`` replaces the vocabulary: it is an ARPA model, or a text file with a sentence on each
-    line. ``lexicon`` adds pronunciations, in the model's phones.
+    ``lm`` replaces the vocabulary: it is a text or an ARPA model, or several to be mixed equally.
+    ``hotwords`` are phrases to favour, known or new: a file, a list, or a mapping to their boosts.
+    ``lexicon`` adds pronunciations for either, in the model's phones.
     """
 
     def __init__(
-        self, path: StrPath, *, lm: StrPath | None = None, lexicon: StrPath | None = None
+        self,
+        path: StrPath,
+        *,
+        lm: Lms = None,
+        lexicon: StrPath | None = None,
+        hotwords: "Hotwords | None" = None,
     ) -> None:
-        self._decoder = Decoder.load(Path(path), lm, lexicon)
+        self._decoder = Decoder.load(Path(path), lm, lexicon, hotwords)
 
     @property
     def sample_rate(self) -> int:
@@ -169,11 +240,11 @@ class Recognizer:
 
     def transcribe(self, samples: Array, sample_rate: int) -> str:
         """``samples`` are floats within ±1 or 16-bit integers, with a column for each channel."""
-        return " ".join(self._decoder.words(self._feats(samples, sample_rate)))
+        return self._decoder.text(self._decoder.words(self._feats(samples, sample_rate)))
 
     def words(self, samples: Array, sample_rate: int) -> list[Word]:
-        """The same, with times and confidences."""
-        return self._decoder.timed_words(self._feats(samples, sample_rate))
+        """The words of such samples, with their times and confidences."""
+        return self._decoder.timed_words(self._feats(samples, sample_rate))[0]
 
     def _feats(self, samples: Array, rate: int) -> Array:
         mono = mono_samples(samples, rate)

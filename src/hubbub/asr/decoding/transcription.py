@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.decoding.recognizer import Decoder, Lms
 from hubbub.asr.models.front_ends import FrontEnd
 from hubbub.base.arrays import Array
-from hubbub.base.errors import UtteranceError
+from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.files import StrPath, paths
 from hubbub.base.progress import progress
 from hubbub.base.text import names
@@ -20,10 +21,13 @@ from hubbub.formats.timed import Word
 from hubbub.runtime.local import default_workers
 from hubbub.runtime.machines import Machines
 
-Recognition = Callable[[Utterance, Array], tuple[list[Word], list[Word]]]
-"""From features to words and phones, timed from the utterance's start."""
+if TYPE_CHECKING:
+    from hubbub.asr.lang.hotwords import Hotwords
 
-_BATCHES_WORTH_A_TEAM = 4
+Recognition = Callable[[Utterance, Array], "Transcript"]
+"""From features to a transcript's text and words, timed from the utterance's start."""
+
+_BATCHES_WORTH_A_TEAM, _MOST_TEXTS = 4, 1000
 
 
 @dataclass(frozen=True)
@@ -40,26 +44,32 @@ class Transcript:
     recording: str = ""
     """The id of what the times count from: the utterance, or the recording that it is cut from."""
     recording_seconds: float = 0.0
+    nbest: tuple[tuple[str, float], ...] = ()
+    """The best texts, if asked for, each with how much more it costs than the first, in nats."""
 
 
 def transcribe(
     model: StrPath,
     inputs: StrPath | Sequence[StrPath],
     *,
-    lm: StrPath | None = None,
+    lm: Lms = None,
     lexicon: StrPath | None = None,
+    hotwords: "Hotwords | None" = None,
+    nbest: int = 0,
     tier: str | Sequence[str] = (),
     workers: int | None = None,
     cluster: str | None = None,
 ) -> Iterator[Transcript]:
     """A transcript for each audio file, or each utterance of a corpus, in order.
 
-    ``lm`` and ``lexicon`` are as for ``Recognizer``. With ``tier``, only the stretches that such
-    tiers annotate are transcribed.
+    ``lm``, ``lexicon`` and ``hotwords`` are as for ``Recognizer``. ``nbest`` asks for up to so many
+    texts. With ``tier``, only the stretches that such tiers annotate are transcribed.
     """
+    if not 0 <= nbest <= _MOST_TEXTS:
+        raise HubbubError(f"--nbest cannot be {nbest}: give 1 to {_MOST_TEXTS}")
     utterances = read_inputs(paths(inputs), names(tier))
-    decoder = Decoder.load(Path(model), lm, lexicon)
-    recognize, front_end = partial(_recognize, decoder), decoder.model.front_end
+    decoder = Decoder.load(Path(model), lm, lexicon, hotwords)
+    recognize, front_end = partial(_recognize, decoder, nbest), decoder.model.front_end
     return in_order("transcribing", recognize, front_end, utterances, Machines(cluster), workers)
 
 
@@ -89,8 +99,9 @@ def in_order(
                 due += 1
 
 
-def _recognize(decoder: Decoder, _: Utterance, feats: Array) -> tuple[list[Word], list[Word]]:
-    return decoder.timed_words(feats), []
+def _recognize(decoder: Decoder, nbest: int, _: Utterance, feats: Array) -> Transcript:
+    words, texts = decoder.timed_words(feats, nbest)
+    return Transcript("", decoder.text([w.text for w in words]), 0, words=tuple(words), nbest=texts)
 
 
 def _transcripts(context: tuple[Recognition, FrontEnd], batch: list[Recording]) -> list[Transcript]:
@@ -104,14 +115,16 @@ def _transcripts(context: tuple[Recognition, FrontEnd], batch: list[Recording]) 
                 empty = replace(
                     empty, seconds=len(samples) / rate, recording_seconds=recording.seconds
                 )
-                words, phones = (_later(own, u.start) for own in recognize(u, front_end(samples)))
+                own = recognize(u, front_end(samples))
             except UtteranceError as error:
                 found.append(replace(empty, error=str(error)))
             else:
-                text = " ".join(word.text for word in words)
-                found.append(replace(empty, text=text, words=words, phones=phones))
+                words, phones = _later(own.words, u.start), _later(own.phones, u.start)
+                found.append(
+                    replace(empty, text=own.text, words=words, phones=phones, nbest=own.nbest)
+                )
     return found
 
 
-def _later(words: list[Word], by: float) -> tuple[Word, ...]:
+def _later(words: Sequence[Word], by: float) -> tuple[Word, ...]:
     return tuple(replace(w, start=round(w.start + by, 3), end=round(w.end + by, 3)) for w in words)

@@ -1,27 +1,45 @@
 """Choosing the export."""
 
+from functools import partial
 from pathlib import Path
 
-from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.decoding.recognizer import Decoder, Lms, model_folder
+from hubbub.asr.exports.fitting import fitted
 from hubbub.asr.exports.kaldi import write_kaldi_folder
+from hubbub.asr.exports.nnet3 import graph_with_penalty
 from hubbub.asr.exports.onnx import write_onnx
-from hubbub.asr.exports.vosk import write_vosk_folder
+from hubbub.asr.exports.vosk import vosk_graph, write_vosk_folder
 from hubbub.asr.models.trained import MlpLayers
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, atomic_folder, check_unused
 
 
-def export(model: StrPath, to: str, out: StrPath, *, every_frame: bool = False) -> None:
+def export(
+    model: StrPath,
+    to: str,
+    out: StrPath,
+    *,
+    every_frame: bool = False,
+    lm: Lms = None,
+    lexicon: StrPath | None = None,
+    size: float | None = None,
+) -> None:
     """Write a run's recognizer as a ``vosk`` or ``kaldi`` folder, or an ``onnx`` file.
 
     Vosk reckons word times at 30 ms a frame, so its model scores three frames as one. With
     ``every_frame`` it scores each, as Hubbub does, and Vosk's times are three times too large.
+    ``lm`` and ``lexicon`` are as for ``Recognizer``. The graph gets as much of the language model
+    as fits in ``size`` megabytes: by default 100, unless the recognizer's own graph holds it all.
     """
     if to not in ("vosk", "kaldi", "onnx"):
         raise HubbubError(f"there is no export to '{to}': use vosk, kaldi or onnx")
     if every_frame and to != "vosk":
         raise HubbubError("--every-frame is for Vosk, as the others always score every frame")
-    decoder, out = Decoder.load(Path(model)), Path(out)
+    if to == "onnx" and (lm or lexicon or size is not None):
+        raise HubbubError("an ONNX file has no graph: leave out --lm, --lexicon and --size")
+    if to != "onnx":
+        check_unused(Path(out))
+    decoder, out = Decoder.load(Path(model), lm, lexicon), Path(out)
     if not isinstance(decoder.model.network, MlpLayers):
         raise HubbubError(
             f"{model} has a '{decoder.model.network.kind}' network, and only an MLP can be "
@@ -30,7 +48,8 @@ def export(model: StrPath, to: str, out: StrPath, *, every_frame: bool = False) 
     if to == "onnx":
         write_onnx(decoder.model, out)
         return
-    check_unused(out)
+    adapted = partial(vosk_graph, every_frame=every_frame) if to == "vosk" else graph_with_penalty
+    decoder = fitted(decoder, model_folder(Path(model)), lexicon, size, adapted)
     with atomic_folder(out) as folder:
         if to == "vosk":
             write_vosk_folder(decoder, folder, every_frame)

@@ -33,14 +33,17 @@ def write_vosk_folder(decoder: Decoder, folder: Path, every_frame: bool) -> None
     write_text(folder / "conf/fbank.conf", nnet3.fbank_options(model))
     # Given global_cmvn.stats, Vosk takes off little more than the global mean.
     write_bytes(folder / "am/final.mdl", nnet3.nnet3_model(model, frames, own_mean=True))
-    graph = nnet3.graph_with_penalty(decoder)
-    graph = graph if every_frame else _for_long_frames(graph, model.system)
-    sharper = replace(graph, cost=_SHARPNESS * graph.cost, final=_SHARPNESS * graph.final)
-    write_fst(folder / "graph/HCLG.fst", sharper)
+    write_fst(folder / "graph/HCLG.fst", vosk_graph(decoder, every_frame))
     write_text(folder / "graph/words.txt", nnet3.symbols(decoder.graph.words))
     write_text(
         folder / "graph/phones/word_boundary.int", nnet3.word_boundaries(model.system.phones)
     )
+
+
+def vosk_graph(decoder: Decoder, every_frame: bool) -> Fst:
+    graph = nnet3.graph_with_penalty(decoder)
+    graph = graph if every_frame else _for_long_frames(graph, decoder.model.system)
+    return replace(graph, cost=_SHARPNESS * graph.cost, final=_SHARPNESS * graph.final)
 
 
 def _for_long_frames(fst: Fst, system: HmmSystem) -> Fst:

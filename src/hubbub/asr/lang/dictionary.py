@@ -14,8 +14,7 @@ from hubbub.formats.lexicon import Lexicon, read_lexicon
 from hubbub.hmm.phones import PhoneSet
 from hubbub.hmm.pronunciation_stats import PronunciationStats
 
-_FILE, _KIND, _VERSION = "dictionary.json", "hubbub-dictionary", 1
-_G2P_KEYS = "upper", "language", "digraphs", "own_phones"
+FILE, _KIND, _VERSION = "dictionary.json", "hubbub-dictionary", 2
 
 
 @dataclass(frozen=True)
@@ -56,15 +55,18 @@ class Dictionary:
             f"{word} {count} {' '.join(map(str, own))}"
             for (word, own), count in self.pronunciation_stats.said.items()
         ]
-        g2p = self.g2p.upper, self.g2p.language, self.g2p.digraphs, self.g2p.own_phones
-        content: dict[str, object] = {"spelling": dict(zip(_G2P_KEYS, g2p, strict=True))}
-        content |= {"lexicon": rows}
+        g2p = self.g2p
+        spelling = {"upper": g2p.upper, "characters": g2p.characters, "language": g2p.language}
+        content: dict[str, object] = {
+            "spelling": spelling | {"digraphs": g2p.digraphs, "own_phones": g2p.own_phones},
+            "lexicon": rows,
+        }
         content |= {"said": said, "paused": self.pronunciation_stats.paused}
-        write_json(folder / _FILE, stamp(_KIND, _VERSION) | content)
+        write_json(folder / FILE, stamp(_KIND, _VERSION) | content)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        check_stamp(folder / _FILE, content := read_json(folder / _FILE), _KIND, _VERSION)
+        check_stamp(folder / FILE, content := read_json(folder / FILE), _KIND, _VERSION)
         try:
             lexicon = {
                 word: {tuple(sounds.split()): p for sounds, p in variants.items()}
@@ -72,9 +74,10 @@ class Dictionary:
             }
             rows = map(str.split, content["said"])
             said = Counter({(word, tuple(map(int, own))): int(n) for word, n, *own in rows})
-            pronunciation_stats = PronunciationStats(said, Counter(content["paused"]))
-            return cls(
-                lexicon, G2p(*(content["spelling"][key] for key in _G2P_KEYS)), pronunciation_stats
+            own = {"characters": False} | content["spelling"]  # version 1 had no such key
+            g2p = G2p(
+                own["upper"], own["characters"], own["language"], own["digraphs"], own["own_phones"]
             )
+            return cls(lexicon, g2p, PronunciationStats(said, Counter(content["paused"])))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise damaged(folder / _FILE, repr(error)) from None
+            raise damaged(folder / FILE, repr(error)) from None

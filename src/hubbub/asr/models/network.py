@@ -15,9 +15,8 @@ from hubbub.asr.models.trained import TrainedNetwork
 from hubbub.asr.settings import NetworkSettings
 from hubbub.base.arrays import Array
 from hubbub.features.transform import InputTransform
-from hubbub.formats.store import Record
+from hubbub.formats.store import Record, part, prefixed
 from hubbub.hmm.topology import THREE_STATE, Topology
-from hubbub.training.checkpoints import part, prefixed
 from hubbub.training.compute import Compute
 
 _MASKS = 1 << 21  # different masks of each size

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from hubbub.asr.data.corpus import Sources, read_sources
-from hubbub.asr.data.examples import fault_of_length, fault_of_transcript
+from hubbub.asr.data.dev import DevNovelty
+from hubbub.asr.data.examples import Example, fault_of_length, fault_of_transcript, hold_out
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.defaults import for_corpus, read_settings
 from hubbub.base.errors import HubbubError, UtteranceError
@@ -71,7 +72,7 @@ def check(
     language: str | None = None,
     digraphs: str | Sequence[str] = (),
     tier: str | Sequence[str] = (),
-    lm: StrPath | None = None,
+    lm: StrPath | Sequence[StrPath] | None = None,
     config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     workers: int | None = None,
@@ -80,10 +81,13 @@ def check(
 
     ``errors`` stop training, ``unusable`` utterances are skipped by it, and ``remarks`` are worth
     a look. Each names its file and line. ``estimate`` has rough minutes, disk and memory.
+    ``dev_novelty`` has dev's shares of unseen words and repeated sentences, and its new speakers.
     """
     settings = read_settings(config, overrides)
     with collecting() as found:
-        sources = read_sources(corpus, dev, lexicon, lm, language, digraphs, tier)
+        sources = read_sources(
+            corpus, dev, lexicon, lm, language, digraphs, tier, None, settings.decoding.order
+        )
         _remark_on_words(sources)
         utterances, unusable, seconds = sources.train + sources.dev, {}, {}
         for utterance, length in _durations(utterances, workers):
@@ -111,8 +115,24 @@ def check(
         "utterances": len(usable),
         "speakers": len({u.speaker for u in usable}),
         "hours": total / 3600,
+        "dev_novelty": _novelty(sources, seconds, settings),
         "estimate": vars(Estimate.of(settings, total)) if usable else None,
     }
+
+
+def _novelty(sources: Sources, seconds: dict[str, float], settings: TrainSettings) -> Any:
+    """Of dev, or of about what training would hold out. None if nothing can be."""
+    train, dev = (
+        [
+            Example(u.key, u.speaker, u.words, round(100 * seconds[u.key]))
+            for u in part
+            if u.words and u.key in seconds
+        ]
+        for part in (sources.train, sources.dev)
+    )
+    if not dev and len(train) > 1:
+        train, dev = hold_out(train, settings.data.held_out, 1800 * FRAMES_PER_SECOND)
+    return DevNovelty.of(train, dev, sources.other_words).to_json() if train and dev else None
 
 
 def checked_sources(settings: TrainSettings, *files: Any) -> Sources:

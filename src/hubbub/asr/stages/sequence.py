@@ -72,8 +72,8 @@ class RecipeSequenceTrainer(SequenceTrainer):
         if ctx.team.size == 1 and not ctx.team.remote:
             self.staleness = 0  # in step with a lone worker, a run repeats exactly and loses little
 
-    def train(self, start_result: dict[str, Any], out: Path) -> dict[str, Any]:
-        """Save at ``out`` whichever model decodes dev best, the first included."""
+    def train(self, start_result: dict[str, Any]) -> tuple[Decoder, dict[str, Any]]:
+        """Return whichever model decodes dev best, the first included, and the summary."""
         before = self.accuracy(self.scorer)
         train = self._ctx.train
         self._start_result = start_result
@@ -88,11 +88,11 @@ class RecipeSequenceTrainer(SequenceTrainer):
         best = min(reversed(range(len(results))), key=lambda number: results[number]["errors"])
         if best:
             model = AcousticModel.load(self._folder / f"pass-{best}.safetensors")
-            Decoder(model, self._start.graph, DecodeOptions.of(results[best])).save(out)
+            chosen = Decoder(model, self._start.graph, DecodeOptions.of(results[best]))
         else:
             log.warning("no pass did as well on dev as the cross-entropy model, so that is kept")
-            self._start.save(out)
-        return {
+            chosen = self._start
+        return chosen, {
             "best": results[best],
             "best_pass": best,
             "dev_accuracy_before": before,

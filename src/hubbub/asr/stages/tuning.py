@@ -13,8 +13,7 @@ from hubbub.base.arrays import Array
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
 from hubbub.scoring.wer import commonest_errors, edits, word_errors
-from hubbub.search.determinize import determinize
-from hubbub.search.lattice import best_words
+from hubbub.search.lattice import arc_costs, cheapest_from_start, path_of
 
 _WEIGHTS = np.geomspace(3, 24, 19).round(1)  # where the usual one is 10
 _PENALTIES = np.arange(-4, 6.1, 0.5)
@@ -46,9 +45,15 @@ def assess(team: Team, decoder: Decoder, dev: list[Example], feats: FeatureStore
     """The errors of a fresh decode, and the options that it had."""
     found = parallel_map(team, _words, decoder, feats.batches(dev, "decoding dev"))
     hypotheses = {key: words for batch in found for key, words in batch}
-    result = word_errors({example.key: example.words for example in dev}, hypotheses)
+    references = {example.key: example.words for example in dev}
+    result, cer = (
+        word_errors(references, hypotheses),
+        word_errors(references, hypotheses, characters=True).wer,
+    )
     commonest = commonest_errors((example.words, hypotheses[example.key]) for example in dev)
-    return result.to_dict() | decoder.options.to_json() | {"commonest_errors": commonest}
+    return (
+        result.to_dict() | decoder.options.to_json() | {"cer": cer, "commonest_errors": commonest}
+    )
 
 
 def _weights(decoder: Decoder) -> list[float]:
@@ -64,17 +69,22 @@ def _error_grid(decoder: Decoder, batch: _Batch) -> Array:
 
 
 def _errors(decoder: Decoder, reference: tuple[str, ...], feats: Array) -> Array:
-    @cache
-    def errors(words: tuple[int, ...]) -> int:
-        return sum(edits(reference, [decoder.graph.words[word] for word in words]))
+    if (lattice := decoder.word_lattice(feats)) is None:
+        return np.full((len(_WEIGHTS), len(_PENALTIES)), len(reference))
 
-    options, beam = decoder.options, decoder.lattice_beam
-    if (states := decoder.lattice(feats, beam)) is None:
-        return np.full((len(_WEIGHTS), len(_PENALTIES)), errors(()))
-    lattice = determinize(states, 1 / options.lm_weight, beam, options.word_penalty)
-    return np.array(
-        [
-            [errors(tuple(best_words(lattice, 1 / weight, p).tolist())) for p in _PENALTIES]
-            for weight in _weights(decoder)
-        ]
-    )
+    @cache
+    def errors(arcs: bytes) -> float:
+        """Wrong words. Spelt ones are seldom right, so there wrong letters count for half."""
+        said = decoder.said(path_of(lattice, np.frombuffer(arcs, np.int32)))
+        wrong = sum(edits(reference, words := [word for own in said for word in own]))
+        if not decoder.graph.letters:
+            return wrong
+        true, found = list("".join(reference)), list("".join(words))
+        return (wrong + sum(edits(true, found)) * len(reference) / len(true)) / 2
+
+    def errors_at(weight: float, penalty: float) -> float:
+        return errors(
+            cheapest_from_start(lattice, arc_costs(lattice, 1 / weight, penalty))[1].tobytes()
+        )
+
+    return np.array([[errors_at(weight, p) for p in _PENALTIES] for weight in _weights(decoder)])

@@ -1,24 +1,35 @@
-"""Language models from transcripts: interpolated Kneser-Ney, and a plain unigram."""
+"""Modified Kneser-Ney over dictionaries, as the textbook gives it: the truth for the arrays."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from hubbub.formats.arpa import BEGIN, END, IMPOSSIBLE, Ngram, NgramModel
+from hubbub.formats.ngrams import BEGIN, END, IMPOSSIBLE
+
+Ngram = tuple[str, ...]
 
 
-def unigram(sentences: Iterable[Sequence[str]]) -> NgramModel:
-    counts = Counter(word for sentence in sentences for word in (*sentence, END))
-    total = counts.total()
-    entries: dict[Ngram, tuple[float, float]] = {
-        (word,): (math.log10(count / total), 0.0) for word, count in sorted(counts.items())
-    }
-    return NgramModel([{(BEGIN,): (IMPOSSIBLE, 0.0)} | entries])
+def entries_of(model):
+    """A model's n-grams with their log10 probabilities and back-off weights."""
+    ngrams = [()]
+    for parent, word in zip(*model.split(slice(1, None)), strict=True):
+        ngrams.append((*ngrams[parent], model.vocabulary[word]))
+    values = zip(model.probs.tolist(), model.backoffs.tolist(), strict=True)
+    return dict(list(zip(ngrams, values, strict=True))[1:])
 
 
-def kneser_ney(
-    sentences: Iterable[Sequence[str]], order: int, extra_words: Iterable[str] = ()
-) -> NgramModel:
+def log10_probability(entries, history, word):
+    if (ngram := (*history, word)) in entries or not history:
+        return entries.get(ngram, [IMPOSSIBLE])[0]
+    return entries.get(history, (0, 0))[1] + log10_probability(entries, history[1:], word)
+
+
+def sentence_log10(entries, words):
+    padded = BEGIN, *words, END
+    return sum(log10_probability(entries, padded[:n], padded[n]) for n in range(1, len(padded)))
+
+
+def kneser_ney(sentences: Iterable[Sequence[str]], order: int, extra_words: Iterable[str] = ()):
     """Chen and Goodman's modified form. ``extra_words`` share what smoothing sets aside."""
     counts = _adjusted_counts(sentences, order)
     for word in extra_words:
@@ -47,7 +58,7 @@ def kneser_ney(
         if level
     ]
     orders[0] = {(BEGIN,): (IMPOSSIBLE, math.log10(backoffs.get((BEGIN,), 1)))} | orders[0]
-    return NgramModel(orders)
+    return {ngram: values for level in orders for ngram, values in level.items()}
 
 
 def _adjusted_counts(sentences: Iterable[Sequence[str]], order: int) -> list[Counter[Ngram]]:

@@ -1,0 +1,2 @@
+from .building import build as build
+from .building import score as score
