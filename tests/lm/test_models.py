@@ -8,6 +8,7 @@ import math
 import os
 import shlex
 import textwrap
+import threading
 from importlib import import_module
 
 import numpy as np
@@ -190,6 +191,17 @@ def test_running_prose_gives_the_model_of_its_sentences(tmp_path, wrapped):
 def test_lines_without_stops_stay_sentences(tmp_path):
     (tmp_path / "text").write_text("turn on the light\ncall Dr. No\nstop\nOK. Go on\n")
     assert len(list(sentences_in(tmp_path / "text"))) == 5
+
+
+def test_a_text_or_a_model_may_come_through_a_pipe(tmp_path):
+    def piped(path):
+        os.mkfifo(pipe := tmp_path / f"{path.stem}-pipe")
+        threading.Thread(target=pipe.write_bytes, args=[path.read_bytes()], daemon=True).start()
+        return pipe
+
+    given, out = written(tmp_path / "text", text(0, 3000)), tmp_path / "lm.arpa"
+    assert lm.build(piped(given), out)["ngrams"] == lm.build(given, out)["ngrams"]
+    assert lm.score(piped(out), given) == lm.score(out, given)
 
 
 def test_bad_requests_are_named_and_nothing_is_lost(tmp_path):

@@ -1,10 +1,12 @@
 """Writes that happen whole or not at all, and the version stamp of stored formats."""
 
+import atexit
 import hashlib
 import json
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,6 +38,16 @@ def file_for(folder: Path, key: str, suffix: str) -> Path:
 
     *parents, name = map(safe, key.split("/", 8))
     return folder.joinpath(*parents, name + suffix)
+
+
+def rereadable(path: Path) -> Path:
+    """The path itself or, for a pipe, a copy of what it holds that lasts as long as the process."""
+    if not path.is_fifo():
+        return path
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp(prefix="hubbub-"), ignore_errors=True)
+    with path.open("rb") as source, (copy := Path(folder, path.name)).open("wb") as target:
+        shutil.copyfileobj(source, target)
+    return copy
 
 
 def check_unused(folder: Path) -> None:

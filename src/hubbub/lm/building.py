@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import StrPath, paths
+from hubbub.base.files import StrPath, paths, rereadable
 from hubbub.base.words import Normaliser
 from hubbub.formats.arpa import arpa_entries, is_arpa, write_arpa
 from hubbub.formats.ngrams import NgramModel
@@ -33,7 +33,7 @@ def build(
     ``texts`` may be compressed, and may include ARPA models. They are mixed with the weights that
     best predict the text ``dev``, or else equally. The result is pruned to ``size`` n-grams.
     """
-    files, out = paths(texts), Path(out)
+    files, out = list(map(rereadable, paths(texts))), Path(out)
     if not 1 <= order <= _MOST_ORDER:
         raise HubbubError(f"--order cannot be {order}: give 1 to {_MOST_ORDER}")
     if not files:
@@ -60,7 +60,7 @@ def score(model: StrPath, text: StrPath) -> dict[str, Any]:
 
     The ends of sentences are predicted too. Unknown words are not, and leave no history.
     """
-    if not is_arpa(path := Path(model)):
+    if not is_arpa(path := rereadable(Path(model))):
         raise HubbubError(f"{path} is not an ARPA model: make one with 'hubbub lm build'")
     sentences = _sentences(Path(text), normaliser := _normaliser(path))
     return _scored(LmSources.read([path], normaliser, 1, limited=False).models[path], sentences)

@@ -9,6 +9,7 @@ from typing import Self
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
+from hubbub.base.files import rereadable
 from hubbub.base.progress import log
 from hubbub.base.words import Normaliser
 from hubbub.formats.arpa import is_arpa, read_arpa
@@ -41,7 +42,7 @@ class LmSources:
         found, free = cls(WordIds(), {}, {}), usable_bytes()
         room = free // _BYTES_AN_NGRAM, free // (_BYTES_A_WORD_AND_ORDER * max(order, 2))
         most = (min(room[0], MOST_NGRAMS), min(room[1], MOST_WORDS)) if limited else room
-        for path in dict.fromkeys(files):
+        for path in map(rereadable, dict.fromkeys(files)):
             used = sum(model.size for model in found.models.values()) / most[0]
             used += sum(map(len, found.texts.values())) / most[1]
             arpa = is_arpa(path)
