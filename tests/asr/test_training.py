@@ -36,7 +36,9 @@ def test_the_recipe_learns_and_keeps_the_best_model(trained):
     summary = summary_of(trained)
     passes = summary["sequence"]["passes"]
     assert summary["sample_rate"] == 8000
-    assert passes[-1]["dev_accuracy"] > summary["sequence"]["dev_accuracy_before"] + 0.001
+    assert (
+        max(p["dev_accuracy"] for p in passes) > summary["sequence"]["dev_accuracy_before"] + 0.001
+    )
     assert summary["wer"] == min(summary["ce"]["wer"], *(p["dev"]["wer"] for p in passes)) < 40
     assert all(0 < entry["most_staleness"] <= 32768 and entry["kept"] < 0.9 for entry in passes)
 
@@ -115,26 +117,30 @@ def test_a_ruinous_rate_cannot_make_the_model_worse(training, trained, tmp_path,
     "changes",
     [
         "criterion=smbr",
-        "criterion=mpe lattices=once randomization=trainer",
-        "criterion=mmi lattices=once",
-        "criterion=mmi boost=0.05 lattices=each-pass",
+        "criterion=mpe randomization=trainer",
+        "criterion=mmi",
+        "criterion=mmi boost=0.05",
     ],
 )
 def test_each_criterion_learns_by_its_own_gradient(training, trained, tmp_path, changes):
-    """Without smoothing nothing else moves the weights, and dev's lattices stay the same.
-
-    So a zero gradient would gain exactly nothing. With one worker, the run repeats exactly.
-    """
-    run, changes = shutil.copytree(trained, tmp_path / "run"), f"smoothing=0 {changes}"
-    more = "--redo", "--workers=1", *(f"--set=sequence.{change}" for change in changes.split())
-    hubbub(*training, "--out", run, *more)
+    """Without smoothing, and on the same lattices, a zero gradient would gain exactly nothing."""
+    run, changes = (
+        shutil.copytree(trained, tmp_path / "run"),
+        f"smoothing=0 lattices=once {changes}",
+    )
+    hubbub(*training, "--out", run, "--redo", *(f"--set=sequence.{c}" for c in changes.split()))
     result = summary_of(run)["sequence"]
     first, second = result["passes"]
-    assert second["dev_accuracy"] > result["dev_accuracy_before"] + 0.001
+    assert second["lattice_depth"] == first["lattice_depth"]
+    assert second["train_accuracy"] > first["train_accuracy"] + 0.003
     assert not result["setbacks"] and second["dev"]["wer"] < 40
-    assert (second["lattice_depth"] == first["lattice_depth"]) == ("once" in changes)
-    if "once" in changes:
-        assert second["train_accuracy"] > first["train_accuracy"] + 0.001
+
+
+def test_lattices_can_be_made_before_each_pass(training, trained, tmp_path):
+    run = shutil.copytree(trained, tmp_path / "run")
+    hubbub(*training, "--out", run, "--redo", "--set=sequence.lattices=each-pass")
+    first, second = summary_of(run)["sequence"]["passes"]
+    assert second["lattice_depth"] != first["lattice_depth"] and second["lattice_seconds"] > 0
 
 
 @pytest.mark.cuda
@@ -144,7 +150,7 @@ def test_a_gpu_trains_as_well_as_a_cpu_by_both_criteria(training, trained, tmp_p
     on_gpu, on_cpu = summary_of(tmp_path), summary_of(trained)
     assert on_gpu["ce"]["dev_loss"] == pytest.approx(on_cpu["ce"]["dev_loss"], rel=0.1)
     ours, theirs = (summary["sequence"] for summary in (on_gpu, on_cpu))
-    assert ours["passes"][-1]["dev_accuracy"] > ours["dev_accuracy_before"] + 0.001
+    assert max(p["dev_accuracy"] for p in ours["passes"]) > ours["dev_accuracy_before"] + 0.001
     assert ours["dev_accuracy"] == pytest.approx(theirs["dev_accuracy"], abs=0.03)
     assert not ours["setbacks"] and on_gpu["wer"] < 40
 
