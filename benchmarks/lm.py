@@ -11,6 +11,7 @@ import os
 import shutil
 import sys
 import time
+from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -51,7 +52,7 @@ def build_mixture(data: Path) -> Measured:
     return hubbub("lm", "build", *texts, "--out", WORK / "mixed.arpa", *more)
 
 
-def build(data: Path, _: object) -> Results:
+def build(data: Path, _: Namespace) -> Results:
     mixture, dev, started = build_mixture(data), WORK / "dev.txt", time.perf_counter()
     reader = kenlm.Model(str(WORK / "mixed.arpa"))
     scores = (each for line in dev.read_text().splitlines() for each in reader.full_scores(line))
@@ -64,7 +65,8 @@ def build(data: Path, _: object) -> Results:
     return {"score_vs_kenlm": seconds / scored.wall_seconds}, summary | costs(mixture) | details
 
 
-def decode(data: Path, model: Path | None) -> Results:
+def decode(data: Path, options: Namespace) -> Results:
+    model = options.model
     corpus, large = data / "data/librispeech_mini", WORK / "mixed.arpa"
     if model is None:
         _trials.default_run(data)
@@ -114,7 +116,7 @@ def decode(data: Path, model: Path | None) -> Results:
     }, runs
 
 
-def open_vocabulary(data: Path, _: object) -> Results:
+def open_vocabulary(data: Path, options: Namespace) -> Results:
     """The default recipe on Mboshi, and its last two stages again with a closed vocabulary."""
     corpus, found = data / "data/mboshi", {}
     said, trained = (
@@ -125,7 +127,7 @@ def open_vocabulary(data: Path, _: object) -> Results:
     for kind in ("auto", "closed"):
         if not (run := WORK / f"mboshi-{kind}").exists() and found:
             shutil.copytree(WORK / "mboshi-auto", run)
-        changes = [f"decoding.vocabulary={kind}"]
+        changes = [f"decoding.vocabulary={kind}", *options.set]
         summary = asr.train(corpus / "train", run, dev=corpus / "dev", overrides=changes, redo=True)
         texts = {each.id: each.text for each in asr.transcribe(run, corpus / "test")}
         found[kind] = {
@@ -147,10 +149,11 @@ def main() -> None:
     parts, arguments = {"build": build, "decode": decode, "open": open_vocabulary}, parser(__doc__)
     arguments.add_argument("--only", nargs="+", choices=parts, default=parts, help="these parts")
     arguments.add_argument("--model", type=Path, help="a recognizer of Mini LibriSpeech")
+    arguments.add_argument("--set", nargs="+", default=[], help="settings for Mboshi")
     options, data, ratios, details = arguments.parse_args(), set_up(), {}, {}
     WORK.mkdir(parents=True, exist_ok=True)
     for name in options.only:
-        found, details[name] = parts[name](data, options.model)
+        found, details[name] = parts[name](data, options)
         ratios |= found
     report(ratios, details, options.json)
 

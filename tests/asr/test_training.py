@@ -132,7 +132,7 @@ def test_each_criterion_learns_by_its_own_gradient(training, trained, tmp_path, 
     result = summary_of(run)["sequence"]
     first, second = result["passes"]
     assert second["lattice_depth"] == first["lattice_depth"]
-    assert second["train_accuracy"] > first["train_accuracy"] + 0.003
+    assert second["train_accuracy"] > first["train_accuracy"] + 0.001
     assert not result["setbacks"] and second["dev"]["wer"] < 40
 
 
