@@ -60,12 +60,6 @@ def cheapest_to_end(lattice: Lattice, costs: Array) -> Array:
     return _costs_to_end(lattice.source, lattice.target, costs, lattice.states)
 
 
-def best_words(lattice: Lattice, acoustic_scale: float, word_penalty: float = 0.0) -> Array:
-    _, arcs = cheapest_from_start(lattice, arc_costs(lattice, acoustic_scale, word_penalty))
-    words = lattice.word[arcs]
-    return words[words != 0]
-
-
 def best_path(lattice: Lattice, acoustic_scale: float, word_penalty: float = 0.0) -> Path:
     costs = arc_costs(lattice, acoustic_scale, word_penalty)
     return path_of(lattice, cheapest_from_start(lattice, costs)[1])
