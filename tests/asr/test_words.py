@@ -8,7 +8,7 @@ import pytest
 from hubbub import HubbubError
 from hubbub.asr.data.corpus import read_sources
 from hubbub.asr.lang.g2p import G2p
-from hubbub.base.words import words_of
+from hubbub.base.words import Normaliser, words_of
 from hubbub.formats.lexicon import read_lexicon
 from hubbub.hmm.graphemes import letters_of, naming_phones, with_letter_names
 from hubbub.lm.estimation import unigram
@@ -81,3 +81,7 @@ def test_a_letter_that_is_often_a_word_gets_phones_of_its_own():
     found = with_letter_names(lexicon, {"b": 50, "q": 2, "be": 50, "unknown": 50})
     assert found == lexicon | {"b": {("b.1", "b.2"): 1.0}}
     assert naming_phones(p for own in found.values() for sounds in own for p in sounds) == 2
+
+
+def test_the_symbols_of_graphs_are_no_words_of_a_transcript():
+    assert Normaliser().words(["<s>", "a", "#0", "<EPS>", "#1", "</s>"]) == ("a", "#1")

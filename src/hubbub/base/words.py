@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+RESERVED_WORDS = frozenset({"<eps>", "<s>", "</s>", "#0"})
 _TAG = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\])")
 _QUOTED = re.compile(r"(?<![\w'])'(?=\w)(.{1,200}?)(?<=\S)'(?![\w'])")
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)([.,:/])(?=\d)")
 _APOSTROPHES = "'`\N{ACUTE ACCENT}\u2018\u2019\u02bc\uff07"
 _SPOKEN = "%&@#_"  # Unicode counts them as punctuation
 _JOINERS = "\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
-_RESERVED = frozenset({"<eps>", "<s>", "</s>"})
 # Thai and Lao, Tibetan and Myanmar, Khmer, kana, and Han.
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
@@ -75,7 +75,7 @@ class Normaliser:
         found = words_of(" ".join(said), self.upper)
         if self.characters:
             found = tuple(_UNSPACED_RUN.sub(_spaced, " ".join(found)).split())
-        return tuple(word for word in found if word[0] != "<" or word.lower() not in _RESERVED)
+        return tuple(word for word in found if word.lower() not in RESERVED_WORDS)
 
     def headword(self, entry: str) -> str:
         return headword(entry, self.upper)

@@ -9,11 +9,11 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.files import write_text
 from hubbub.base.problems import complain, remark
 from hubbub.base.text import lines, some, tokens
+from hubbub.base.words import RESERVED_WORDS
 
 Lexicon = dict[str, dict[tuple[str, ...], float]]
 """For each word, its pronunciations and their probabilities."""
 
-RESERVED_WORDS = frozenset({"<eps>", "<s>", "</s>", "#0"})
 _VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 # ARPAbet's digits and IPA's ticks. Other digits are tones, and stay.
 _STRESS = re.compile(r"(?<=^(?:A[AEHOWY]|E[HRY]|I[HY]|O[WY]|U[HW]))[012]$|[\u02c8\u02cc]")

@@ -13,8 +13,9 @@ from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.base.text import some
+from hubbub.base.words import RESERVED_WORDS
 from hubbub.formats.automata import Fst
-from hubbub.formats.lexicon import RESERVED_WORDS, Lexicon
+from hubbub.formats.lexicon import Lexicon
 from hubbub.formats.ngrams import BEGIN, END, IMPOSSIBLE, NgramModel
 from hubbub.hmm.decoding_graph import build_decoding_graph
 from hubbub.hmm.grammar import ngram_grammar, with_spelling
