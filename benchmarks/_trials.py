@@ -17,11 +17,12 @@ from hubbub import asr
 from hubbub.asr.data.corpus import read_sources
 from hubbub.asr.data.examples import sentences, total_frames
 from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.alignments import Alignments
 from hubbub.asr.stages.context import StageContext
-from hubbub.asr.stages.cross_entropy import ALIGNMENTS
 from hubbub.asr.stages.defaults import for_corpus
+from hubbub.asr.stages.first_stage import ALIGNMENTS
 from hubbub.asr.stages.prepare import prepare
 from hubbub.asr.stages.sequence import DEV_LATTICES, RecipeSequenceTrainer
 from hubbub.asr.stages.start import FlatStart
@@ -86,7 +87,7 @@ class Trials:
             kind = RecipeSequenceTrainer if tuned else _Untuned
             training = kind(ctx, self.start, self.references, self.denominator, folder)
             decoder, result = training.train(self.before)
-            decoder.save(run.path / "model")
+            decoder.save(run.path / "model", Dictionary.load(DEFAULT / "ce"))
             return result
 
         with open_run(FOLDER / name, "asr", TrainSettings, redo=True) as run:

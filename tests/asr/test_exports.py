@@ -51,7 +51,10 @@ def test_vosk_hears_our_words_at_our_times(trained, decoder, corpus, feats, tmp_
     assert differing < (4 if every_frame else 15)  # this tiny model has many near ties
     system, gaps = decoder.model.system, []
     for key, words in heard.items():
-        tids = best_path(ordered(decoder.lattice(feats[key])), 1 / decoder.options.lm_weight).tids
+        tids = best_path(
+            ordered(decoder.lattice(decoder.model.scores(feats[key]))),
+            1 / decoder.options.lm_weight,
+        ).tids
         phones = system.transitions.phone[tids]
         begins = (
             system.phone_starts(tids)

@@ -1,23 +1,28 @@
 """The whole recipe, stage by stage: from a corpus to a sequence-trained recognizer."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from hubbub.asr.data.corpus import Sources
 from hubbub.asr.data.examples import sentences, total_frames
-from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.decoding.ctc_models import ctc_model
+from hubbub.asr.decoding.recognizer import Decoder, is_pretrained
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.pretrained import Pretrained
 from hubbub.asr.settings import TrainSettings
-from hubbub.asr.stages import cross_entropy
+from hubbub.asr.stages import first_stage
 from hubbub.asr.stages.alignments import Alignments
 from hubbub.asr.stages.checks import checked_sources
 from hubbub.asr.stages.context import StageContext
-from hubbub.asr.stages.defaults import LITTLE_HOURS, read_settings
+from hubbub.asr.stages.cross_entropy import CrossEntropyTrainer
+from hubbub.asr.stages.ctc import CtcTrainer
+from hubbub.asr.stages.defaults import ENCODER, LITTLE_HOURS, read_settings
+from hubbub.asr.stages.encoder_start import EncoderStart
 from hubbub.asr.stages.language_model import GraphMaker, fingerprint, novelty
 from hubbub.asr.stages.prepare import ALIGNMENTS, prepare
 from hubbub.asr.stages.sequence import RecipeSequenceTrainer
@@ -44,6 +49,7 @@ def train(
     tier: str | Sequence[str] = (),
     lm: StrPath | Sequence[StrPath] | None = None,
     open_vocabulary: bool = False,
+    encoder: StrPath | None = None,
     init: StrPath | None = None,
     config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
@@ -59,25 +65,26 @@ def train(
     Pronunciations come from ``lexicon``, from eSpeak NG for a ``language``, or else from letters
     and ``digraphs``. ``tier`` names the ELAN or TextGrid tiers that hold the transcripts.
     ``lm`` is an ARPA model, or texts to mix with the transcripts. ``open_vocabulary`` spells unseen
-    words. ``init`` is a trained model to go on from, which keeps its phones, tree and words.
+    words. ``encoder`` is a pretrained one to train on: a hub's name, or a folder. ``init`` is a
+    trained model to go on from, ours or a hub's CTC model, which keeps its phones and words.
     ``config`` is a YAML file or a mapping, and ``overrides`` are ``section.key=value`` strings.
     ``cluster`` is a Ray cluster's address.
     """
     started = time.perf_counter()
     if init and Path(init).resolve().is_relative_to(Path(out).resolve()):
         raise HubbubError(f"the run would replace {init}, which it reads: name another --out")
-    start = ModelStart.load(Path(init)) if init else FlatStart()
-    kind = start.model.network.kind if isinstance(start, ModelStart) else None
     flags = {
         "seed": seed,
+        "encoder.name": encoder and str(encoder),
         "sync.method": sync,
         "decoding.vocabulary": "open" if open_vocabulary else None,
     }
-    settings = start.constrained(read_settings(config, overrides, flags, kind))
+    devices = devices_of(device)
+    start, settings = _start(init, partial(read_settings, config, overrides, flags))
+    settings = start.constrained(settings, devices[0] != "cpu")
     if "," in device and settings.sync.method == "none":
         settings = load_settings(TrainSettings, settings, ["sync.method=gossip"])
-    machines, devices = Machines(cluster, settings.faults), devices_of(device)
-    replicas = []
+    machines, replicas = Machines(cluster, settings.faults), []
     if settings.sync.method != "none":
         # Beside this machine's GPUs, more workers make lattices than hold replicas.
         count = workers if cluster or devices == ["cpu"] else None
@@ -87,18 +94,8 @@ def train(
             raise HubbubError(f"{len(replicas)} devices need as many workers: raise --workers")
     compute = Compute.choose(devices[0], settings.precision)
     prepare_process()
-    sources = checked_sources(
-        settings,
-        corpus,
-        dev,
-        lexicon,
-        lm,
-        language,
-        digraphs,
-        tier,
-        start.words,
-        settings.decoding.order,
-    )
+    files = corpus, dev, lexicon, lm, language, digraphs, tier, start.words
+    sources = checked_sources(settings, start.encoder_size(settings), *files)
     with (
         open_run(Path(out), "asr", TrainSettings, redo=redo) as run,
         machines.team(workers, gpus=bool(replicas) and devices[0] != "cpu") as team,
@@ -113,6 +110,7 @@ def train(
             "train_hours": total_frames(ctx.train) * model.front_end.frame_seconds / 3600,
             "dev_utterances": len(ctx.dev),
             "sample_rate": model.front_end.sample_rate,
+            "first_criterion": "CTC" if start.ctc else "cross-entropy",
             "states": model.system.pdfs,
             "skipped": skips.counts,
             "unknown_words": len(sources.unknown),
@@ -124,21 +122,48 @@ def train(
         return summary
 
 
+def _start(init: StrPath | None, read: Callable[..., TrainSettings]) -> tuple[Start, TrainSettings]:
+    """``read`` gives the settings, for a kind of network or for the one that they name."""
+    if not init:
+        name = (settings := read()).encoder.name
+        return EncoderStart(Pretrained.described(name)) if name else FlatStart(), settings
+    start: Start
+    if is_pretrained(Path(init)):
+        start, settings = EncoderStart(ctc_model(str(init)), keeps_letters=True), read(ENCODER)
+    else:
+        start = own = ModelStart(Path(init))
+        settings = read(own.model.network.kind)
+    if settings.encoder.name:
+        raise HubbubError("--init keeps its model's front end: leave out --encoder")
+    return start, settings
+
+
 def _train(
-    ctx: StageContext, start: Start, aligning: AcousticModel, sources: Sources
+    ctx: StageContext, start: Start, first: AcousticModel, sources: Sources
 ) -> dict[str, Any]:
     run, settings, config = ctx.run, ctx.settings, dump_settings(ctx.settings)
-    train = sentences(ctx.train)
+    train, stage = sentences(ctx.train), "ctc" if start.ctc else "cross-entropy"
+    light = replace(first, front_end=first.front_end.with_weights({}))
 
-    def train_cross_entropy(folder: Path) -> dict[str, Any]:
+    def save(decoder: Decoder, name: str) -> None:
+        whole = replace(decoder.model, front_end=first.front_end)
+        Decoder(whole, decoder.graph, decoder.options).save(run.path / name, dictionary())
+
+    def train_first_stage(folder: Path) -> dict[str, Any]:
         run.begin(config, "ce", "model")
-        network, first = start.network(ctx, aligning), run.folder(start.stage) / ALIGNMENTS
-        return cross_entropy.CrossEntropyTrainer(ctx, aligning, network, first, folder).train()
+        network, alignments = start.network(ctx, light), run.folder(start.stage) / ALIGNMENTS
+        trainer = (
+            CtcTrainer(ctx, light, network, folder)
+            if start.ctc
+            else CrossEntropyTrainer(ctx, light, network, alignments, folder)
+        )
+        return trainer.train(adapting=bool(start.words))
 
     inputs = settings.model_dump(include={"network", "ce", "sync"})
-    training = run.stage("cross-entropy", inputs, train_cross_entropy, precious=True)
-    model = AcousticModel.load(run.folder("cross-entropy") / cross_entropy.MODEL)
-    references = Alignments(run.folder("cross-entropy") / cross_entropy.ALIGNMENTS)
+    inputs |= {"encoder.rate": settings.encoder.rate} if settings.encoder.tuned else {}
+    training = run.stage(stage, inputs, train_first_stage, precious=True)
+    model = AcousticModel.load(run.folder(stage) / first_stage.MODEL)
+    references = Alignments(run.folder(stage) / first_stage.ALIGNMENTS)
 
     @cache
     def dictionary() -> Dictionary:
@@ -147,31 +172,29 @@ def _train(
         stats = references.pronunciation_stats(counted, model.system)
         return Dictionary(ctx.language.lexicon, sources.g2p, stats)
 
-    def tune_cross_entropy(folder: Path) -> dict[str, Any]:
+    def tune(folder: Path) -> dict[str, Any]:
         run.begin(config, "ce", "model")
-        decoder, result = GraphMaker(ctx, sources, model, dictionary()).tuned()
-        decoder.save(run.path / "ce")
-        dictionary().save(run.path / "ce")
+        decoder, result = GraphMaker(ctx, sources, model, dictionary(), start.graph).tuned()
+        save(decoder, "ce")
         return result
 
     inputs = settings.model_dump(include={"decoding"}) | {"the lexicon": digest([sources.lexicon])}
     inputs["the language model"] = fingerprint(sources)
-    before = run.stage("tuning", inputs, tune_cross_entropy)
+    before = run.stage("tuning", inputs, tune)
     summary = {"wer": before["wer"], "chosen": "ce", "dev": before, "ce": training | before}
 
     def train_sequence(folder: Path) -> dict[str, Any] | None:
         run.begin(config, "model")
-        decoder = Decoder.load(run.path / "ce")
+        stored = Decoder.load(run.path / "ce")
+        decoder = Decoder(model, stored.graph, stored.options)
         stats = dictionary().pronunciation_stats
         result = None
         if settings.sequence.passes:
             denominator = ctx.language.denominator_graph(model.system, train, stats)
             trainer = RecipeSequenceTrainer(ctx, decoder, references, denominator, folder)
             decoder, result = trainer.train(before)
-        GraphMaker(ctx, sources, model, dictionary()).with_dev_words(decoder).save(
-            run.path / "model"
-        )
-        dictionary().save(run.path / "model")
+        maker = GraphMaker(ctx, sources, model, dictionary(), start.graph)
+        save(maker.with_dev_words(decoder), "model")
         return result
 
     inputs = settings.model_dump(include={"lattices", "sequence"})

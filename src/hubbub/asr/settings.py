@@ -46,6 +46,30 @@ class Inputs(Settings):
         return context
 
 
+class EncoderSettings(Settings):
+    name: str | None = None
+    """As `--encoder`."""
+    layers: tuple[int, ...] | None = None
+    """The layers that the head mixes, counted from 1. Null takes three."""
+    tuned: Auto[int] = auto(ge=0)
+    """Upper layers to fine-tune. Null takes more with a GPU."""
+    rate: float = Field(default=3e-4, gt=0)
+    """Their highest learning rate."""
+    copies: Auto[int] = auto(ge=0, le=32)
+    """Distorted copies of the training audio to encode."""
+    cache_gib: float = Field(default=20, gt=0)
+    """The disk that the encoder's outputs may take. There are fewer copies if need be."""
+
+    @field_validator("layers")
+    @classmethod
+    def _rising(cls, layers: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        if layers is not None and (
+            not layers or list(layers) != sorted({n for n in layers if n > 0})
+        ):
+            raise ValueError("list layers from 1 up, in increasing order")
+        return layers
+
+
 class Hmm(Settings):
     states: Auto[int] = auto(ge=1, le=30000)
     """The most tied states."""
@@ -53,7 +77,7 @@ class Hmm(Settings):
 
 class NetworkSettings(Settings):
     kind: str = "mlp"
-    """The kind of network: `mlp` is affine layers and ReLUs on spliced frames."""
+    """`mlp` is affine layers and ReLUs on spliced frames. `--encoder` brings its own kind."""
     layers: int = Field(default=4, ge=1, le=16)
     """Hidden layers."""
     width: Auto[int] = auto(ge=8, le=8192)
@@ -108,6 +132,8 @@ class Sequence(Settings):
     """Any silence state matches any other (`one-class`), none scores (`ignored`), or `plain`."""
     lattices: Literal["fresh", "each-pass", "once"] = "fresh"
     """When lattices are made: `fresh` by the workers as they go, before `each-pass`, or `once`."""
+    scoring: Literal["auto", "workers", "device"] = "auto"
+    """Who scores fresh lattices' frames. `auto` takes a GPU for over five million weights."""
     rate: Auto[float] = auto(gt=0)
     """Adam's first learning rate. It falls linearly to nothing."""
     minibatch: int = Field(default=512, ge=1)
@@ -152,6 +178,13 @@ class Sequence(Settings):
             f"to {(2 * workers + 2) * utterance_frames:.0f} or more"
         )
 
+    @field_validator("scoring")
+    @classmethod
+    def _when_fresh(cls, scoring: str, others: ValidationInfo) -> str:
+        if scoring == "device" and others.data.get("lattices") != "fresh":
+            raise ValueError("workers score stored lattices, so set sequence.lattices=fresh too")
+        return scoring
+
     @field_validator("boost")
     @classmethod
     def _with_mmi(cls, boost: float, others: ValidationInfo) -> float:
@@ -183,6 +216,7 @@ class TrainSettings(Settings):
     """The precision of matrix products in training. `auto` takes bf16 where it is faster."""
     data: Data = Data()
     features: Features = Features()
+    encoder: EncoderSettings = EncoderSettings()
     inputs: Inputs = Inputs()
     hmm: Hmm = Hmm()
     network: NetworkSettings = NetworkSettings()

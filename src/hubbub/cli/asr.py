@@ -34,7 +34,11 @@ class Format(StrEnum):
 
 _FOR_ONE = Format.srt, Format.vtt, Format.textgrid
 
-Model = Annotated[Path, typer.Argument(help="A run folder, or its 'ce' folder.")]
+Model = Annotated[Path, typer.Argument(help="A run folder, its 'ce' folder, or a hub's CTC model.")]
+Encoder = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="A pretrained encoder, such as openai/whisper-base."),
+]
 OtherLm = Annotated[
     list[Path] | None,
     typer.Option(metavar="FILE", help="Another vocabulary: a text or ARPA. Repeatable."),
@@ -65,8 +69,9 @@ def train(
     open_vocabulary: Annotated[
         bool, typer.Option("--open-vocabulary", help="Spell the words that no text has.")
     ] = False,
+    encoder: Encoder = None,
     init: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="A trained recognizer to go on from.")
+        Path | None, typer.Option(metavar="MODEL", help="A run or a CTC model to go on from.")
     ] = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
@@ -83,9 +88,9 @@ def train(
     with options.pipes(allow_pipes):
         summary = asr.train(
             corpus, out, dev=dev, lexicon=lexicon, language=language, digraphs=digraphs,
-            tier=tier or (), lm=lm, open_vocabulary=open_vocabulary, init=init, config=config,
-            overrides=overrides or (), workers=workers, sync=sync and sync.value, device=device,
-            cluster=cluster, seed=seed, redo=redo,
+            tier=tier or (), lm=lm, open_vocabulary=open_vocabulary, encoder=encoder, init=init,
+            config=config, overrides=overrides or (), workers=workers, sync=sync and sync.value,
+            device=device, cluster=cluster, seed=seed, redo=redo,
         )  # fmt: skip
     options.show(summary, as_json, _describe(summary, out))
 
@@ -116,6 +121,9 @@ def transcribe(
     diar_model: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="For --diarize: a run of 'diar train'.")
     ] = None,
+    device: Annotated[
+        str, typer.Option(metavar="NAME", help="For an encoder: cpu, cuda[:N] or auto.")
+    ] = "cpu",
     workers: options.Workers = None,
     cluster: options.Cluster = None,
     allow_pipes: options.AllowPipes = False,
@@ -134,7 +142,7 @@ def transcribe(
         _check_room(inputs, out, form)
         found = asr.transcribe(
             model, inputs, lm=lm, lexicon=lexicon, hotwords=hotwords, nbest=nbest, tier=tier or (),
-            workers=workers, cluster=cluster,
+            workers=workers, cluster=cluster, device=device,
         )  # fmt: skip
         if diarize:
             from hubbub.dialogue import with_speakers
@@ -187,6 +195,7 @@ def check(
     digraphs: options.Digraphs = "",
     tier: options.Tiers = None,
     lm: options.Lm = None,
+    encoder: Encoder = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
     workers: options.Workers = None,
@@ -200,7 +209,8 @@ def check(
     with options.pipes(allow_pipes):
         found = asr.check(
             corpus, dev=dev, lexicon=lexicon, language=language, digraphs=digraphs,
-            tier=tier or (), lm=lm, config=config, overrides=overrides or (), workers=workers,
+            tier=tier or (), lm=lm, encoder=encoder, config=config, overrides=overrides or (),
+            workers=workers,
         )  # fmt: skip
     kinds = {"errors": "error", "unusable": "unusable", "remarks": "note"}
     lines = [f"{label}: {each}" for kind, label in kinds.items() for each in found[kind]]
@@ -290,13 +300,14 @@ def _describe(summary: dict[str, Any], out: Path) -> str:
         low, high = result["interval"]
         return f"{name} dev WER {result['wer']:.2f}% (95% interval {low:.2f} to {high:.2f})"
 
-    lines = [line("cross-entropy:", summary["ce"])]
+    lines = [line(f"{summary['first_criterion']}:", summary["ce"])]
     if summary["chosen"] == "sequence":
         lines.append(line(f"sequence, pass {summary['sequence']['best_pass']}:", summary["dev"]))
     lines.append(str(DevNovelty(**summary["dev_novelty"])))
-    return "\n".join(
-        [*lines, f"To use the model: hubbub asr transcribe {shlex.quote(str(out))} AUDIO"]
-    )
+    if summary["first_criterion"] != "CTC":
+        lines.append("For far fewer errors, train with --encoder openai/whisper-base")
+    lines.append(f"To use the model: hubbub asr transcribe {shlex.quote(str(out))} AUDIO")
+    return "\n".join(lines)
 
 
 def _logged(transcripts: Iterable[Any], errors: list[bool]) -> Iterator[Any]:

@@ -6,16 +6,18 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 
-WHOLE = 4000
-"""Up to so many frames are never cut."""
+WHOLE = 4000  # frames
 
 _AROUND, _QUIET = 301, 0.3
 _PAUSE, _SHORTEST = 30, 50
 
 
-def pieces(feats: Array, usual: int) -> list[slice]:
-    """A piece of over ``usual`` frames is cut in its longest pause, if it has one."""
-    if len(feats) <= WHOLE:
+def pieces(feats: Array, usual: int, whole: int = WHOLE, most: int = WHOLE) -> list[slice]:
+    """A piece of over ``usual`` frames is cut in its longest pause, if it has one.
+
+    Audio of up to ``whole`` frames is never cut, and no piece has over ``most``.
+    """
+    if len(feats) <= min(whole, most):
         return [slice(0, len(feats))]
     # It takes longer to load than a short file takes to transcribe.
     from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
@@ -30,7 +32,7 @@ def pieces(feats: Array, usual: int) -> list[slice]:
         first, end = waiting.pop()
         low, high = np.searchsorted(middles, [first + _SHORTEST, end - _SHORTEST])
         best = low + int(lengths[low:high].argmax()) if low < high else None
-        if end - first > WHOLE or (
+        if end - first > most or (
             end - first > usual and best is not None and lengths[best] >= _PAUSE
         ):
             cuts.append(cut := (first + end) // 2 if best is None else int(middles[best]))

@@ -88,6 +88,10 @@ class InputTransform:
         scale = 1 / (np.sqrt(spliced.variance + 1e-7) + 1e-7)
         return cls(offsets, -spliced.mean.astype(np.float32), scale.astype(np.float32), global_mean)
 
+    @classmethod
+    def identity(cls, width: int) -> Self:
+        return cls(np.zeros(1, np.int64), np.zeros(width, np.float32), np.ones(width, np.float32))
+
     @property
     def width(self) -> int:
         """The features in a frame, before splicing."""
@@ -116,6 +120,7 @@ class InputTransform:
         self, cmvn_feats: Array, frames: Array | None = None, bounds: Array | None = None
     ) -> Array:
         inputs = splice(cmvn_feats, self.offsets, frames, bounds)
+        inputs = inputs.astype(np.promote_types(inputs.dtype, np.float32), copy=False)
         inputs += self.shift
         inputs *= self.scale
         return inputs

@@ -26,7 +26,8 @@ class Aligner:
     def graph(self, words: Sequence[str]) -> Fst:
         """A graph of every pronunciation of these words, with optional silence around each."""
         ids = [self.vocabulary.ids[word] for word in words]
-        fst, triphones = _triphone_graph(_phone_graph(ids, self.vocabulary))
+        nodes = _phone_graph(ids, self.vocabulary, self.system.topology.blank)
+        fst, triphones = _triphone_graph(nodes)
         return add_self_loops(expand_hmms(fst, triphones, self.system), self.system)
 
     def align(
@@ -55,7 +56,7 @@ class _Node:
     following: list[tuple[int, float]]
 
 
-def _phone_graph(words: list[int], vocabulary: Vocabulary) -> list[_Node]:
+def _phone_graph(words: list[int], vocabulary: Vocabulary, delimited: bool) -> list[_Node]:
     """Built from the end. The first node is the end, and the last the start; both are phone 0."""
     nodes = [_Node(0, 0, [])]
 
@@ -66,8 +67,10 @@ def _phone_graph(words: list[int], vocabulary: Vocabulary) -> list[_Node]:
     def after_optional_pause(
         before: int, entries: list[tuple[int, float]]
     ) -> list[tuple[int, float]]:
-        going_on, pausing = vocabulary.pause_costs(before)
-        direct = [(node, cost + going_on) for node, cost in entries]
+        going_on, pausing = (0, 0) if delimited else vocabulary.pause_costs(before)
+        direct = [
+            (node, cost + going_on) for node, cost in entries if not (delimited and before and node)
+        ]
         return [*direct, (add(SILENCE, 0, entries), pausing)]
 
     entries = [(0, 0.0)]

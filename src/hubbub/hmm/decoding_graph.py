@@ -18,11 +18,12 @@ from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.vocabulary import SPELT, Vocabulary
 
 _Arc = tuple[int, int, int, int, float]
+_SLIGHT = 0.01
 
 
 def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, grammar: Fst) -> Fst:
     """HCLG, from tids to the vocabulary's words, for a G as ``hmm/grammar.py`` describes it."""
-    lexicon, disambig = _lexicon_fst(vocabulary, system.phones)
+    lexicon, disambig = _lexicon_fst(vocabulary, system.phones, system.topology.blank)
     with tempfile.TemporaryDirectory(prefix="hubbub-") as folder:
         # kaldifst has no bulk access to arcs, so graphs pass to and from it as files.
         bridge = Path(folder) / "graph.fst"
@@ -56,14 +57,39 @@ def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, grammar: Fst
     return add_self_loops(replace(fst, label=tids, word=words), system)
 
 
-def _lexicon_fst(vocabulary: Vocabulary, phone_set: PhoneSet) -> tuple[Fst, list[int]]:
+def spelling_graph(system: HmmSystem) -> Fst:
+    """Any words of any phones, as label 1, at next to no cost: CTC's greedy decoding.
+
+    No phone knows its neighbours, so the graph is small for any alphabet. The slight cost of a
+    phone keeps a long one from being read as two.
+    """
+    start, between, inside, after = range(4)
+    steps = {"B": (between, inside), "I": (inside, inside), "E": (inside, after)}
+    arcs: list[_Arc] = [(start, between, 0, 0, 0.0), (start, between, 1, 0, 0.0)]
+    arcs.append((after, between, 2, 0, 0.0))
+    triphones = [(0, 0, 0), (0, SILENCE, 0), (SILENCE, SILENCE, 0)]
+    for phone in np.flatnonzero(system.phones.is_speech).tolist():
+        source, target = steps.get(POSITIONS[system.phones.position[phone]], (between, after))
+        arcs.append((source, target, len(triphones), int(source == between), _SLIGHT))
+        triphones.append((0, phone, 0))
+    fst = Fst.from_arcs(arcs, {between: 0.0, after: 0.0})
+    return add_self_loops(expand_hmms(fst, np.array(triphones, np.int32), system), system)
+
+
+def _lexicon_fst(
+    vocabulary: Vocabulary, phone_set: PhoneSet, delimited: bool
+) -> tuple[Fst, list[int]]:
     """L, and its disambiguation symbols: for homophones, and one that passes back-off to G.
 
-    Word-position phones already keep a word from being the start of another.
+    Word-position phones already keep a word from being the start of another. If words are
+    ``delimited``, only the last may go without a silence after it.
     """
-    start, between, pause, states, first_disambig = 0, 1, 2, 3, len(phone_set)
+    start, between, pause, done, first_disambig = 0, 1, 2, 3, len(phone_set)
+    states, finals = done + delimited, {between: 0.0}
 
     def after(word: int) -> list[tuple[int, float]]:
+        if delimited:
+            return [(done if word else between, 0.0), (pause, 0.0)]
         going_on, pausing = vocabulary.pause_costs(word)
         return [(between, going_on), (pause, pausing)]
 
@@ -72,6 +98,9 @@ def _lexicon_fst(vocabulary: Vocabulary, phone_set: PhoneSet) -> tuple[Fst, list
         (pause, between, SILENCE, 0, 0.0),
         (between, between, first_disambig, len(vocabulary.words), 0.0),
     ]
+    if delimited:
+        arcs.append((done, done, first_disambig, len(vocabulary.words), 0.0))
+        finals[done] = 0.0
     sharing = Counter(phones for variants in vocabulary.pronunciations for phones, _ in variants)
     marked: Counter[tuple[int, ...]] = Counter()
     for word, variants in enumerate(vocabulary.pronunciations):
@@ -99,4 +128,4 @@ def _lexicon_fst(vocabulary: Vocabulary, phone_set: PhoneSet) -> tuple[Fst, list
             label = backoff + 1 + int(phone_set.base[phone])
             arcs.append((*steps[POSITIONS[phone_set.position[phone]]], phone, label, 0.0))
         arcs += [(last, to, bracket, backoff + 1, cost) for to, cost in after(word)]
-    return Fst.from_arcs(arcs, {between: 0.0}), disambig
+    return Fst.from_arcs(arcs, finals), disambig

@@ -43,8 +43,17 @@ def expand_hmms(fst: Fst, triphones: Array, system: HmmSystem) -> Fst:
         tids = (first_tids[:, state] + choice)[np.searchsorted(labels, fst.label[arcs])]
         entering = state == 0
         costs = np.log1p(-staying[tids]) - model.log_probs[tids] + fst.cost[arcs, None] * entering
+        allowed = np.ones(tids.shape, bool)
+        if system.topology.blank and speech:  # a blank must part a phone from its like
+            centre, right = system.phones.base[triphones[fst.label[arcs], CENTRE:]].T
+            allowed = ~np.outer(centre == right, entering & (following == len(hmm)))
+        source, target, words = (
+            nodes[:, state],
+            nodes[:, following],
+            fst.word[arcs, None] * entering,
+        )
         parts.append(
-            (nodes[:, state], nodes[:, following], tids, fst.word[arcs, None] * entering, costs)
+            (source[allowed], target[allowed], tids[allowed], words[allowed], costs[allowed])
         )
         states += inner.size
     return _assembled(parts, fst, states)

@@ -1,5 +1,6 @@
 """The phone set, by the conventions of Kaldi's ``prepare_lang.sh``."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -31,6 +32,10 @@ class PhoneSet:
         used = {phone for variants in lexicon.values() for phones in variants for phone in phones}
         return cls((_SILENCE_NAME, *sorted(used - {_SILENCE_NAME, "sil"})))
 
+    def extended(self, names: Iterable[str]) -> Self:
+        """With those of these base phones that it lacks. The old ones keep their numbers."""
+        return type(self)((*self.bases, *sorted(set(names) - {*self.bases, "sil"})))
+
     def __len__(self) -> int:
         return 2 + len(POSITIONS) * len(self.bases)
 
@@ -52,6 +57,11 @@ class PhoneSet:
     @cached_property
     def position(self) -> Array:
         return (np.arange(len(self)) - 2) % len(POSITIONS)
+
+    @cached_property
+    def ends_word(self) -> Array:
+        last = np.isin(self.position, [POSITIONS.index(mark) for mark in "ES"])
+        return last & (np.arange(len(self)) > SILENCE)
 
     @cached_property
     def is_speech(self) -> Array:

@@ -12,11 +12,10 @@ from typing import Self
 import numpy as np
 
 from hubbub.base.arrays import Array
-from hubbub.hmm.phones import POSITIONS, SILENCE
+from hubbub.hmm.phones import SILENCE
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.vocabulary import Vocabulary
 
-_LAST = [POSITIONS.index(mark) for mark in "ES"]
 _PRIOR_WORDS = 2  # said with the corpus's own share of pauses
 
 
@@ -32,9 +31,7 @@ class PronunciationStats:
         stats = cls(Counter(), Counter())
         for words, tids in aligned:
             phones = np.append(system.transitions.phone[tids[system.phone_starts(tids)]], 0)
-            ends = np.flatnonzero(
-                (phones > SILENCE) & np.isin(system.phones.position[phones], _LAST)
-            )
+            ends = np.flatnonzero(system.phones.ends_word[phones])
             for word, run, end in zip(words, np.split(phones, ends + 1)[:-1], ends, strict=True):
                 stats.said[word, tuple(run[run != SILENCE].tolist())] += 1
                 stats.paused[word] += int(phones[end + 1] == SILENCE)

@@ -14,11 +14,12 @@ from hubbub.base.arrays import Array, offsets_of
 from hubbub.base.errors import UtteranceError
 from hubbub.formats.kaldi.transitions import TransitionModel
 from hubbub.hmm.phones import POSITIONS, SILENCE, PhoneSet
-from hubbub.hmm.topology import MOST_STATES, Topology
+from hubbub.hmm.topology import CTC, MOST_STATES, Topology
 from hubbub.hmm.tree import CENTRE, STATE, Tree
 
 _PROBABILITY_FLOOR = 0.01
 _FEWEST_TRANSITIONS = 5
+_TRAILING_BLANKS = 4  # that still belong to a word
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,28 @@ class HmmSystem:
                 classes[phone] = tuple((2 * state, 2 * state + 1) for state in range(len(hmm)))
         return cls(phones, topology, tree, TransitionModel(hmms, tuples, log_probs, classes))
 
+    @classmethod
+    def for_ctc(cls, phones: PhoneSet) -> Self:
+        return cls.of(phones, CTC, Tree.with_blank(phones))
+
+    def extended(self, phones: PhoneSet) -> tuple["HmmSystem", Array]:
+        """The system for more phones, and its pdfs as mixtures of these: (new pdfs, old pdfs).
+
+        Old tids keep their meaning. A new pdf is the mean of all those of speech.
+        """
+        old, topology = self.transitions, self.topology
+        tree = Tree.with_blank(phones) if topology.blank else self.tree.extended(phones, topology)
+        log_probs = HmmSystem.of(phones, topology, tree).transitions.log_probs.copy()
+        log_probs[: len(old.pdf)] = old.log_probs
+        system = HmmSystem.of(phones, topology, tree, log_probs)
+        speech = np.setdiff1d(old.pdf, old.pdf[~self.phones.is_speech[old.phone]])
+        mixtures = np.zeros((system.pdfs, self.pdfs), np.float32)
+        mixtures[:, speech] = 1 / len(speech)
+        kept, first = np.unique(system.transitions.pdf[: len(old.pdf)], return_index=True)
+        mixtures[kept] = 0
+        mixtures[kept, old.pdf[first]] = 1
+        return system, mixtures
+
     @property
     def pdfs(self) -> int:
         return self.transitions.pdfs
@@ -67,10 +90,20 @@ class HmmSystem:
         """Whether a phone begins at each frame of an alignment."""
         return (self.transitions.state[tids] == 0) & ~self.transitions.is_self_loop[tids]
 
+    def phone_spans(self, tids: Array) -> Array:
+        """Each phone's first frame and its end. Many blanks after a word are a pause."""
+        starts = np.flatnonzero(self.phone_starts(tids))
+        ends = np.append(starts[1:], len(tids))[: len(starts)]
+        if self.topology.blank and len(starts):
+            sounding = np.add.reduceat(self.transitions.state[tids] == 0, starts)
+            last = self.phones.ends_word[self.transitions.phone[tids[starts]]]
+            ends = np.where(last, np.minimum(ends, starts + sounding + _TRAILING_BLANKS), ends)
+        return np.column_stack([starts, ends])
+
     def word_spans(self, tids: Array) -> Array:
         """Each word's first frame and its end. The last may break off with the alignment."""
-        starts = np.flatnonzero(self.phone_starts(tids))
-        phones, ends = self.transitions.phone[tids[starts]], np.append(starts[1:], len(tids))
+        starts, ends = self.phone_spans(tids).T
+        phones = self.transitions.phone[tids[starts]]
         marks = np.where(phones > SILENCE, np.array([*POSITIONS])[self.phones.position[phones]], "")
         firsts, lasts = starts[np.isin(marks, [*"BS"])], ends[np.isin(marks, [*"ES"])]
         return np.column_stack([firsts, np.append(lasts, len(tids))[: len(firsts)]])

@@ -11,7 +11,7 @@ MOST_STATES = 5
 
 @dataclass(frozen=True)
 class Topology:
-    """A state's arcs go to consecutive states, itself and the next among them, never back to 0."""
+    """No arc leads back to state 0. Without a blank, a state's arcs go to consecutive states."""
 
     speech: Hmm
     silence: Hmm
@@ -21,6 +21,8 @@ class Topology:
     acoustic_scale: float
     """The usual weight of log-likelihoods beside a graph's costs."""
     self_loop_scale: float
+    blank: bool = False
+    """Whether it is CTC's: state 1 is the blank, and silence is the delimiter between words."""
 
     def hmms(self, phones: PhoneSet) -> dict[int, Hmm]:
         speech = phones.is_speech
@@ -33,6 +35,7 @@ class Topology:
             "self_loop_pdfs": self.self_loop_pdfs,
             "acoustic_scale": self.acoustic_scale,
             "self_loop_scale": self.self_loop_scale,
+            "blank": self.blank,
         }
 
     @classmethod
@@ -42,7 +45,7 @@ class Topology:
             for key in ("speech", "silence")
         )
         scales = stored["acoustic_scale"], stored["self_loop_scale"]
-        return cls(speech, silence, stored["self_loop_pdfs"], *scales)
+        return cls(speech, silence, stored["self_loop_pdfs"], *scales, stored.get("blank", False))
 
 
 THREE_STATE = Topology(
@@ -61,3 +64,19 @@ THREE_STATE = Topology(
 _ONE: Hmm = (((0, 0.5), (1, 0.5)),)
 ONE_STATE = Topology(_ONE, _ONE, self_loop_pdfs=True, acoustic_scale=0.3, self_loop_scale=0.3)
 """For frames of 30 ms: a phone's first frame has one pdf, and any others a second."""
+
+CTC = Topology(
+    speech=(((0, 0.5), (1, 0.5), (2, 0.5)), ((1, 0.5), (2, 0.5))),
+    silence=(
+        ((0, 0.5), (1, 0.5), (3, 0.5)),
+        *2 * [((1, 0.5), (2, 0.5), (3, 0.5))],
+    ),
+    self_loop_pdfs=False,
+    acoustic_scale=1.0,
+    self_loop_scale=0.0,
+    blank=True,
+)
+"""A phone, and then maybe blanks. Silence may repeat its delimiter. No transition costs a thing."""
+
+BLANK, DELIMITER = 0, 1
+"""Pdfs under ``CTC``. Base phone ``n`` has the pdf ``n + 1``, and the first base is silence."""

@@ -2,14 +2,14 @@
 
 import heapq
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from hubbub.base.arrays import Array
-from hubbub.hmm.phones import POSITIONS, PhoneSet
-from hubbub.hmm.topology import MOST_STATES, Topology
+from hubbub.hmm.phones import POSITIONS, SILENCE, PhoneSet
+from hubbub.hmm.topology import BLANK, MOST_STATES, Topology
 
 LEFT, CENTRE, RIGHT, STATE = range(4)
 """The columns of a *context*: three phones, and an HMM state of the middle one."""
@@ -42,6 +42,23 @@ class Tree:
                 roots[phone, state] = ~pdfs.setdefault((phones.base[phone], state), len(pdfs))
         nothing = np.zeros((0, 2), np.int32)
         return cls(roots, nothing[:, 0], np.zeros((0, len(phones)), bool), nothing)
+
+    @classmethod
+    def with_blank(cls, phones: PhoneSet) -> Self:
+        """CTC's pdfs. Its one question lets the silence that opens an utterance be a blank."""
+        roots = np.repeat(~(phones.base + 1), MOST_STATES).reshape(-1, MOST_STATES)
+        children = np.array([[roots[SILENCE, 0], ~BLANK]], np.int32)
+        roots[:, 1], roots[SILENCE, 0] = ~BLANK, 0
+        edge = np.arange(len(phones))[None] == 0
+        return cls(roots.astype(np.int32), np.array([LEFT], np.int32), edge, children)
+
+    def extended(self, phones: PhoneSet, topology: Topology) -> Self:
+        """For more phones. Each of their states has a new pdf, and no question holds of them."""
+        known, own = len(self.roots), ~Tree.monophone(phones, topology).roots
+        leaves = 1 + max((~self.roots).max(), (~self.children).max(initial=0))
+        added = np.maximum(own[known:] - own[known, 0], 0) + leaves
+        members = np.pad(self.members, ((0, 0), (0, len(phones) - known)))
+        return replace(self, roots=np.vstack([self.roots, ~added], dtype="i4"), members=members)
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = self.roots, self.column, self.members, self.children

@@ -63,6 +63,11 @@ class LmSources:
         models = (word for model in self.models.values() for word in model.words)
         return list(dict.fromkeys([*list(self.ids)[2:], *models]))
 
+    @property
+    def as_given(self) -> bool:
+        """Whether the files are all ARPA models, which no other words join."""
+        return bool(self.models) and not self.texts
+
     def model(
         self,
         order: int,
@@ -76,7 +81,7 @@ class LmSources:
         """
         texts, ids = {str(path): tokens for path, tokens in self.texts.items()}, WordIds()
         ids.update(self.ids)
-        if transcripts and (texts or not self.models):
+        if transcripts and not self.as_given:
             texts["the transcripts"] = tokens_of(transcripts, ids)
         vocabulary = list(ids | dict.fromkeys(extra_words))
         parts = {name: estimate(tokens, vocabulary, order) for name, tokens in texts.items()}

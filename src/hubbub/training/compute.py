@@ -4,6 +4,7 @@ import ctypes
 import platform
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, Self
@@ -53,6 +54,11 @@ class Compute:
     @property
     def dtype(self) -> torch.dtype:
         return torch.bfloat16 if self.bf16 else torch.float32
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        """Torch's own layers in this precision."""
+        kind = self.device.partition(":")[0]
+        return torch.autocast(kind, torch.bfloat16) if self.bf16 else nullcontext()
 
     def linear(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if self.onednn:

@@ -85,3 +85,16 @@ class Shuffler:
 
     def _bounds(self, examples: list[Example]) -> Array:
         return offsets_of(np.array([self.batcher.rows_of(e.frames) for e in examples]))
+
+
+def of_like_length(
+    examples: list[Example], frames: int, rng: np.random.Generator
+) -> list[list[Example]]:
+    """Shuffled batches of whole utterances, of about so many frames with their padding."""
+    lengths = np.array([e.frames for e in examples]) * rng.uniform(0.93, 1.07, len(examples))
+    parts: list[list[Example]] = []
+    for example in (examples[index] for index in np.argsort(lengths)):
+        if not parts or (len(parts[-1]) + 1) * example.frames > frames:
+            parts.append([])
+        parts[-1].append(example)
+    return [parts[index] for index in rng.permutation(len(parts))]

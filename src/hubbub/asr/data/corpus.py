@@ -1,7 +1,7 @@
 """The files that a user gives to training, with their words spelt alike."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -37,11 +37,13 @@ class Sources:
     """The words of the user's lexicon, or of the model that training goes on from."""
     unknown: dict[str, int]
     """The training words without a pronunciation, the commonest first."""
+    phones: PhoneSet | None = None
+    """Those of the model that training goes on from, and any that the training words add."""
 
     @property
     def other_words(self) -> set[str]:
         """The words that can be recognized besides training's. Dev's own are not among them."""
-        listed = [] if self.lm.models and not self.lm.texts else self.listed
+        listed = [] if self.lm.as_given else self.listed
         return {word for word in (*listed, *self.lm.words) if word in self.lexicon}
 
 
@@ -54,9 +56,11 @@ def read_sources(
     digraphs: str | Sequence[str] = (),
     tier: str | Sequence[str] = (),
     inherited: tuple[Dictionary, PhoneSet] | None = None,
+    *,
     order: int = 3,
+    letter_names: bool = True,
 ) -> Sources:
-    """With a model's dictionary and phones, its words stay, and new ones are said in its phones."""
+    """With a model's dictionary and phones, its words stay, and new ones may bring new phones."""
     parts: dict[str, list[Utterance]] = {"train": [], "dev": []}
     for name, place in zip(parts, (corpus, dev), strict=True):
         with tolerated():
@@ -79,11 +83,13 @@ def read_sources(
     spoken = [word for utterance in train + held for word in utterance.words or ()]
     wanted = [*spoken, *lm_words]
     counts = Counter(word for utterance in train for word in utterance.words or ())
+    phones = None
     if inherited:
-        words = inherited[0].covering(wanted, inherited[1], lexicon if given else None)
+        phones = _with_new_phones(*inherited, words, counts)
+        words = inherited[0].covering(wanted, phones, lexicon if given else None)
     elif g2p.guesses:
         words = g2p.completed(words, wanted)
-        words = words if language else with_letter_names(words, counts)
+        words = with_letter_names(words, counts) if letter_names and not language else words
     unknown = Counter({word: count for word, count in counts.items() if word not in words})
     if unknown.total() > _MOST_UNKNOWN * counts.total() and (given or not lexicon):
         complain(
@@ -98,7 +104,24 @@ def read_sources(
     elif lm_words and words and not any(word in words and not is_tag(word) for word in lm_words):
         files = some([str(path) for path in paths(lm or ())])
         complain(f"no word of {files} is in {lexicon}: use a model of this language")
-    return Sources(train, held, words, g2p, lms, listed, dict(unknown.most_common()))
+    return Sources(train, held, words, g2p, lms, listed, dict(unknown.most_common()), phones)
+
+
+def _with_new_phones(
+    dictionary: Dictionary, phones: PhoneSet, given: Lexicon, spoken: Counter[str]
+) -> PhoneSet:
+    """A lexicon that is mostly in other phones adds none, and so is refused."""
+
+    def used(lexicon: Lexicon, words: Iterable[str]) -> set[str]:
+        return {phone for word in words for sounds in lexicon.get(word, ()) for phone in sounds}
+
+    if 2 * len(used(given, given).difference(phones.bases)) > len(used(given, given)):
+        return phones
+    lexicon, g2p = dictionary.lexicon | given, dictionary.g2p
+    more = phones.extended(used(g2p.completed(lexicon, spoken) if g2p.guesses else lexicon, spoken))
+    if new := list(more.bases[len(phones.bases) :]):
+        remark(f"the model lacks the phones {some(new, 20)}, and learns them from this audio alone")
+    return more
 
 
 def _g2p(

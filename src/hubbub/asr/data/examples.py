@@ -1,9 +1,9 @@
 """From corpora to training examples: features, a held-out set and the global transform."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +19,15 @@ from hubbub.features.transform import InputTransform, Moments, splice, without_r
 from hubbub.formats.audio import FFMPEGS, sample_rate_of
 from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.pipes import Command
-from hubbub.formats.store import Store, store_writer
+from hubbub.formats.store import Record, Store, store_writer
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.team import Team
 
 _BATCH_FRAMES = 4000
 _FEWEST_SPEAKERS, _SHORTEST_SECONDS = 8, 0.065
+
+_Extraction = tuple[FrontEnd, float, tuple[int, ...] | None]
+_Found = list[tuple[str, Array | UtteranceError]]
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,28 @@ class Example:
 class FeatureStore:
     """A run's features by example, (frames, dimensions), on disk."""
 
-    def __init__(self, path: Path) -> None:
-        self._store = Store(path)
+    def __init__(self, path: Path, copies: Sequence[Path] = (), silences: Path | None = None):
+        self._store, self._copies = Store(path), list(map(Store, copies))
+        self._silences: Mapping[str, Record] = Store(silences) if silences else {}
 
     def __call__(self, example: Example) -> Array:
-        return self._store[example.key]["banks"]
+        return (self._store if example.words else self._silences)[example.key]["banks"]
+
+    @property
+    def copies(self) -> int:
+        """How many distorted copies there are of the training audio."""
+        return len(self._copies)
+
+    @cached_property
+    def silences(self) -> list[Example]:
+        """Audio without speech, as examples without words."""
+        return [Example(key, "", (), len(own["banks"])) for key, own in self._silences.items()]
+
+    def copy(self, example: Example, number: int) -> Array:
+        """A distorted copy, counted from 1, which has its own length. Else the plain features."""
+        if number and example.key in (store := self._copies[number - 1]):
+            return store[example.key]["banks"]
+        return self(example)
 
     def batches(
         self, examples: Sequence[Example], label: str
@@ -58,6 +78,11 @@ class FeatureStore:
 
 def total_frames(examples: Sequence[Example]) -> int:
     return sum(example.frames for example in examples)
+
+
+def usual_frames(examples: Sequence[Example]) -> int:
+    """Few of them are longer."""
+    return int(np.percentile([example.frames for example in examples], 95))
 
 
 def sentences(examples: Sequence[Example]) -> list[tuple[str, ...]]:
@@ -131,18 +156,28 @@ def fault_of_length(seconds: float, longest: float) -> UtteranceError | None:
 
 
 def extract(
-    team: Team, utterances: list[Utterance], front_end: FrontEnd, longest: float, path: Path
+    team: Team,
+    utterances: list[Utterance],
+    front_end: FrontEnd,
+    longest: float,
+    path: Path,
+    seed: tuple[int, ...] | None = None,
+    label: str = "features",
 ) -> tuple[dict[str, int], list[Skip]]:
-    """Store features at ``path``. Returns the frames of each utterance, and the failures."""
+    """Store features at ``path``. Returns the frames of each utterance, and the failures.
+
+    With a ``seed``, the audio is distorted. For a front end on a GPU, workers only decode it.
+    """
     frames, skips = {}, []
     for u in utterances:
         if fault := fault_of_transcript(u):
             skips.append((u.key, fault.kind, f"{u.where}: {fault.detail}"))
-    wanted = [u for u in utterances if u.words]
-    results = map_recordings(team, _feats, (front_end, longest), recording_batches(wanted))
-    with store_writer(path) as add, progress("features", len(wanted)) as advance:
+    wanted, here = [u for u in utterances if u.words], front_end.device != "cpu"
+    context = front_end.with_weights({}) if here else front_end, longest, seed
+    results = map_recordings(team, _samples if here else _feats, context, recording_batches(wanted))
+    with store_writer(path) as add, progress(label, len(wanted)) as advance:
         for batch in results:
-            for key, found in batch:
+            for key, found in _through(front_end, batch) if here else batch:
                 if isinstance(found, UtteranceError):
                     skips.append((key, found.kind, found.detail))
                 else:
@@ -152,18 +187,31 @@ def extract(
     return frames, skips
 
 
-def _feats(
-    context: tuple[FrontEnd, float], batch: list[Recording]
-) -> list[tuple[str, Array | UtteranceError]]:
-    front_end, longest = context
+def _samples(context: _Extraction, batch: list[Recording]) -> _Found:
+    front_end, longest, seed = context
 
-    def checked(samples: Array | UtteranceError) -> Array | UtteranceError:
+    def checked(key: str, samples: Array | UtteranceError) -> Array | UtteranceError:
         if isinstance(samples, UtteranceError):
             return samples
-        return fault_of_length(len(samples) / front_end.sample_rate, longest) or front_end(samples)
+        if (fault := fault_of_length(len(samples) / rate, longest)) or seed is None:
+            return fault or samples
+        from hubbub.features.distortion import distorted_audio  # SciPy's signals load slowly
 
-    cuts = (cut for recording in batch for cut in recording.cut(front_end.sample_rate))
-    return [(utterance.key, checked(samples)) for utterance, samples in cuts]
+        return distorted_audio(
+            samples, rate, np.random.default_rng([*seed, int(digest([key]), 16)])
+        )
+
+    rate = front_end.sample_rate
+    return [(u.key, checked(u.key, samples)) for each in batch for u, samples in each.cut(rate)]
+
+
+def _feats(context: _Extraction, batch: list[Recording]) -> _Found:
+    return _through(context[0], _samples(context, batch))
+
+
+def _through(front_end: FrontEnd, batch: _Found) -> _Found:
+    feats = iter(front_end.of_each([own for _, own in batch if isinstance(own, np.ndarray)]))
+    return [(key, next(feats) if isinstance(own, np.ndarray) else own) for key, own in batch]
 
 
 def hold_out(

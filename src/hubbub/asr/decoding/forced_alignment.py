@@ -12,7 +12,7 @@ from hubbub.asr.decoding.transcription import Transcript, in_order
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.g2p import G2p
 from hubbub.asr.models.acoustic import AcousticModel
-from hubbub.base.arrays import Array
+from hubbub.asr.models.front_ends import Pieces
 from hubbub.base.errors import UtteranceError
 from hubbub.base.files import StrPath
 from hubbub.base.progress import log
@@ -63,7 +63,7 @@ def align(
         log.warning("%s cannot be pronounced, and count as noise: give --lexicon", some(mute))
     vocabulary = Vocabulary.of(dict.fromkeys(spoken, noise) | known, phones, spoken)
     aligner = _TimedAligner(acoustic, Aligner(acoustic.system, vocabulary), dictionary.g2p)
-    return in_order("aligning", aligner, acoustic.front_end, utterances, Machines(cluster), workers)
+    return in_order("aligning", aligner, acoustic, utterances, Machines(cluster), workers)
 
 
 @dataclass(frozen=True)
@@ -72,15 +72,14 @@ class _TimedAligner:
     aligner: Aligner
     g2p: G2p
 
-    def __call__(self, utterance: Utterance, feats: Array) -> Transcript:
+    def __call__(self, utterance: Utterance, scored: Pieces) -> Transcript:
         if fault := fault_of_transcript(utterance):
             raise fault
         words, system = utterance.words or (), self.model.system
-        model, whole = self.model, slice(0, len(feats))
-        scores = (model.scores(feats[piece]) for piece in model.pieces(feats))
+        model, whole = self.model, slice(0, scored.spans[-1].stop)
         runs, misfits = [], []
         for tids, rows in align_stream(
-            self.aligner, words, scores, model.output_frames(len(feats))
+            self.aligner, words, iter(scored.arrays), model.output_frames(whole.stop)
         ):
             runs.append(tids)
             misfits.append(
@@ -94,11 +93,10 @@ class _TimedAligner:
                 "recording, and that the model suits it",
             )
         spans = model.seconds(system.word_spans(tids), whole).tolist()
-        starts = np.flatnonzero(system.phone_starts(tids))
-        bounds = model.seconds(np.append(starts, len(tids)), whole).tolist()
+        times = model.seconds(frames := system.phone_spans(tids), whole).tolist()
         phones = [
-            Word(system.phones.bases[system.phones.base[phone]], *bounds[at : at + 2])
-            for at, phone in enumerate(system.transitions.phone[tids[starts]])
+            Word(system.phones.bases[system.phones.base[phone]], *span)
+            for phone, span in zip(system.transitions.phone[tids[frames[:, 0]]], times, strict=True)
             if phone != SILENCE
         ]
         timed = tuple(Word(word, *span) for word, span in zip(words, spans, strict=True))

@@ -11,6 +11,7 @@ import numpy as np
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.front_ends import Pieces
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import (
@@ -23,6 +24,7 @@ from hubbub.base.files import (
     stamp,
     write_json,
 )
+from hubbub.base.hub import is_hub_name
 from hubbub.base.text import composed
 from hubbub.base.words import Normaliser
 from hubbub.formats.audio import check_length, mono_samples, resample
@@ -83,18 +85,17 @@ class Decoder:
         """The lattice's beam. A high weight flattens the scores, so it shrinks then."""
         return min(_LATTICE_BEAM, _LATTICE_BEAM * self.model.usual_weight / self.options.lm_weight)
 
-    def lattice(self, feats: Array, lattice_beam: float = 0.0) -> Lattice | None:
+    def lattice(self, scores: Array, lattice_beam: float = 0.0) -> Lattice | None:
         """A piece's lattice of HMM states, or None if no path survives."""
-        if not len(feats):
+        if not len(scores):
             return None
         beams = Beams(self.beam, lattice_beam, self.options.max_active)
-        scores = self.model.scores(feats)
         return search(self._search_graph, scores, 1 / self.options.lm_weight, beams, partial=True)
 
-    def word_lattice(self, feats: Array) -> Lattice | None:
+    def word_lattice(self, scores: Array) -> Lattice | None:
         """A piece's lattice with one path for each word sequence, under the whole model."""
         (scale, penalty), beam = self._weights, self.lattice_beam
-        if (states := self.lattice(feats, beam)) is None:
+        if (states := self.lattice(scores, beam)) is None:
             return None
         lattice = determinize(states, scale, beam, penalty)
         return (
@@ -123,9 +124,9 @@ class Decoder:
                 at += max(len(words), 1)
         return found
 
-    def words(self, feats: Array) -> list[str]:
+    def words(self, scored: Pieces) -> list[str]:
         find = self.word_lattice if self.graph.first_pass else self.lattice
-        lattices = filter(None, (find(feats[piece]) for piece in self.model.pieces(feats)))
+        lattices = filter(None, map(find, scored.arrays))
         return [
             w
             for each in lattices
@@ -136,17 +137,19 @@ class Decoder:
     def text(self, words: Sequence[str]) -> str:
         return Normaliser(characters=self.graph.characters).text(words)
 
-    def timed_words(self, feats: Array, nbest: int = 0) -> tuple[list[Word], Nbest]:
+    def timed_words(self, scored: Pieces, nbest: int = 0) -> tuple[list[Word], Nbest]:
         """The best words with their times in seconds and confidences, and the ``nbest`` texts.
 
         Each text comes with how much more it costs than the best, in nats.
         """
         found, best_texts = list[Word](), {tuple[str, ...](): 0.0}
-        for piece in self.model.pieces(feats):
-            if (lattice := self.word_lattice(feats[piece])) is None:
+        for piece, scores in scored:
+            if (lattice := self.word_lattice(scores)) is None:
                 continue
             best, costs = best_path(lattice, *self._weights), arc_costs(lattice, *self._weights)
             sure = confidences(lattice, costs, best.words.tolist()).tolist()
+            if self.graph.letters and self.model.system.topology.blank:
+                sure = self._spelling_confidences(best, scores, sure)
             words = [(w, c) for own, c in zip(self.said(best), sure, strict=True) for w in own]
             # Audio that breaks off may leave a word that has hardly begun.
             last = [len(best.tids) - 1, len(best.tids)]
@@ -161,6 +164,22 @@ class Decoder:
                 best_texts = {text: cost for cost, text in sorted(joined)[:nbest][::-1]}
         ranked = sorted(best_texts.items(), key=lambda entry: entry[1])[:nbest]
         return found, tuple((self.text(words), round(cost, 3)) for words, cost in ranked)
+
+    def _spelling_confidences(
+        self, path: LatticePath, scores: Array, sure: list[float]
+    ) -> list[float]:
+        """A lattice cannot tell spelt words apart. One is only as sure as its weakest letter."""
+        system, at, logits = self.model.system, 0, scores + self.model.log_priors
+        own = logits[np.arange(len(logits)), system.transitions.pdf[path.tids]]
+        probs = np.exp(own - np.logaddexp.reduce(logits, axis=1))
+        starts = np.flatnonzero(system.phone_starts(path.tids))
+        peaks = np.maximum.reduceat(probs * (system.transitions.state[path.tids] == 0), starts)
+        spans, found = np.searchsorted(starts, system.word_spans(path.tids)), list(sure)
+        for n, word in enumerate(self.graph.words[label] for label in path.words.tolist()):
+            if word == SPELT and at < len(spans):
+                found[n] *= float(peaks[slice(*spans[at])].min(initial=1))
+            at += len(word.split(" "))
+        return found
 
     def _best_texts(
         self, lattice: Lattice, costs: Array, count: int
@@ -179,8 +198,9 @@ class Decoder:
         """The acoustic scale and the word penalty."""
         return 1 / self.options.lm_weight, self.options.word_penalty
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, dictionary: Dictionary) -> None:
         with atomic_folder(folder) as partial:
+            dictionary.save(partial)
             self.model.save(partial / "acoustic.safetensors")
             self.graph.save(partial / "graph.safetensors")
             write_json(partial / "model.json", stamp(_KIND, _VERSION) | self.options.to_json())
@@ -216,11 +236,11 @@ class Decoder:
 
 
 class Recognizer:
-    """Transcribes samples in memory. ``path`` is a run folder, or a model folder inside one.
+    """Transcribes samples in memory. ``path`` is a run, its model folder, or a hub's CTC model.
 
     ``lm`` replaces the vocabulary: it is a text or an ARPA model, or several to be mixed equally.
     ``hotwords`` are phrases to favour, known or new: a file, a list, or a mapping to their boosts.
-    ``lexicon`` adds pronunciations for either, in the model's phones.
+    ``lexicon`` adds pronunciations for either, in the model's phones. ``device`` runs an encoder.
     """
 
     def __init__(
@@ -230,8 +250,10 @@ class Recognizer:
         lm: Lms = None,
         lexicon: StrPath | None = None,
         hotwords: "Hotwords | None" = None,
+        device: str = "cpu",
     ) -> None:
         self._decoder = Decoder.load(Path(path), lm, lexicon, hotwords)
+        self._model = self._decoder.model.on(chosen_device(device))
 
     @property
     def sample_rate(self) -> int:
@@ -240,22 +262,40 @@ class Recognizer:
 
     def transcribe(self, samples: Array, sample_rate: int) -> str:
         """``samples`` are floats within ±1 or 16-bit integers, with a column for each channel."""
-        return self._decoder.text(self._decoder.words(self._feats(samples, sample_rate)))
+        return self._decoder.text(self._decoder.words(self._scored(samples, sample_rate)))
 
     def words(self, samples: Array, sample_rate: int) -> list[Word]:
         """The words of such samples, with their times and confidences."""
-        return self._decoder.timed_words(self._feats(samples, sample_rate))[0]
+        return self._decoder.timed_words(self._scored(samples, sample_rate))[0]
 
-    def _feats(self, samples: Array, rate: int) -> Array:
+    def _scored(self, samples: Array, rate: int) -> Pieces:
         mono = mono_samples(samples, rate)
         check_length("the audio", len(mono) / rate)
-        return self._decoder.model.front_end(resample(mono, rate, self.sample_rate))
+        return self._model.scored(resample(mono, rate, self.sample_rate))
+
+
+def chosen_device(name: str) -> str:
+    """The CPU is chosen without torch."""
+    if name == "cpu":
+        return name
+    from hubbub.training.compute import Compute
+
+    return Compute.choose(name, "float32").device
+
+
+def is_pretrained(path: Path) -> bool:
+    """Whether it names a model of transformers. A misspelt run beside others is not sent out."""
+    return (path / "config.json").exists() or (is_hub_name(str(path)) and not path.parent.is_dir())
 
 
 def model_folder(path: Path) -> Path:
     for folder in (path, path / "model"):
         if (folder / "model.json").exists():
             return folder
+    if is_pretrained(path):
+        from hubbub.asr.decoding.ctc_models import converted
+
+        return converted(str(path))
     if (path / "run.json").exists():
         meanwhile = f", or use {path / 'ce'} meanwhile" if (path / "ce").is_dir() else ""
         raise HubbubError(f"{path} has not finished: give its training command again{meanwhile}")

@@ -1,15 +1,16 @@
 """Transcribing files, folders and corpora, in parallel when there is enough to do."""
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hubbub.asr.decoding.recognizer import Decoder, Lms
-from hubbub.asr.models.front_ends import FrontEnd
-from hubbub.base.arrays import Array
+from hubbub.asr.decoding.recognizer import Decoder, Lms, chosen_device
+from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.front_ends import Pieces
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.files import StrPath, paths
 from hubbub.base.progress import progress
@@ -20,12 +21,13 @@ from hubbub.formats.corpus import read_inputs
 from hubbub.formats.timed import Word
 from hubbub.runtime.local import default_workers
 from hubbub.runtime.machines import Machines
+from hubbub.runtime.mapping import parallel_map
 
 if TYPE_CHECKING:
     from hubbub.asr.lang.hotwords import Hotwords
 
-Recognition = Callable[[Utterance, Array], "Transcript"]
-"""From features to a transcript's text and words, timed from the utterance's start."""
+Recognition = Callable[[Utterance, Pieces], "Transcript"]
+"""From scores to a transcript's text and words, timed from the utterance's start."""
 
 _BATCHES_WORTH_A_TEAM, _MOST_TEXTS = 4, 1000
 
@@ -59,28 +61,33 @@ def transcribe(
     tier: str | Sequence[str] = (),
     workers: int | None = None,
     cluster: str | None = None,
+    device: str = "cpu",
 ) -> Iterator[Transcript]:
     """A transcript for each audio file, or each utterance of a corpus, in order.
 
     ``lm``, ``lexicon`` and ``hotwords`` are as for ``Recognizer``. ``nbest`` asks for up to so many
-    texts. With ``tier``, only the stretches that such tiers annotate are transcribed.
+    texts. With ``tier``, only the stretches that such tiers annotate are transcribed. On a GPU
+    as ``device``, this process scores the audio and the workers search.
     """
     if not 0 <= nbest <= _MOST_TEXTS:
         raise HubbubError(f"--nbest cannot be {nbest}: give 1 to {_MOST_TEXTS}")
     utterances = read_inputs(paths(inputs), names(tier))
     decoder = Decoder.load(Path(model), lm, lexicon, hotwords)
-    recognize, front_end = partial(_recognize, decoder, nbest), decoder.model.front_end
-    return in_order("transcribing", recognize, front_end, utterances, Machines(cluster), workers)
+    device = chosen_device(device)
+    recognize, machines = partial(_recognize, decoder, nbest), Machines(cluster)
+    return in_order("transcribing", recognize, decoder.model, utterances, machines, workers, device)
 
 
 def in_order(
     label: str,
     recognize: Recognition,
-    front_end: FrontEnd,
+    model: AcousticModel,
     utterances: list[Utterance],
     machines: Machines,
     workers: int | None,
+    device: str = "cpu",
 ) -> Iterator[Transcript]:
+    here = None if device == "cpu" else copy.deepcopy(model).on(device)
     batches, most = recording_batches(utterances), workers or default_workers()
     first = list(islice(batches, max(most, _BATCHES_WORTH_A_TEAM)))
     workers = workers if machines.cluster else min(most, len(first))
@@ -91,7 +98,12 @@ def in_order(
         progress(label, len(utterances)) as advance,
     ):
         items = chain((first.pop(0) for _ in range(len(first))), batches)
-        for found in map_recordings(team, _transcripts, (recognize, front_end), items):
+        if here:
+            scored = ([each.whole() for each in _scored(here, batch)] for batch in items)
+            results = parallel_map(team, _transcripts, recognize, scored)
+        else:
+            results = map_recordings(team, _score_and_recognize, (recognize, model), items)
+        for found in results:
             early |= {transcript.id: transcript for transcript in found}
             advance(len(found))
             while due < len(utterances) and utterances[due].key in early:
@@ -99,31 +111,54 @@ def in_order(
                 due += 1
 
 
-def _recognize(decoder: Decoder, nbest: int, _: Utterance, feats: Array) -> Transcript:
-    words, texts = decoder.timed_words(feats, nbest)
+def _recognize(decoder: Decoder, nbest: int, _: Utterance, scored: Pieces) -> Transcript:
+    words, texts = decoder.timed_words(scored, nbest)
     return Transcript("", decoder.text([w.text for w in words]), 0, words=tuple(words), nbest=texts)
 
 
-def _transcripts(context: tuple[Recognition, FrontEnd], batch: list[Recording]) -> list[Transcript]:
-    (recognize, front_end), found = context, []
+@dataclass(frozen=True)
+class _Scored:
+    utterance: Utterance
+    empty: Transcript
+    scores: Pieces | None = None
+    """None if the transcript has an error."""
+
+    def whole(self) -> "_Scored":
+        """With all its scores computed, so that it can travel."""
+        scores = self.scores and Pieces(self.scores.spans, list(self.scores.arrays))
+        return replace(self, scores=scores)
+
+
+def _scored(model: AcousticModel, batch: list[Recording]) -> Iterator[_Scored]:
     for recording in batch:
-        for u, samples in recording.cut(rate := front_end.sample_rate):
+        for u, samples in recording.cut(rate := model.front_end.sample_rate):
             empty = Transcript(u.key, "", 0.0, recording=u.recording or u.key)
-            try:
-                if isinstance(samples, UtteranceError):
-                    raise samples
-                empty = replace(
-                    empty, seconds=len(samples) / rate, recording_seconds=recording.seconds
-                )
-                own = recognize(u, front_end(samples))
-            except UtteranceError as error:
-                found.append(replace(empty, error=str(error)))
-            else:
-                words, phones = _later(own.words, u.start), _later(own.phones, u.start)
-                found.append(
-                    replace(empty, text=own.text, words=words, phones=phones, nbest=own.nbest)
-                )
-    return found
+            if isinstance(samples, UtteranceError):
+                yield _Scored(u, replace(empty, error=str(samples)))
+                continue
+            empty = replace(empty, seconds=len(samples) / rate, recording_seconds=recording.seconds)
+            yield _Scored(u, empty, model.scored(samples))
+
+
+def _score_and_recognize(
+    context: tuple[Recognition, AcousticModel], batch: list[Recording]
+) -> list[Transcript]:
+    recognize, model = context
+    return _transcripts(recognize, _scored(model.on("cpu"), batch))
+
+
+def _transcripts(recognize: Recognition, batch: Iterable[_Scored]) -> list[Transcript]:
+    def transcript(u: Utterance, empty: Transcript, scores: Pieces | None) -> Transcript:
+        if scores is None:
+            return empty
+        try:
+            own = recognize(u, scores)
+        except UtteranceError as error:
+            return replace(empty, error=str(error))
+        words, phones = _later(own.words, u.start), _later(own.phones, u.start)
+        return replace(empty, text=own.text, words=words, phones=phones, nbest=own.nbest)
+
+    return [transcript(each.utterance, each.empty, each.scores) for each in batch]
 
 
 def _later(words: Sequence[Word], by: float) -> tuple[Word, ...]:

@@ -1,5 +1,6 @@
 """The words of a run: their pronunciations, those that have none, and the graphs over them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ FIRST_PASS_NGRAMS = 150_000
 
 _MOST_UNSPOKEN, _MOST_WORDS = 50_000, 200_000
 _SPELLING_ORDER, _SPELLING_NGRAMS = 5, 30_000
+_FREE_LETTER = 1.0  # its cost
+_NO_WORDS = {*RESERVED_WORDS, SPELT}
 
 
 def is_unknown_word(word: str) -> bool:
@@ -98,10 +101,12 @@ class Language:
         dictionary: Dictionary,
         unseen: float = 0.0,
         ngrams: int | None = None,
+        freely: bool = False,
     ) -> WordGraph:
         """HCLG of the model, or of its best ``ngrams`` beyond the unigrams.
 
-        ``unseen`` is the probability of a word that the model lacks, which is then spelt.
+        ``unseen`` is the probability of a word that the model lacks, which is then spelt: like the
+        known words, or else ``freely``, for a network that knows more of spelling than they show.
         """
         vocabulary = self._decoding_vocabulary(model, system.phones, bool(unseen))
         vocabulary, letters = dictionary.pronunciation_stats.applied_to(vocabulary), {}
@@ -115,7 +120,7 @@ class Language:
         log.info("  building a graph of %d words and %d n-grams", len(vocabulary.ids), first.size)
         grammar = ngram_grammar(vocabulary, first)
         if unseen:
-            spelling = self._spelling(vocabulary.words[1:])
+            spelling = self._any_spelling() if freely else self._spelling(vocabulary.words[1:])
             grammar = with_spelling(grammar, vocabulary, system.phones, spelling)
             letters = dictionary.g2p.letters(self.lexicon, spelling.words)
         fst, first_pass = (
@@ -137,11 +142,17 @@ class Language:
         ]
         return pruned(kneser_ney(plain, _SPELLING_ORDER), _SPELLING_NGRAMS)
 
+    def _any_spelling(self) -> NgramModel:
+        names = [n for n in self.phones.bases if self.phones.is_speech[self.phones.spell((n,))[0]]]
+        model = NgramModel.of([BEGIN, END, *names], [])
+        model.probs[2:] = -_FREE_LETTER / math.log(10)
+        return model
+
     def _decoding_vocabulary(self, model: NgramModel, phones: PhoneSet, spelt: bool) -> Vocabulary:
         words = [
             model.vocabulary[n] for n in np.argsort(-model.probs[model.levels[0]], kind="stable")
         ]
-        words = [w for w in words if w not in (*RESERVED_WORDS, SPELT) and not is_unknown_word(w)]
+        words = [w for w in words if w not in _NO_WORDS and not is_unknown_word(w)]
         usable = [word for word in words if word in self.lexicon]
         if not usable:
             raise HubbubError(

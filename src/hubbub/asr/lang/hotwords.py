@@ -22,6 +22,7 @@ from hubbub.base.progress import log
 from hubbub.base.text import lines, some
 from hubbub.formats.automata import Fst
 from hubbub.hmm.decoding_graph import build_decoding_graph
+from hubbub.hmm.phones import SILENCE
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.vocabulary import Vocabulary
 
@@ -52,13 +53,17 @@ def with_hotwords(
     ):
         log.warning("the hot words %s are pronounced by guesswork: give --lexicon", some(new))
 
+    between = [SILENCE] if system.topology.blank else []
+
     def variants(phrase: tuple[str, ...]) -> list[tuple[tuple[int, ...], float]]:
         ways = islice(product(*(known[word] for word in phrase)), _MOST_VARIANTS)
-        return [(tuple(p for sounds in way for p in phones.spell(sounds)), 0.0) for way in ways]
+        joined = ([p for sounds in way for p in (*between, *phones.spell(sounds))] for way in ways)
+        return [(tuple(way[len(between) :]), 0.0) for way in joined]
 
     names = ["<eps>", *map(" ".join, boosts)]
     vocabulary = Vocabulary(names, {}, [[], *map(variants, boosts)], [0.2] * len(names))
-    arcs = [(0, 1, n, n, _RARE_WORD - boost) for n, boost in enumerate(boosts.values(), 1)]
+    cost = 0.0 if graph.spells_freely else _RARE_WORD
+    arcs = [(0, 1, n, n, cost - boost) for n, boost in enumerate(boosts.values(), 1)]
     detours = build_decoding_graph(system, vocabulary, Fst.from_arcs(arcs, {1: 0.0}))
     bonus = np.array([boosts.get((word,), 0) for word in graph.words], np.float32)
     boosted = replace(graph.fst, cost=graph.fst.cost - bonus[graph.fst.word])

@@ -20,6 +20,7 @@ from hubbub.lm.sources import LmSources
 
 _ORDER, _CACHE_BYTES = 3, 4 << 30
 _WORTH_CACHING = 5000  # n-grams
+_UNSEEN, _MOST_LETTERS = 0.01, 64
 
 
 def graph_of(
@@ -37,8 +38,10 @@ def graph_of(
             return graph
     dictionary = Dictionary.load(folder)
     model, _ = LmSources.read(lms, dictionary.g2p, _ORDER).model(_ORDER)
+    # A model that came without words stays able to spell, if its alphabet is small enough.
+    freely = not dictionary.lexicon and len(system.phones.bases) <= _MOST_LETTERS
     graph = language_of(model, dictionary, lexicon, system).decoding_graph(
-        system, model, dictionary
+        system, model, dictionary, _UNSEEN * freely, freely=freely
     )
     if cached and model.size > _WORTH_CACHING:
         _keep(graph, cached)

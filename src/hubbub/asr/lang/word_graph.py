@@ -32,6 +32,11 @@ class WordGraph:
     detours: int = 0
     """How many of the last ``words`` are phrases on detours from the model. None is stored."""
 
+    @property
+    def spells_freely(self) -> bool:
+        """Whether it has no language model at all."""
+        return bool(self.letters) and not self.lm
+
     def rescored(self, lattice: Lattice) -> Lattice:
         """A determinised lattice of ``fst``, with the whole model's costs."""
         if not (self.lm and self.first_pass):

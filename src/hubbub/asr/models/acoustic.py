@@ -1,18 +1,18 @@
 """The acoustic model: front end, network, HMMs and priors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from hubbub.asr.models.front_ends import FRONT_ENDS, Fbank, FrontEnd
+from hubbub.asr.models.front_ends import Fbank, FrontEnd, Pieces
 from hubbub.asr.models.trained import MlpLayers, TrainedNetwork
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import damaged, stamp
 from hubbub.features.transform import InputTransform
-from hubbub.formats.store import Record, load_arrays, save_arrays
+from hubbub.formats.store import Record, load_arrays, part, prefixed, save_arrays
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.topology import THREE_STATE, Topology
 
@@ -43,11 +43,17 @@ class AcousticModel:
     def output_frames(self, input_frames: int) -> int:
         return -(-input_frames // self.network.subsampling)
 
-    def pieces(self, feats: Array) -> list[slice]:
-        """Long audio cut in its pauses, on the borders of output frames."""
-        step = self.network.subsampling
-        cuts = [p.start // step * step for p in self.front_end.pieces(feats, self.usual_frames)]
-        return list(map(slice, cuts, [*cuts[1:], len(feats)]))
+    def on(self, device: str) -> Self:
+        return replace(self, front_end=self.front_end.on(device), network=self.network.on(device))
+
+    def scored(self, samples: Array) -> Pieces:
+        """The scores of audio of any length, cut in its pauses."""
+        feats = self.front_end.in_pieces(samples, self.usual_frames, self.network.subsampling)
+        return Pieces(feats.spans, map(self.scores, feats.arrays))
+
+    def scored_feats(self, feats: Array) -> Pieces:
+        spans = self.front_end.pieces(feats, self.usual_frames, self.network.subsampling)
+        return Pieces(spans, (self.scores(feats[span]) for span in spans))
 
     def seconds(self, output_frames: Array, piece: slice) -> Array:
         """The times of output frames that are counted from the start of a piece of input frames."""
@@ -69,6 +75,7 @@ class AcousticModel:
                 "topology": topology.to_json(),
             }
         arrays = self.transform.to_arrays() | self.system.to_arrays() | network.arrays()
+        arrays |= prefixed("front_end.", front_end.weights)
         header["usual_frames"] = self.usual_frames
         save_arrays(path, arrays | {"log_priors": self.log_priors}, header)
 
@@ -81,7 +88,7 @@ class AcousticModel:
                 network: TrainedNetwork = MlpLayers.from_arrays(arrays, header["layers"])
                 topology = THREE_STATE
             else:
-                front_end = FRONT_ENDS[header["front_end"]["kind"]](**header["front_end"]["config"])
+                front_end = _front_end(path, arrays, **header["front_end"])
                 network = _network(path, arrays, **header["network"])
                 topology = Topology.from_json(header["topology"])
             transform = InputTransform.from_arrays(arrays)
@@ -91,6 +98,16 @@ class AcousticModel:
             )
         except KeyError as error:
             raise damaged(path, f"it has no {error}") from None
+
+
+def _front_end(path: Path, arrays: Record, kind: str, config: dict[str, Any]) -> FrontEnd:
+    if kind == Fbank.kind:
+        return Fbank(**config)
+    from hubbub.asr.models.encoder import Encoder
+
+    if kind != Encoder.kind:
+        raise HubbubError(f"{path} has a '{kind}' front end, which is unknown here: upgrade Hubbub")
+    return Encoder(**config, arrays=part(arrays, "front_end."))
 
 
 def _network(path: Path, arrays: Record, kind: str, config: dict[str, Any]) -> TrainedNetwork:

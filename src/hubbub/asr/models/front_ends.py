@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -12,16 +12,29 @@ from hubbub.base.arrays import Array
 from hubbub.features import pauses
 from hubbub.features.augment import Augmentation, distorted
 from hubbub.features.fbank import FRAMES_PER_SECOND, fbank
+from hubbub.formats.store import Record
 
 _PART = 1 << 14  # frames: long audio goes in parts, to spare memory, and each has the same dither
 _SPARE = 3  # shifts that a window reaches into
 
 
+@dataclass(frozen=True)
+class Pieces:
+    """An utterance's pieces: their input frames, and their features or scores, maybe on demand."""
+
+    spans: list[slice]
+    arrays: Iterable[Array]
+
+    def __iter__(self) -> Iterator[tuple[slice, Array]]:
+        return zip(self.spans, self.arrays, strict=True)
+
+
 class FrontEnd(ABC):
-    """Samples are float32 on the scale of 16 bits. Features are float32, (frames, dimensions)."""
+    """Samples are float32 on the scale of 16 bits. Features are (frames, dimensions)."""
 
     kind: ClassVar[str]
     sample_rate: int
+    device = "cpu"
 
     @property
     @abstractmethod
@@ -34,8 +47,7 @@ class FrontEnd(ABC):
         """The constructor's arguments, as a model stores them."""
 
     @abstractmethod
-    def stream(self, blocks: Iterable[Array]) -> Iterator[Array]:
-        """The features that each block of samples completes, however the audio is cut."""
+    def __call__(self, samples: Array) -> Array: ...
 
     @abstractmethod
     def augment(
@@ -44,11 +56,27 @@ class FrontEnd(ABC):
         """As many distorted frames, and for each the frame that it came from."""
 
     @abstractmethod
-    def pieces(self, feats: Array, usual: int) -> list[slice]:
-        """Long audio cut in its pauses, into pieces of about ``usual`` frames."""
+    def in_pieces(self, samples: Array, usual: int, step: int) -> Pieces:
+        """Long audio cut in its pauses, on multiples of ``step``, to about ``usual`` frames."""
 
-    def __call__(self, samples: Array) -> Array:
-        return np.concatenate(list(self.stream([samples])))
+    def pieces(self, feats: Array, usual: int, step: int) -> list[slice]:
+        """Where ``in_pieces`` cuts, as far as that can be told from features."""
+        return [slice(0, len(feats))]
+
+    def of_each(self, utterances: list[Array]) -> list[Array]:
+        return list(map(self, utterances))
+
+    @property
+    def weights(self) -> Record:
+        """What a model stores beside ``config``."""
+        return {}
+
+    def with_weights(self, weights: Record) -> Self:
+        """With none, it is light to store and send, and can do all but make features."""
+        return self
+
+    def on(self, device: str, precision: Any = "auto") -> Self:
+        return self
 
     @property
     def frame_seconds(self) -> float:
@@ -76,7 +104,11 @@ class Fbank(FrontEnd):
     def config(self) -> dict[str, Any]:
         return {"sample_rate": self.sample_rate, "bins": self.bins}
 
+    def __call__(self, samples: Array) -> Array:
+        return np.concatenate(list(self.stream([samples])))
+
     def stream(self, blocks: Iterable[Array]) -> Iterator[Array]:
+        """The features that each block of samples completes, however the audio is cut."""
         held, done, shift = np.zeros(0, np.float32), 0, self.shift
         for block in blocks:
             held = np.concatenate([held, block]) if len(held) else np.asarray(block, np.float32)
@@ -93,11 +125,13 @@ class Fbank(FrontEnd):
     ) -> tuple[Array, Array]:
         return distorted(feats, settings, rng)
 
-    def pieces(self, feats: Array, usual: int) -> list[slice]:
-        return pauses.pieces(feats, usual)
+    def in_pieces(self, samples: Array, usual: int, step: int) -> Pieces:
+        spans = self.pieces(feats := self(samples), usual, step)
+        return Pieces(spans, (feats[span] for span in spans))
 
-
-FRONT_ENDS: dict[str, type[FrontEnd]] = {Fbank.kind: Fbank}
+    def pieces(self, feats: Array, usual: int, step: int) -> list[slice]:
+        cuts = [piece.start // step * step for piece in pauses.pieces(feats, usual)]
+        return list(map(slice, cuts, [*cuts[1:], len(feats)]))
 
 
 @cache

@@ -2,12 +2,13 @@
 
 import copy
 
+from hubbub.asr.models.encoder_head import EncoderHead
 from hubbub.asr.models.mlp import Mlp
 from hubbub.asr.models.network import Network
 from hubbub.asr.models.trained import MlpLayers, TrainedNetwork
 from hubbub.base.errors import HubbubError
 
-NETWORKS: dict[str, type[Network]] = {Mlp.kind: Mlp}
+NETWORKS: dict[str, type[Network]] = {Mlp.kind: Mlp, EncoderHead.kind: EncoderHead}
 
 
 def network_class(kind: str) -> type[Network]:

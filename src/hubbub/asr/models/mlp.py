@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from hubbub.asr.models.network import Network
 from hubbub.asr.models.trained import Layers, MlpLayers
 from hubbub.asr.settings import NetworkSettings
+from hubbub.base.arrays import Array
 
 
 class Mlp(Network):
@@ -43,6 +44,10 @@ class Mlp(Network):
     @property
     def head(self) -> tuple[Tensor, Tensor]:
         return self.weights[-1], self.biases[-1]
+
+    def with_outputs(self, sources: Array) -> Self:
+        *hidden, (weight, bias) = self.trained().layers
+        return type(self)([*hidden, (sources @ weight, sources @ bias)])
 
     def trained(self) -> MlpLayers:
         arrays = ([p.numpy(force=True).copy() for p in own] for own in (self.weights, self.biases))

@@ -2,7 +2,6 @@
 
 import copy
 from abc import ABC, abstractmethod
-from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any, ClassVar, Self
 
@@ -68,10 +67,24 @@ class Network(nn.Module, ABC):
 
     def parameter_groups(self) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
         """For cross-entropy: Muon's hidden matrices, AdamW's with weight decay, and without."""
-        trained: list[Tensor] = [p for p in self.parameters() if p.requires_grad]
+        apart = set(self.pretrained_parameters())
+        trained: list[Tensor] = [p for p in self.parameters() if p.requires_grad and p not in apart]
         output = [p for p in trained if self.head and p is self.head[0]]
         hidden = [p for p in trained if p.ndim > 1 and not (output and p is output[0])]
         return hidden, output, [p for p in trained if p.ndim < 2]
+
+    def pretrained_parameters(self) -> list[Tensor]:
+        """Those in no group, which are fine-tuned at a small rate of their own."""
+        return []
+
+    def with_outputs(self, sources: Array) -> Self:
+        """A copy whose outputs are these mixtures (outputs, old outputs) of the old ones."""
+        assert self.head
+        names: dict[Tensor, str] = {tensor: name for name, tensor in self.named_parameters()}
+        arrays = self.arrays()
+        for name in (f"network.{names[tensor]}" for tensor in self.head):
+            arrays[name] = sources @ arrays[name]
+        return self.from_arrays(self.config | {"pdfs": len(sources)}, arrays).train()
 
     def use(self, compute: Compute, dropout: float = 0.0) -> Self:
         self.compute, self.dropout = compute, dropout
@@ -89,8 +102,7 @@ class Network(nn.Module, ABC):
 
     def embeddings(self, feats: Tensor, lengths: Tensor) -> Tensor:
         """``hidden`` in the chosen precision, as (rows * outputs, units)."""
-        lower = torch.autocast(feats.device.type, torch.bfloat16) if self.compute.bf16 else None
-        with lower or nullcontext():
+        with self.compute.autocast():
             hidden = self.hidden(feats.to(self.compute.dtype), lengths)
         return hidden.flatten(0, 1).to(self.compute.dtype).contiguous()
 
@@ -113,14 +125,17 @@ class Network(nn.Module, ABC):
         """A copy on the CPU, for decoding and storing."""
         return copy.deepcopy(self).use(Compute()).eval()
 
+    def on(self, device: str) -> TrainedNetwork:
+        return self.use(Compute.choose(device, "float32"))
+
     @torch.no_grad()
     def scores(self, cmvn_feats: Array, transform: InputTransform, log_priors: Array) -> Array:
         if not (outputs := -(-len(cmvn_feats) // self.subsampling)):
             return np.zeros((0, len(log_priors)), np.float32)
         whole = Batcher(transform, self.subsampling, self.context, outputs)
         rows = whole.rows(cmvn_feats, np.array([0, len(cmvn_feats)]), np.zeros(1, np.int64))
-        logits = self(torch.from_numpy(rows.inputs), torch.from_numpy(rows.lengths))
-        return logits[0].numpy() - log_priors
+        logits = self(self.compute.tensor(rows.inputs), torch.from_numpy(rows.lengths))
+        return logits[0].numpy(force=True) - log_priors
 
     def arrays(self) -> Record:
         return prefixed("network.", {k: v.numpy(force=True) for k, v in self.state_dict().items()})

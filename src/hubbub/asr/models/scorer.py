@@ -82,12 +82,7 @@ class Scorer:
 
     def scores_of_each(self, utterances: list[Array]) -> list[Array]:
         """Log-likelihoods (output frames, pdfs) of several utterances' features after CMVN."""
-        bounds = offsets_of(np.array([len(feats) for feats in utterances]))
-        ends = self.batcher.output_bounds(bounds)
-        rows, places = self.batcher.covering(
-            np.concatenate(utterances), bounds, np.arange(ends[-1])
-        )
-        return np.split(self.scores(rows)[places], ends[1:-1])
+        return _of_each(self.batcher, self.scores, utterances)
 
     def _network(self) -> Network:
         for tensor, array in zip(
@@ -95,3 +90,39 @@ class Scorer:
         ):
             tensor.data = self.compute.tensor(array)
         return self.skeleton
+
+
+class DeviceScorer:
+    """A copy of the network on the trainer's device, for one too large for workers to score."""
+
+    def __init__(self, network: Network, batcher: Batcher, log_priors: Array) -> None:
+        self._network, self.batcher = copy.deepcopy(network).eval(), batcher
+        self._log_priors = log_priors
+
+    def snapshot(self, network: Network) -> Callable[[], list[Array]]:
+        """The thread that scores calls the result to take these weights. Workers get none."""
+        weights = [tensor.detach().clone() for tensor in FlatParameters(network).tensors()]
+
+        def take() -> list[Array]:
+            for tensor, new in zip(FlatParameters(self._network).tensors(), weights, strict=True):
+                tensor.data = new
+            return []
+
+        return take
+
+    def scores_of_each(self, utterances: list[Array]) -> list[Array]:
+        return _of_each(self.batcher, self._scores, utterances)
+
+    @torch.no_grad()
+    def _scores(self, rows: Rows) -> Array:
+        inputs, lengths = self._network.compute.tensor(rows.inputs), torch.from_numpy(rows.lengths)
+        return self._network(inputs, lengths).flatten(0, 1).numpy(force=True) - self._log_priors
+
+
+def _of_each(
+    batcher: Batcher, score: Callable[[Rows], Array], utterances: list[Array]
+) -> list[Array]:
+    bounds = offsets_of(np.array([len(feats) for feats in utterances]))
+    ends = batcher.output_bounds(bounds)
+    rows, places = batcher.covering(np.concatenate(utterances), bounds, np.arange(ends[-1]))
+    return np.split(score(rows)[places], ends[1:-1])

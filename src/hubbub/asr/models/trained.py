@@ -27,6 +27,9 @@ class TrainedNetwork(Protocol):
 
     def arrays(self) -> Record: ...
 
+    def on(self, device: str) -> "TrainedNetwork":
+        """Scoring on that device, if it can."""
+
     def scores(self, cmvn_feats: Array, transform: InputTransform, log_priors: Array) -> Array:
         """An utterance's logits less ``log_priors``, (output frames, pdfs)."""
 
@@ -50,6 +53,9 @@ class MlpLayers:
             for index, layer in enumerate(self.layers)
             for name, array in zip(("weight", "bias"), layer, strict=True)
         }
+
+    def on(self, device: str) -> Self:
+        return self
 
     @classmethod
     def from_arrays(cls, arrays: Record, layers: int) -> Self:

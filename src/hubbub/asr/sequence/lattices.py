@@ -6,22 +6,25 @@ from errors. So the lattices are made from distorted audio.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from hubbub.asr.models.front_ends import FrontEnd
-from hubbub.asr.models.scorer import Scorer
+from hubbub.asr.models.scorer import DeviceScorer, Scorer
 from hubbub.asr.settings import Lattices
 from hubbub.base.arrays import Array, offsets_of
+from hubbub.base.errors import UtteranceError
 from hubbub.formats.automata import Lattice
 from hubbub.formats.store import Record
+from hubbub.hmm.aligner import Aligner
 from hubbub.search.decoder import Beams, search
 from hubbub.search.determinize import determinize
 from hubbub.search.graph import SearchGraph
+from hubbub.search.lattice import best_path
 from hubbub.training.step import NonFiniteStep
 
-_SANE_SCORE = 1e5
+_SANE_SCORE, _ALIGNING_BEAM = 1e5, 40.0
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,11 @@ class LatticeBatch:
         return cls(arrays["centred"], arrays["bounds"], arrays["reference"], lattice)
 
 
-Aligned = list[tuple[Array, Array]]
-"""Each utterance's features and reference alignment."""
+Aligned = list[tuple[Array, Any]]
+"""Each utterance's features, and its reference alignment or else its words."""
+
+Scored = list[tuple[Array, Any, Array]]
+"""The same after CMVN, with the scores."""
 
 
 @dataclass(frozen=True)
@@ -74,20 +80,39 @@ class LatticeMaker:
     graph: SearchGraph
     front_end: FrontEnd
     settings: Lattices
+    aligner: Aligner | None = None
+    """Makes the references from words, with the same scores. CTC's spikes move as it learns."""
 
     def __call__(self, scorer: Scorer, seed: int | None, batch: Aligned) -> LatticeBatch:
-        """Decode the utterances, after distorting them unless there is no seed."""
+        return self.searched(scorer, seed, self.scored(scorer, seed, batch))
+
+    def scored(self, scorer: Scorer | DeviceScorer, seed: int | None, batch: Aligned) -> Scored:
+        """Score the utterances, after distorting them unless there is no seed."""
         settings, rng = self.settings, np.random.default_rng(seed)
         cmvn_feats, references = [], []
         for feats, reference in batch:
-            if seed is not None:
+            if seed is not None and not self.aligner:
                 feats, source = self.front_end.augment(feats, settings.augmentation, rng)
                 reference = scorer.batcher.resampled(reference, source)
             cmvn_feats.append(scorer.batcher.cmvn(feats))
             references.append(reference)
-        scores = scorer.scores_of_each(cmvn_feats)
-        made = LatticeBatch.of(cmvn_feats, references, list(map(self._lattice, scores)))
-        return replace(made, scores=np.concatenate(scores))
+        return list(zip(cmvn_feats, references, scorer.scores_of_each(cmvn_feats), strict=True))
+
+    def searched(self, _: Scorer, __: int | None, batch: Scored) -> LatticeBatch:
+        cmvn_feats, references, scores = zip(*batch, strict=True)
+        lattices = list(map(self._lattice, scores))
+        aligned = list(map(self._reference, references, scores, lattices))
+        return replace(
+            LatticeBatch.of(cmvn_feats, aligned, lattices), scores=np.concatenate(scores)
+        )
+
+    def _reference(self, given: Any, scores: Array, lattice: Lattice) -> Array:
+        if not self.aligner:
+            return given
+        try:
+            return self.aligner.align(given, lambda pdfs: scores[:, pdfs], _ALIGNING_BEAM)
+        except UtteranceError:  # a copy that is too quick for its words teaches nothing new
+            return best_path(lattice, self.settings.acoustic_scale).tids
 
     def _lattice(self, scores: Array) -> Lattice:
         settings, scale = self.settings, self.settings.acoustic_scale

@@ -119,6 +119,10 @@ class SequenceTrainer(Trainer):
     def snapshot(self) -> Callable[[], list[Array]]:
         return self.scorer.snapshot(self.network)
 
+    def load(self, buffer: Buffer) -> tuple[int, Any]:
+        """A worker's task. The exchange thread makes it, after it has collected a snapshot."""
+        return buffer.seed, buffer.data
+
     def learn(self, minibatch: FrameBatch) -> None:
         loss = minibatch.loss(self.network, self.settings) / self.loss_divisor
         if (refused := self.stepper.step(loss, self._schedule * self.lr_scale)) is True:
@@ -177,7 +181,7 @@ class SequenceTrainer(Trainer):
             partial(produce, work.worker, replace(self.scorer, weights=[])),
             self,
             size_of=attrgetter("frames"),
-            load=attrgetter("seed", "data"),
+            load=self.load,
             staleness=self.staleness,
             mix=mix if self.settings.randomization == "trainer" else None,
             name_of=attrgetter("name"),

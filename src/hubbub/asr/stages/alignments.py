@@ -43,9 +43,8 @@ class Alignments:
         return counts
 
     def pronunciation_stats(self, examples: list[Example], system: HmmSystem) -> PronunciationStats:
-        return PronunciationStats.of(
-            system, ((example.words, self(example)) for example in examples)
-        )
+        aligned = ((example.words, self(example)) for example in examples if example in self)
+        return PronunciationStats.of(system, aligned)
 
 
 def align_from_nothing(

@@ -12,8 +12,10 @@ import numpy as np
 from hubbub.asr.data.corpus import Sources, read_sources
 from hubbub.asr.data.dev import DevNovelty
 from hubbub.asr.data.examples import Example, fault_of_length, fault_of_transcript, hold_out
+from hubbub.asr.models.pretrained import Pretrained
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.defaults import for_corpus, read_settings
+from hubbub.asr.stages.encoder_size import EncoderSize
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.files import StrPath
 from hubbub.base.problems import collecting, remark
@@ -37,9 +39,19 @@ class Estimate:
     minutes: float
     disk_gib: float
     memory_gib: float
+    cache_budget_gib: float | None = None
+    """What an encoder's outputs may take of the disk."""
 
     @classmethod
-    def of(cls, settings: TrainSettings, seconds: float) -> "Estimate":
+    def of(cls, settings: TrainSettings, seconds: float, size: EncoderSize | None) -> "Estimate":
+        if size:
+            size.check(settings, hours := seconds / 3600)
+            settings = size.sized(settings, hours)
+            on_one_core = size.flops(settings, hours) / _FLOPS_A_CORE + 240
+            disk = size.gib(hours) * (1 + settings.encoder.copies) + 2 * size.weights_gib
+            memory = 1.2 + 0.7 * default_workers() + 4 * size.weights_gib
+            minutes = on_one_core / min(usable_cores(), 8) / 60
+            return cls(minutes, disk, memory, settings.encoder.cache_gib)
         frames = max(round(seconds * FRAMES_PER_SECOND), 1)
         hours, bins = frames / FRAMES_PER_SECOND / 3600, settings.features.bins
         settings = for_corpus(settings, frames, hours)
@@ -58,9 +70,12 @@ class Estimate:
             if self.minutes < 120
             else f"{self.minutes / 60:.0f} hours"
         )
+        budget = ""
+        if self.cache_budget_gib:
+            budget = f"; the encoder's cache stays within {self.cache_budget_gib:g} GiB"
         return (
             f"training on this machine's CPU takes roughly {time}, {self.disk_gib:.2g} GiB of disk "
-            f"and {self.memory_gib:.1f} GiB of memory"
+            f"and {self.memory_gib:.1f} GiB of memory{budget}"
         )
 
 
@@ -73,6 +88,7 @@ def check(
     digraphs: str | Sequence[str] = (),
     tier: str | Sequence[str] = (),
     lm: StrPath | Sequence[StrPath] | None = None,
+    encoder: StrPath | None = None,
     config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     workers: int | None = None,
@@ -83,11 +99,18 @@ def check(
     a look. Each names its file and line. ``estimate`` has rough minutes, disk and memory.
     ``dev_novelty`` has dev's shares of unseen words and repeated sentences, and its new speakers.
     """
-    settings = read_settings(config, overrides)
+    settings, size = (
+        read_settings(config, overrides, {"encoder.name": encoder and str(encoder)}),
+        None,
+    )
+    if settings.encoder.name:
+        from hubbub.asr.stages.encoder_start import EncoderStart
+
+        start = EncoderStart(Pretrained.described(settings.encoder.name))
+        size = start.encoder_size(settings := start.constrained(settings, gpu=False))
     with collecting() as found:
-        sources = read_sources(
-            corpus, dev, lexicon, lm, language, digraphs, tier, None, settings.decoding.order
-        )
+        files = corpus, dev, lexicon, lm, language, digraphs, tier
+        sources = read_sources(*files, order=settings.decoding.order, letter_names=not size)
         _remark_on_words(sources)
         utterances, unusable, seconds = sources.train + sources.dev, {}, {}
         for utterance, length in _durations(utterances, workers):
@@ -116,7 +139,7 @@ def check(
         "speakers": len({u.speaker for u in usable}),
         "hours": total / 3600,
         "dev_novelty": _novelty(sources, seconds, settings),
-        "estimate": vars(Estimate.of(settings, total)) if usable else None,
+        "estimate": vars(Estimate.of(settings, total, size)) if usable else None,
     }
 
 
@@ -135,10 +158,10 @@ def _novelty(sources: Sources, seconds: dict[str, float], settings: TrainSetting
     return DevNovelty.of(train, dev, sources.other_words).to_json() if train and dev else None
 
 
-def checked_sources(settings: TrainSettings, *files: Any) -> Sources:
+def checked_sources(settings: TrainSettings, size: EncoderSize | None, *files: Any) -> Sources:
     """Read and check the files before training, which finds unusable audio as it decodes it."""
     with collecting() as found:
-        sources = read_sources(*files)
+        sources = read_sources(*files, order=settings.decoding.order, letter_names=not size)
         _remark_on_words(sources)
         seconds = _remark_on_audio(sources)
     if len(errors := found.errors) > 1:
@@ -149,7 +172,7 @@ def checked_sources(settings: TrainSettings, *files: Any) -> Sources:
     for each in found.remarks:
         log.warning("%s", each)
     if seconds:
-        log.info("%.2f hours: %s", seconds / 3600, Estimate.of(settings, seconds))
+        log.info("%.2f hours: %s", seconds / 3600, Estimate.of(settings, seconds, size))
     return sources
 
 

@@ -24,6 +24,7 @@ class Stream(IntEnum):
     MIXING = 7
     REPLICAS = 8
     CE_DROPOUT = 9
+    COPIES = 10
 
 
 @dataclass(frozen=True)

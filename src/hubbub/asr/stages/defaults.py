@@ -6,9 +6,12 @@ from typing import Any
 from hubbub.asr.models.trained import MlpLayers
 from hubbub.asr.settings import TrainSettings
 from hubbub.base.config import load_settings, resolved
+from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
 
 LITTLE_HOURS = 2
+ENCODER = "encoder"
+"""The kind of network that goes on a pretrained encoder."""
 
 # With little audio, a wide context lets the network learn the training sentences by heart.
 _NARROW = -7, -5, -3, -2, -1, 0, 1, 2, 3, 5, 7
@@ -25,6 +28,11 @@ def read_settings(
     """The user's settings over the defaults of their kind of network, or else of ``kind``."""
     usual = load_settings(TrainSettings, {"network.kind": kind} if kind else None)
     settings = load_settings(TrainSettings, config, overrides, flags, usual)
+    if settings.encoder.name and not kind:
+        return read_settings(config, overrides, flags, ENCODER)
+    if (kind == ENCODER) != (settings.network.kind == ENCODER):
+        cure = "leave that setting out" if kind else "name one with --encoder"
+        raise HubbubError(f"network.kind is '{ENCODER}' just when there is an encoder: {cure}")
     if settings.network.kind == MlpLayers.kind:  # so that a check needs no torch
         return settings
     from hubbub.asr.models.kinds import network_class

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from math import log10
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,12 @@ from hubbub.asr.stages.tuning import tune
 from hubbub.base.fingerprint import Fingerprint, digest, whole
 from hubbub.base.progress import log
 from hubbub.formats.arpa import arpa_entries
-from hubbub.formats.ngrams import BEGIN, END, IMPOSSIBLE
+from hubbub.formats.ngrams import BEGIN, END, IMPOSSIBLE, NgramModel
+from hubbub.lm.mixing import best_weights, mixed
 
 _WORTH_TRYING = 0.01  # of dev's words unseen
 _LEAST_UNSEEN, _MOST_UNSEEN = 0.002, 0.5
+_LEAST_INHERITED = 0.2  # the old language model's weight, whatever a narrow dev set says
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class GraphMaker:
     sources: Sources
     model: AcousticModel
     dictionary: Dictionary
+    inherited: WordGraph | None = None
+    """The graph of the model that training goes on from. What it could write can still be."""
 
     def tuned(self) -> tuple[Decoder, dict[str, Any]]:
         """The decoder that does best on dev, with an open vocabulary or a closed one."""
@@ -38,14 +42,13 @@ class GraphMaker:
         options = DecodeOptions(self.model.usual_weight, 0.0, wanted.beam, wanted.max_active)
         letters = not (g2p.language or g2p.own_phones or g2p.characters)
         kinds, found = [wanted.vocabulary == "open"], list[tuple[Decoder, dict[str, Any]]]()
-        if (
-            wanted.vocabulary == "auto"
-            and letters
-            and novelty(ctx, self.sources).unseen_words > _WORTH_TRYING
-        ):
+        if wanted.vocabulary == "auto" and self.inherited and self.inherited.letters:
+            kinds = [True]
+        elif wanted.vocabulary == "auto" and letters and self._unseen > _WORTH_TRYING:
             kinds.append(True)
+        model, weights = self._language_model()
         for is_open in kinds:
-            graph, weights = self._graph(is_open)
+            graph = self._graph(model, is_open)
             decoder, result = tune(
                 ctx.team, Decoder(self.model, graph, options), ctx.dev, ctx.feats
             )
@@ -62,20 +65,30 @@ class GraphMaker:
         if lm.texts or lm.models or not new:
             return decoder
         log.info("  adding dev's %d new words to the final model", len(new))
-        return Decoder(
-            decoder.model, self._graph(bool(decoder.graph.letters), new)[0], decoder.options
-        )
+        graph = self._graph(self._language_model(new)[0], bool(decoder.graph.letters))
+        return Decoder(decoder.model, graph, decoder.options)
 
-    def _graph(self, is_open: bool, more: Sequence[str] = ()) -> tuple[WordGraph, dict[str, float]]:
-        ctx, lm, language = self.ctx, self.sources.lm, self.ctx.language
-        extra = (
-            [] if lm.models and not lm.texts else language.unspoken([*self.sources.listed, *more])
-        )
+    @cached_property
+    def _unseen(self) -> float:
+        return novelty(self.ctx, self.sources).unseen_words
+
+    def _language_model(self, more: Sequence[str] = ()) -> tuple[NgramModel, dict[str, float]]:
+        ctx, lm = self.ctx, self.sources.lm
+        extra = [] if lm.as_given else ctx.language.unspoken([*self.sources.listed, *more])
         order, dev = ctx.settings.decoding.order, sentences(ctx.dev)
         model, weights = lm.model(order, dev, sentences(ctx.train), extra)
-        unseen = min(max(novelty(ctx, self.sources).unseen_words, _LEAST_UNSEEN), _MOST_UNSEEN)
-        graph = language.decoding_graph(self.model.system, model, self.dictionary, unseen * is_open)
-        return graph, weights
+        if lm.as_given or not (old := self.inherited and self.inherited.lm):
+            return model, weights
+        share = max(float(best_weights([model, old], dev)[1]), _LEAST_INHERITED)
+        weights = {name: round(weight * (1 - share), 4) for name, weight in weights.items()}
+        return mixed([model, old], [1 - share, share]), weights | {"--init": round(share, 4)}
+
+    def _graph(self, model: NgramModel, is_open: bool) -> WordGraph:
+        freely = bool(self.inherited and self.inherited.spells_freely)
+        unseen = min(max(self._unseen, _LEAST_INHERITED if freely else _LEAST_UNSEEN), _MOST_UNSEEN)
+        return self.ctx.language.decoding_graph(
+            self.model.system, model, self.dictionary, unseen * is_open, freely=freely
+        )
 
 
 def novelty(ctx: StageContext, sources: Sources) -> DevNovelty:

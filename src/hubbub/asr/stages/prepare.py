@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from hubbub.asr.data.corpus import Sources
 from hubbub.asr.data.examples import (
@@ -16,8 +17,10 @@ from hubbub.asr.data.examples import (
 )
 from hubbub.asr.lang.graphs import Language
 from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.encoder import Encoder
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.context import StageContext
+from hubbub.asr.stages.copies import with_copies
 from hubbub.asr.stages.defaults import for_corpus
 from hubbub.asr.stages.start import Start
 from hubbub.base.config import resolved
@@ -43,15 +46,23 @@ def prepare(
     compute: Compute,
     skips: Skips,
 ) -> tuple[StageContext, AcousticModel]:
-    """Run the first two stages. Returns what the later ones need, and the alignments' model."""
+    """Run the first stages. Returns what the later ones need, and the first model.
+
+    Only that model has the front end's weights, which no stage stores.
+    """
     utterances = sources.train + sources.dev
     rate = settings.features.sample_rate or training_rate(sources.train)
     settings = resolved(settings, {"features.sample_rate": rate})
-    front_end, longest = start.front_end(settings), settings.data.longest_seconds
+    whole, longest = start.front_end(settings), settings.data.longest_seconds
+    front_end = whole.on(compute.device, settings.precision)
+    inputs: dict[str, Any] = {
+        "the corpus": fingerprint(utterances),
+        "data.longest_seconds": longest,
+    }
+    inputs |= {"features": settings.features.model_dump()}
     frames, failures = run.stage(
         "features",
-        {"the corpus": fingerprint(utterances), "features": settings.features.model_dump()}
-        | {"data.longest_seconds": longest},
+        inputs | ({"the encoder": whole.fingerprint} if isinstance(whole, Encoder) else {}),
         lambda folder: extract(team, utterances, front_end, longest, folder / "banks.store"),
     )
     skips.add(failures)
@@ -61,12 +72,15 @@ def prepare(
     )
     if not dev:
         train, dev = hold_out(train, settings.data.held_out, front_end.frames_an_hour / 2)
-    language = Language.of(sources.lexicon, sentences(train), start.words and start.words[1])
+    language = Language.of(sources.lexicon, sentences(train), sources.phones)
     train, held_out = (
         [replace(e, words=words) for e in part if (words := language.pronounceable(e.words))]
         for part in (train, dev)
     )
     hours, names = total_frames(train) / front_end.frames_an_hour, language.phones.bases
+    if size := start.encoder_size(settings):
+        size.check(settings, hours)
+        settings = size.sized(settings, hours, compute.device != "cpu")
     settings = for_corpus(settings, total_frames(train), hours, naming_phones(names))
     on_cpu = compute if compute.device == "cpu" else Compute.choose("cpu", settings.precision)
     feats = FeatureStore(run.folder("features") / "banks.store")
@@ -74,8 +88,11 @@ def prepare(
         run, team, settings, compute, on_cpu, feats, language, train, held_out, dev, hours
     )
 
+    if size:
+        ctx = with_copies(ctx, sources.train, front_end)
+
     def align(folder: Path) -> list[Skip]:
-        model, failures = start.align(ctx, front_end, folder / ALIGNMENTS)
+        model, failures = start.align(ctx, whole.with_weights({}), folder / ALIGNMENTS)
         model.save(folder / MODEL)
         log.info("  %d pdfs", model.system.pdfs)
         return failures
@@ -83,6 +100,8 @@ def prepare(
     inputs = settings.model_dump(include={"seed", "hmm", "inputs"}) | start.inputs
     inputs |= {"the lexicon": _digest(language, train + held_out)}
     inputs |= {"data.held_out": settings.data.held_out, "network.kind": settings.network.kind}
+    if size:
+        inputs |= settings.model_dump(include={"network": True, "encoder": {"layers", "tuned"}})
     failures = run.stage(start.stage, inputs, align)
     counted = (f"{word} {count}\n" for word, count in sources.unknown.items())
     write_text(run.path / "unknown_words.txt", "".join(counted))
@@ -94,7 +113,7 @@ def prepare(
             "aligns: check the transcripts and the lexicon"
         )
     model = AcousticModel.load(run.folder(start.stage) / MODEL)
-    return replace(ctx, train=train, held_out=held_out, dev=dev), model
+    return replace(ctx, train=train, held_out=held_out, dev=dev), replace(model, front_end=whole)
 
 
 def _digest(language: Language, examples: list[Example]) -> str:

@@ -2,20 +2,22 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from hubbub.asr.data.examples import Example, named, total_frames
+from hubbub.asr.data.batches import of_like_length
+from hubbub.asr.data.examples import Example, named, sentences, total_frames
 from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.kinds import trainable
-from hubbub.asr.models.scorer import Scorer
+from hubbub.asr.models.scorer import DeviceScorer, Scorer
 from hubbub.asr.sequence.criterion import Criterion
 from hubbub.asr.sequence.lattices import Aligned, LatticeBatch, LatticeMaker
 from hubbub.asr.sequence.trainer import Buffer, Round, SequenceTrainer
@@ -23,10 +25,12 @@ from hubbub.asr.sequence.worker import LatticeWorker
 from hubbub.asr.stages.alignments import Alignments
 from hubbub.asr.stages.context import StageContext, Stream
 from hubbub.asr.stages.tuning import tune
+from hubbub.base.arrays import Array
 from hubbub.base.progress import log, progress
 from hubbub.base.stopping import stop_if_requested
 from hubbub.formats.automata import Fst
 from hubbub.formats.store import Record, Store, store_writer
+from hubbub.hmm.aligner import Aligner
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.wire import Cached
 from hubbub.search.graph import SearchGraph
@@ -39,6 +43,7 @@ DEV_LATTICES = "dev-lattices.store"
 # A collapse costs a round. The feed runs dry between rounds, so a large corpus has long ones.
 _ROUND_HOURS, _MOST_ROUNDS = 10, 10
 _DEV_BUFFER = 4096  # frames
+_WORKERS_WEIGHTS = 5_000_000
 
 
 class RecipeSequenceTrainer(SequenceTrainer):
@@ -53,9 +58,12 @@ class RecipeSequenceTrainer(SequenceTrainer):
         self._ctx, self._start, self._references, self._folder = ctx, start, references, folder
         settings, lattices, model = ctx.settings.sequence, ctx.settings.lattices, start.model
         hmm, silence = model.system.transitions, model.system.silence_phones
-        self._maker = LatticeMaker(
-            SearchGraph.build(denominator, hmm.pdf), model.front_end, lattices
-        )
+        aligner = None
+        if model.system.topology.blank:
+            vocabulary = ctx.language.vocabulary(sentences(ctx.train + ctx.held_out))
+            aligner = Aligner(model.system, vocabulary)
+        graph = SearchGraph.build(denominator, hmm.pdf)
+        self._maker = LatticeMaker(graph, model.front_end, lattices, aligner)
         self._criterion = Criterion.of(
             settings, lattices.acoustic_scale, hmm.pdf, hmm.phone, silence
         )
@@ -66,6 +74,12 @@ class RecipeSequenceTrainer(SequenceTrainer):
         scorer = Scorer.of(network, batcher, model.log_priors, ctx.worker_compute)
         seconds = ctx.settings.faults.checkpoint_seconds
         super().__init__(ctx.team, network, stepper, scorer, settings, folder, seconds)
+        self._on_device = None
+        large = ctx.compute.device != "cpu" and sum(map(torch.numel, trained)) > _WORKERS_WEIGHTS
+        if settings.scoring == "device" or (
+            settings.scoring == "auto" and large and settings.lattices == "fresh"
+        ):
+            self._on_device = DeviceScorer(network, batcher, model.log_priors)
         hours = total_frames(ctx.train) / model.front_end.frames_an_hour
         self._rounds_a_pass = min(math.ceil(hours / _ROUND_HOURS), _MOST_ROUNDS)
         self.rounds, self.loss_divisor = settings.passes * self._rounds_a_pass, settings.minibatch
@@ -90,7 +104,7 @@ class RecipeSequenceTrainer(SequenceTrainer):
             model = AcousticModel.load(self._folder / f"pass-{best}.safetensors")
             chosen = Decoder(model, self._start.graph, DecodeOptions.of(results[best]))
         else:
-            log.warning("no pass did as well on dev as the cross-entropy model, so that is kept")
+            log.warning("no pass did as well on dev as the first stage's model, so that is kept")
             chosen = self._start
         return chosen, {
             "best": results[best],
@@ -110,21 +124,28 @@ class RecipeSequenceTrainer(SequenceTrainer):
             self.notes["layout"] = self.settings.buffer_for(self.team.size), self.team.remote
         size, lasting = self.notes["layout"]
         # On a cluster the buffers are the same in every pass, so that workers can keep them.
+        lasting = lasting and not ctx.feats.copies
         generation = 0 if when == "once" or (when == "fresh" and lasting) else number
         rng, figures = ctx.rng(Stream.BUFFERS, generation), {}
-        parts = _buffers([ctx.train[n] for n in rng.permutation(len(ctx.train))], size)
+        if self.scorer.batcher.context is None:
+            parts = of_like_length(ctx.train, size, rng)
+        else:
+            parts = _buffers([ctx.train[n] for n in rng.permutation(len(ctx.train))], size)
+        copy = ctx.feats.copies and 1 + generation % ctx.feats.copies
         if when != "fresh":
             path = self._folder / f"lattices-{generation}-{size}.store"
             started = time.perf_counter()
             if not path.exists():
                 for old in self._folder.glob("lattices-*.store"):
                     old.unlink()
-                self._store_lattices(parts, self.scorer.following(self.network), rng, path)
+                self._store_lattices(parts, self.scorer.following(self.network), path, rng, copy)
             store, figures = Store(path), {"lattice_seconds": time.perf_counter() - started}
 
         def load(n: int) -> Aligned | LatticeBatch:
             fresh = when == "fresh"
-            return self._aligned(parts[n]) if fresh else LatticeBatch.from_arrays(store[str(n)])
+            return (
+                self._aligned(parts[n], copy) if fresh else LatticeBatch.from_arrays(store[str(n)])
+            )
 
         order, noise = ctx.rng(Stream.ROUNDS, number), ctx.rng(Stream.SEQUENCE_NOISE, index)
         buffers = [
@@ -134,8 +155,9 @@ class RecipeSequenceTrainer(SequenceTrainer):
             )
             for n in order.permutation(len(parts))[part :: self._rounds_a_pass].tolist()
         ]  # fmt: skip
+        make = self._maker.searched if self._on_device else self._maker
         return Round(
-            LatticeWorker(self._criterion, self._maker if when == "fresh" else None),
+            LatticeWorker(self._criterion, make if when == "fresh" else None),
             [buffer for buffer in buffers if buffer.ids[0] not in done],
             sum(buffer.frames for buffer in buffers),
             noise,
@@ -144,9 +166,17 @@ class RecipeSequenceTrainer(SequenceTrainer):
             figures,
         )
 
+    def snapshot(self) -> Callable[[], list[Array]]:
+        return (self._on_device or self.scorer).snapshot(self.network)
+
+    def load(self, buffer: Buffer) -> tuple[int, Any]:
+        if not self._on_device:
+            return super().load(buffer)
+        return buffer.seed, self._maker.scored(self._on_device, buffer.seed, buffer.data.load())
+
     def held_out(self) -> tuple[LatticeWorker, Iterable[Any]]:
         if not (path := self._folder / DEV_LATTICES).exists():
-            self._store_lattices(_buffers(self._ctx.held_out, _DEV_BUFFER), self.scorer, None, path)
+            self._store_lattices(_buffers(self._ctx.held_out, _DEV_BUFFER), self.scorer, path)
         return LatticeWorker(self._criterion), map(LatticeBatch.from_arrays, Store(path).values())
 
     def after_epoch(self, epoch: Epoch) -> None:
@@ -174,18 +204,20 @@ class RecipeSequenceTrainer(SequenceTrainer):
     def _results(self) -> list[dict[str, Any]]:
         return [self._start_result, *(entry["dev"] for entry in self.notes.get("passes", []))]
 
-    def _aligned(self, examples: list[Example]) -> Aligned:
-        return [(self._ctx.feats(example), self._references(example)) for example in examples]
+    def _aligned(self, examples: list[Example], copy: int) -> Aligned:
+        reference = attrgetter("words") if self._maker.aligner else self._references
+        return [(self._ctx.feats.copy(example, copy), reference(example)) for example in examples]
 
     def _store_lattices(
         self,
         parts: list[list[Example]],
         scorer: Scorer,
-        rng: np.random.Generator | None,
         path: Path,
+        rng: np.random.Generator | None = None,
+        copy: int = 0,
     ) -> None:
         """Store each buffer's lattices under its number, of distorted audio if there is an rng."""
-        items = ((int(rng.integers(2**32)) if rng else None, self._aligned(p)) for p in parts)
+        items = ((int(rng.integers(2**32)) if rng else None, self._aligned(p, copy)) for p in parts)
         records = parallel_map(self.team, _record, (self._maker, scorer), items)
         with store_writer(path) as add, progress("lattices", len(parts)) as advance:
             for number, record in enumerate(records):

@@ -1,14 +1,16 @@
 """Where training starts: from nothing, or from a trained model."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any
 
 import numpy as np
 
-from hubbub.asr.data.examples import estimate_transform, sentences
+from hubbub.asr.data.examples import estimate_transform, sentences, usual_frames
 from hubbub.asr.decoding.recognizer import model_folder
 from hubbub.asr.lang.dictionary import Dictionary
+from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Fbank, FrontEnd
 from hubbub.asr.models.kinds import network_class, trainable
@@ -18,6 +20,8 @@ from hubbub.asr.models.trained import MlpLayers
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.alignments import Alignments, align_by_network, align_from_nothing
 from hubbub.asr.stages.context import StageContext, Stream
+from hubbub.asr.stages.ctc import crowded
+from hubbub.asr.stages.encoder_size import EncoderSize
 from hubbub.base.config import flatten, load_settings, resolved
 from hubbub.base.errors import HubbubError
 from hubbub.base.fingerprint import digest
@@ -26,47 +30,48 @@ from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.flat_start import flat_start
 from hubbub.hmm.phones import PhoneSet
 
-_ADAPTING_RATE = 2e-3  # a flat start's would wipe out much of what the model knows
+ADAPTING_RATE = 2e-3  # a flat start's would wipe out much of what the model knows
 
 
-class Start(Protocol):
-    @property
-    def stage(self) -> str:
-        """The name of the stage that makes the first alignments."""
+class Start(ABC):
+    stage: str
+    """The name of the stage that makes the first model and alignments."""
+    ctc = False
+    words: tuple[Dictionary, PhoneSet] | None = None
+    """The words and phones that training inherits, if any."""
+    graph: WordGraph | None = None
+    """The graph that goes with those."""
 
     @property
     def inputs(self) -> dict[str, Any]:
         """What that stage depends on, besides the settings and the corpus."""
+        return {}
 
-    @property
-    def words(self) -> tuple[Dictionary, PhoneSet] | None:
-        """The words and phones that training inherits, if any."""
-
-    def constrained(self, settings: TrainSettings) -> TrainSettings:
+    def constrained(self, settings: TrainSettings, gpu: bool) -> TrainSettings:
         """The settings, with those that this start decides."""
+        return settings
 
+    def encoder_size(self, settings: TrainSettings) -> EncoderSize | None:
+        return None
+
+    @abstractmethod
     def front_end(self, settings: TrainSettings) -> FrontEnd: ...
 
+    @abstractmethod
     def align(
         self, ctx: StageContext, front_end: FrontEnd, path: Path
     ) -> tuple[AcousticModel, list[Skip]]:
-        """Store the first alignments at ``path``. Returns their model, and the failures."""
+        """Store any first alignments at ``path``. Returns their model, and the failures."""
 
+    @abstractmethod
     def network(self, ctx: StageContext, model: AcousticModel) -> Network:
-        """The network that cross-entropy begins with, for the model that ``align`` gave."""
+        """The network that the first stage begins with, for the model that ``align`` gave."""
 
 
-class FlatStart:
+class FlatStart(Start):
     """Gaussians bootstrap a tree and alignments, and the network has random weights."""
 
-    stage, words = "flat-start", None
-
-    @property
-    def inputs(self) -> dict[str, Any]:
-        return {}
-
-    def constrained(self, settings: TrainSettings) -> TrainSettings:
-        return settings
+    stage = "flat-start"
 
     def front_end(self, settings: TrainSettings) -> FrontEnd:
         return Fbank(settings.features.sample_rate, settings.features.bins)
@@ -89,10 +94,9 @@ class FlatStart:
         offsets = np.array(settings.inputs.context)
         online = settings.inputs.normalisation == "online"
         transform = estimate_transform(ctx.team, ctx.train, ctx.feats, offsets, online)
-        usual = int(np.percentile([example.frames for example in ctx.train], 95))
         no_priors = np.zeros(system.pdfs, np.float32)
         return AcousticModel(
-            front_end, transform, system, MlpLayers([]), no_priors, usual
+            front_end, transform, system, MlpLayers([]), no_priors, usual_frames(ctx.train)
         ), failures
 
     def network(self, ctx: StageContext, model: AcousticModel) -> Network:
@@ -101,23 +105,23 @@ class FlatStart:
         return network_class(settings.kind).initial(settings, inputs, model.system.pdfs, rng)
 
 
-@dataclass(frozen=True)
-class ModelStart:
+class ModelStart(Start):
     """A model keeps its front end, phones, tree and words, and its own network aligns."""
 
-    model: AcousticModel
-    words: tuple[Dictionary, PhoneSet]
-    inputs: dict[str, Any]
     stage = "init"
 
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        file = model_folder(path) / "acoustic.safetensors"
-        model = AcousticModel.load(file)
-        words = Dictionary.load(file.parent), model.system.phones
-        return cls(model, words, {"--init": digest([file.read_bytes()])})
+    def __init__(self, path: Path) -> None:
+        self._file = model_folder(path) / "acoustic.safetensors"
+        self.model = AcousticModel.load(self._file)
+        self.ctc = self.model.system.topology.blank
+        self.words = Dictionary.load(self._file.parent), self.model.system.phones
+        self.graph = WordGraph.load(self._file.with_name("graph.safetensors"))
 
-    def constrained(self, settings: TrainSettings) -> TrainSettings:
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {"--init": digest([self._file.read_bytes()])}
+
+    def constrained(self, settings: TrainSettings, gpu: bool) -> TrainSettings:
         model, given = self.model, dict(flatten(settings.model_dump()))
         kept = {f"features.{key}": value for key, value in model.front_end.config.items()}
         kept |= {f"network.{key}": value for key, value in model.network.config.items()}
@@ -125,7 +129,10 @@ class ModelStart:
             "network.kind": model.network.kind,
             "inputs.context": tuple(model.transform.offsets.tolist()),
             "inputs.normalisation": "global" if model.transform.global_mean is None else "online",
+            "features.sample_rate": model.front_end.sample_rate,
             "hmm.states": model.system.pdfs,
+            "encoder.layers": None,
+            "encoder.tuned": model.network.config.get("tuned"),
         }
         kept = {name: value for name, value in kept.items() if name in given}
         usual = dict(flatten(TrainSettings().model_dump()))
@@ -136,7 +143,11 @@ class ModelStart:
                     f"--init keeps its model's {name}, {value}: leave that setting out"
                 )
         settings = load_settings(TrainSettings, kept, defaults=settings)
-        return resolved(settings, {"ce.rate": _ADAPTING_RATE})
+        return resolved(settings, {"ce.rate": ADAPTING_RATE})
+
+    def encoder_size(self, settings: TrainSettings) -> EncoderSize | None:
+        config = self.model.front_end.config
+        return EncoderSize(config["architecture"], config["taps"]) if self.ctc else None
 
     def front_end(self, settings: TrainSettings) -> FrontEnd:
         return self.model.front_end
@@ -144,7 +155,10 @@ class ModelStart:
     def align(
         self, ctx: StageContext, front_end: FrontEnd, path: Path
     ) -> tuple[AcousticModel, list[Skip]]:
-        model, examples = self.model, ctx.train + ctx.held_out
+        model, examples = replace(self.model, front_end=front_end), ctx.train + ctx.held_out
+        model = with_phones(model, ctx.language.phones)
+        if self.ctc:
+            return model, crowded(examples, ctx.language)
         aligner = Aligner(model.system, ctx.language.vocabulary(sentences(examples)))
         network = self.network(ctx, model)
         batcher = network.batcher(model.transform, model.usual_frames)
@@ -153,3 +167,12 @@ class ModelStart:
 
     def network(self, ctx: StageContext, model: AcousticModel) -> Network:
         return trainable(model.network)
+
+
+def with_phones(model: AcousticModel, phones: PhoneSet) -> AcousticModel:
+    """The model with outputs for new phones."""
+    if phones == model.system.phones:
+        return model
+    system, mixtures = model.system.extended(phones)
+    network = trainable(model.network).with_outputs(mixtures).trained()
+    return replace(model, system=system, network=network, log_priors=mixtures @ model.log_priors)

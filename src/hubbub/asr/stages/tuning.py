@@ -61,7 +61,9 @@ def _weights(decoder: Decoder) -> list[float]:
 
 
 def _words(decoder: Decoder, batch: _Batch) -> list[tuple[str, list[str]]]:
-    return [(example.key, decoder.words(feats)) for example, feats in batch]
+    return [
+        (example.key, decoder.words(decoder.model.scored_feats(feats))) for example, feats in batch
+    ]
 
 
 def _error_grid(decoder: Decoder, batch: _Batch) -> Array:
@@ -69,7 +71,7 @@ def _error_grid(decoder: Decoder, batch: _Batch) -> Array:
 
 
 def _errors(decoder: Decoder, reference: tuple[str, ...], feats: Array) -> Array:
-    if (lattice := decoder.word_lattice(feats)) is None:
+    if (lattice := decoder.word_lattice(decoder.model.scores(feats))) is None:
         return np.full((len(_WEIGHTS), len(_PENALTIES)), len(reference))
 
     @cache
