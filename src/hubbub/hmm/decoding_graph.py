@@ -18,7 +18,7 @@ from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.vocabulary import SPELT, Vocabulary
 
 _Arc = tuple[int, int, int, int, float]
-_SLIGHT = 0.01
+_SLIGHT = 0.001
 
 
 def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, grammar: Fst) -> Fst:

@@ -68,7 +68,7 @@ ONE_STATE = Topology(_ONE, _ONE, self_loop_pdfs=True, acoustic_scale=0.3, self_l
 CTC = Topology(
     speech=(((0, 0.5), (1, 0.5), (2, 0.5)), ((1, 0.5), (2, 0.5))),
     silence=(
-        ((0, 0.5), (1, 0.5), (3, 0.5)),
+        ((0, 0.5), (1, 0.5), (2, 0.5), (3, 0.5)),
         *2 * [((1, 0.5), (2, 0.5), (3, 0.5))],
     ),
     self_loop_pdfs=False,

@@ -16,7 +16,7 @@ from hubbub.base.progress import log
 from hubbub.features.transform import InputTransform
 from hubbub.hmm.system import HmmSystem
 
-_OPTIONS = DecodeOptions(lm_weight=1.0, word_penalty=0.0, beam=20.0, max_active=7000)
+_OPTIONS = DecodeOptions(lm_weight=0.7, word_penalty=0.0, beam=16.0, max_active=7000)
 _USUAL_FRAMES = 1000
 
 

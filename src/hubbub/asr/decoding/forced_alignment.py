@@ -27,7 +27,7 @@ from hubbub.hmm.phones import SILENCE
 from hubbub.hmm.vocabulary import Vocabulary
 from hubbub.runtime.machines import Machines
 
-_WORST_MISFIT = 5.0
+_WORST_MISFIT, _WORST_CTC_MISFIT = 5.0, 1.0  # most of CTC's frames are blank, whatever is said
 
 
 def align(
@@ -86,7 +86,7 @@ class _TimedAligner:
                 rows.max(axis=1) - rows[np.arange(len(rows)), system.transitions.pdf[tids]]
             )
         tids, misfit = np.concatenate(runs), np.concatenate(misfits)
-        if misfit.mean() > _WORST_MISFIT:
+        if misfit.mean() > (_WORST_CTC_MISFIT if system.topology.blank else _WORST_MISFIT):
             raise UtteranceError(
                 "will not align",
                 "the audio does not sound like its words: check that the transcript belongs to the "

@@ -40,6 +40,16 @@ def export(
     if to != "onnx":
         check_unused(Path(out))
     decoder, out = Decoder.load(Path(model), lm, lexicon), Path(out)
+    if decoder.model.system.topology.blank:
+        if to != "onnx":
+            raise HubbubError(
+                f"{model} is on a pretrained encoder, which {to.capitalize()} cannot run: export "
+                "it with --to onnx, or train without --encoder"
+            )
+        from hubbub.asr.exports.encoder_onnx import write_encoder_onnx
+
+        write_encoder_onnx(decoder, out)
+        return
     if not isinstance(decoder.model.network, MlpLayers):
         raise HubbubError(
             f"{model} has a '{decoder.model.network.kind}' network, and only an MLP can be "

@@ -15,6 +15,7 @@ from hubbub.hmm.topology import CTC
 from hubbub.training.compute import Compute
 
 _KERNEL = 9
+_LEAST_SPREAD = 0.2  # of its layer's mean: a channel that is nearly constant must not be blown up
 _PRIOR_FRAMES = 25  # of the corpus's mean, which steady that of a short utterance
 _CHANNELS_MASKED, _FRAMES_MASKED, _MASK_FRAMES = 2 / 3, 1 / 3, 3  # the shares are of the dropout
 
@@ -91,7 +92,10 @@ class EncoderHead(Network):
             for feats in utterances
         ]
         self.mean.copy_(torch.cat(tapped).mean(0))
-        self.scale.copy_(1 / torch.cat([each - each.mean(0) for each in tapped]).std(0).add(1e-4))
+        spread = torch.cat([each - each.mean(0) for each in tapped]).std(0)
+        by_layer = spread.view(-1, width_of(self.config["architecture"]))
+        floor = _LEAST_SPREAD * by_layer.mean(1, keepdim=True) + 1e-4
+        self.scale.copy_(1 / by_layer.maximum(floor).flatten())
 
     def pretrained_parameters(self) -> list[Tensor]:
         upper = self.upper.parameters() if self.upper else ()

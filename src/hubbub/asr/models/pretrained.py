@@ -60,7 +60,13 @@ class Pretrained:
 
         audio = both.get("feature_extractor", audio)
         own = {key: value for key, value in config.items() if _SHAPING.fullmatch(key)}
-        own = {key: value for key, value in completed(own).items() if _SHAPING.fullmatch(key)}
+        try:
+            own = {key: value for key, value in completed(own).items() if _SHAPING.fullmatch(key)}
+        except Exception as error:  # transformers' checks share no narrower class
+            cause = " ".join(str(error).split())[:200]
+            raise HubbubError(
+                f"the config.json of {name} cannot be used ({cause}): fetch it again"
+            ) from None
         own["sampling_rate"] = audio.get("sampling_rate", 16000)
         own["do_normalize"] = audio.get("do_normalize", True)
         ctc = any(kind.endswith("ForCTC") for kind in config.get("architectures") or ())

@@ -1,0 +1,138 @@
+"""The peers of ``pretrained.py``: plain CTC fine-tuning of Whisper, and faster-whisper."""
+
+import math
+import time
+from collections.abc import Callable
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn.functional import ctc_loss, gelu
+
+from hubbub.formats.corpora.utterance import Utterance
+from hubbub.training.compute import Compute
+
+BATCH_SECONDS, WARM_UP, HEAD_RATE = 24, 0.1, 1e-3
+
+
+def samples_of(utterance: Utterance) -> np.ndarray:
+    samples, rate = soundfile.read(utterance.audio, dtype="float32")
+    assert rate == 16000
+    return samples
+
+
+class FineTuned(nn.Module):
+    """The whole encoder and a linear layer on letters, with SpecAugment and AdamW.
+
+    In its favour, audio is not padded to 30 s, which would make every step ten times as slow, and
+    it runs in bf16 where that is faster.
+    """
+
+    def __init__(self, name: str, train: list[Utterance]) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.encoder = transformers.WhisperModel.from_pretrained(name).encoder
+        self.extractor = transformers.WhisperFeatureExtractor.from_pretrained(name)
+        self.labels = ["", *sorted({letter for u in train for letter in " ".join(u.words)})]
+        self.output = nn.Linear(self.encoder.config.d_model, len(self.labels))
+        self.compute, self.epochs = Compute.choose(), 0.0
+
+    def mel(self, utterance: Utterance) -> Tensor:
+        found = self.extractor(samples_of(utterance), sampling_rate=16000, padding="longest")
+        return torch.from_numpy(found.input_features[0]).T
+
+    def forward(self, mels: list[Tensor]) -> tuple[Tensor, Tensor]:
+        encoder, lengths = self.encoder, torch.tensor([(len(mel) + 1) // 2 for mel in mels])
+        values = nn.utils.rnn.pad_sequence(mels, batch_first=True).mT
+        with self.compute.autocast():
+            values = gelu(encoder.conv2(gelu(encoder.conv1(values)))).mT
+            values = values + encoder.embed_positions.weight[: values.shape[1]]
+            mask = (torch.arange(values.shape[1]) < lengths[:, None])[:, None, None]
+            for layer in encoder.layers:
+                values = layer(values, mask)
+            return self.output(encoder.layer_norm(values)).float().log_softmax(2), lengths
+
+    def fit(self, train: list[Utterance], rate: float, seconds: float) -> "FineTuned":
+        """The schedule follows the clock, so it ends just as the time does."""
+        started, rng = time.perf_counter(), np.random.default_rng(0)
+        items = [(self.mel(u), [self.labels.index(c) for c in " ".join(u.words)]) for u in train]
+        groups = [{"params": self.encoder.parameters()}, {"params": self.output.parameters()}]
+        optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+        while True:
+            batches: list[list] = [[]]
+            for item in sorted(items, key=lambda item: len(item[0]) * rng.uniform(0.93, 1.07)):
+                if batches[-1] and (len(batches[-1]) + 1) * len(item[0]) > 100 * BATCH_SECONDS:
+                    batches.append([])
+                batches[-1].append(item)
+            for index in rng.permutation(len(batches)):
+                if (done := (time.perf_counter() - started) / seconds) >= 1:
+                    return self.eval()
+                for group, top in zip(optimiser.param_groups, (rate, HEAD_RATE), strict=True):
+                    group["lr"] = top * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+                mels, targets = zip(*batches[index], strict=True)
+                scores, lengths = self([_masked(mel, rng) for mel in mels])
+                flat, sizes = (
+                    torch.tensor(np.concatenate(targets)),
+                    torch.tensor([*map(len, targets)]),
+                )
+                optimiser.zero_grad()
+                ctc_loss(
+                    scores.transpose(0, 1), flat, lengths, sizes, zero_infinity=True
+                ).backward()
+                nn.utils.clip_grad_norm_(self.parameters(), 1.0)
+                optimiser.step()
+                self.epochs += 1 / len(batches)
+
+    @torch.no_grad()
+    def scores(self, utterances: list[Utterance]) -> dict[str, np.ndarray]:
+        return {u.key: self([self.mel(u)])[0][0].numpy() for u in utterances}
+
+    def decoders(self, arpa: Path, words: list[str]) -> dict[str, Callable[[np.ndarray], str]]:
+        """Greedy decoding, and pyctcdecode with KenLM at several weights, for dev to choose."""
+        from pyctcdecode import build_ctcdecoder
+
+        def greedy(scores: np.ndarray) -> str:
+            return "".join(self.labels[n] for n, _ in groupby(scores.argmax(1)))
+
+        found = {"greedy": greedy}
+        for alpha, beta, unknown in (
+            (a, b, u) for a in (0.3, 0.5, 0.8) for b in (0, 1.5) for u in (-1, -3, -10)
+        ):
+            decoder = build_ctcdecoder(self.labels, str(arpa), words, alpha, beta, unknown)
+            found[f"alpha {alpha}, beta {beta}, unknown {unknown}"] = decoder.decode
+        return found
+
+
+def _masked(mel: Tensor, rng: np.random.Generator) -> Tensor:
+    mel, mean = mel.clone(), mel.mean()
+    for view, count, widest in ((mel.T, 2, 12), (mel, math.ceil(len(mel) / 100), 10)):
+        for width in rng.integers(min(widest, len(view)), size=count):
+            view[(start := rng.integers(len(view) - width)) : start + width] = mean
+    return mel
+
+
+def fastest_whisper(name: str, folder: Path, utterances: list[Utterance]) -> dict[str, float]:
+    """CPU seconds of faster-whisper on one core: greedy, with no fallback and no timestamps."""
+    from ctranslate2.converters import TransformersConverter
+    from faster_whisper import WhisperModel
+
+    if not folder.exists():
+        files = ["tokenizer.json", "preprocessor_config.json"]
+        TransformersConverter(name, copy_files=files).convert(str(folder))
+    seconds = {}
+    for precision in ("int8", "float32"):
+        model = WhisperModel(str(folder), "cpu", compute_type=precision, cpu_threads=1)
+        started = time.process_time()
+        for samples in map(samples_of, utterances):
+            # It knows no Mboshi. The limit keeps it from losing time in repeating itself.
+            segments, _ = model.transcribe(
+                samples, "sw", beam_size=1, temperature=0, without_timestamps=True,
+                max_new_tokens=8 + len(samples) // 2000,
+            )  # fmt: skip
+            list(segments)
+        seconds[precision] = time.process_time() - started
+    return seconds

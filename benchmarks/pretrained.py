@@ -1,0 +1,215 @@
+"""Recognizers on pretrained encoders, beside CTC fine-tuning, faster-whisper and transformers.
+
+Trained runs are kept, and on two cores the first time takes hours. The peers need
+``pip install faster-whisper kenlm pygtrie`` and ``pip install --no-deps pyctcdecode``.
+"""
+
+import json
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import asdict
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import threadpoolctl
+import torch
+import transformers
+from _common import CACHE, measure, parser, report, set_up
+from _ctc_peer import FineTuned, fastest_whisper, samples_of
+
+from hubbub import asr, lm
+from hubbub.base.files import read_json, write_json
+from hubbub.formats.corpus import read_corpus
+from hubbub.scoring import wer_gain, word_errors
+
+WORK, BASE, ENGLISH = CACHE / "pretrained", "openai/whisper-base", "facebook/wav2vec2-base-960h"
+PEER_RATES = 1e-4, 3e-4, 1e-3
+Results = tuple[dict[str, float], dict[str, Any]]
+
+
+def trained(name: str, *arguments: object) -> dict[str, Any]:
+    """The summary and the costs of a run, which is made once."""
+    if not (kept := WORK / f"{name}.json").exists():
+        command = sys.executable, "-m", "hubbub", "asr", "train"
+        done = measure(*command, *arguments, "--out", WORK / name, "--json")
+        summary = json.loads(done.output)
+        costs = {"minutes": done.wall_seconds / 60, "cpu_minutes": done.cpu_seconds / 60}
+        dev = {"dev_wer": summary["wer"], "dev_cer": summary["dev"]["cer"]}
+        dev |= {"first_dev_wer": summary["ce"]["wer"], "first_dev_cer": summary["ce"]["cer"]}
+        write_json(kept, costs | dev | {"gib": done.peak_gib, "stages": summary["stage_seconds"]})
+    return read_json(kept)
+
+
+def heard(model: Path | str, corpus: Path, **options: Any) -> dict[str, str]:
+    return {each.id: each.text for each in asr.transcribe(model, corpus, **options)}
+
+
+def errors(corpus: Path, found: Mapping[str, str], unlike: Path | None = None) -> dict[str, float]:
+    """With ``unlike``, only of the speakers whom that corpus lacks."""
+    known = {u.speaker for u in read_corpus(unlike)} if unlike else set()
+    said = {u.key: u.words for u in read_corpus(corpus) if u.speaker not in known}
+    found = {key: found[key] for key in said}
+    return {
+        "wer": word_errors(said, found).wer,
+        "cer": word_errors(said, found, characters=True).wer,
+    }
+
+
+def tested(name: str, home: Path, with_first: bool = False) -> dict[str, Any]:
+    """A run's errors on test, and maybe those before sMBR with the gain over them."""
+    if not (kept := WORK / f"{name}-test.json").exists():
+        stages = ("model", "ce")[: 1 + with_first]
+        write_json(kept, {stage: heard(WORK / name / stage, home / "test") for stage in stages})
+    found, test = read_json(kept), home / "test"
+    result = {"test": errors(test, found["model"])}
+    result["unseen_speakers"] = errors(test, found["model"], home / "train")
+    if with_first:
+        result["first_stage"] = errors(test, found["ce"])
+        result["smbr_gain"] = asdict(wer_gain(test, found["model"], found["ce"]))
+    return result
+
+
+def some_minutes(corpus: Path, minutes: float) -> Path:
+    """A manifest of a random part of the corpus."""
+    parts = read_corpus(corpus)
+    parts = [parts[n] for n in np.random.default_rng(0).permutation(len(parts))]
+    ends = accumulate(soundfile.info(u.audio).duration for u in parts)
+    rows = (
+        {"id": u.key, "audio": str(u.audio), "text": " ".join(u.words), "speaker": u.speaker}
+        for u, end in zip(parts, ends, strict=True)
+        if end <= 60 * minutes
+    )
+    path = WORK / f"{corpus.parent.name}-{minutes}.jsonl"
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def on_mboshi(data: Path, size: str = "base", minutes: int | None = None) -> dict[str, Any]:
+    home, name = data / "data/mboshi", f"mboshi-{size}" + (f"-{minutes}" if minutes else "")
+    train = some_minutes(home / "train", minutes) if minutes else home / "train"
+    run = trained(name, train, "--dev", home / "dev", "--encoder", f"openai/whisper-{size}")
+    return run | tested(name, home, name == "mboshi-base")
+
+
+def mboshi(data: Path, _: Namespace) -> Results:
+    return {}, on_mboshi(data)
+
+
+def sizes(data: Path, _: Namespace) -> Results:
+    return {}, {size: on_mboshi(data, size) for size in ("tiny", "small")}
+
+
+def amounts(data: Path, _: Namespace) -> Results:
+    return {}, {f"{minutes} minutes": on_mboshi(data, minutes=minutes) for minutes in (10, 30)}
+
+
+def librispeech(data: Path, _: Namespace) -> Results:
+    home, text = data / "data/librispeech_mini", data / "data/english_text"
+    run = trained(
+        "librispeech", home / "train", "--dev", home / "dev", "--encoder", BASE,
+        "--lexicon", text / "lexicon.txt.gz", "--language", "en",
+        "--lm", text / "novels.txt.xz", "--lm", home / "lm_text.txt",
+    )  # fmt: skip
+    return {}, run | tested("librispeech", home, True)
+
+
+def fine_tuning(data: Path, options: Namespace) -> Results:
+    """Each rate gets twice our time. Dev chooses the rate and the decoder, for WER and for CER."""
+    home, ours, tried = data / "data/mboshi", on_mboshi(data), []
+    train, dev, test = (read_corpus(home / part) for part in ("train", "dev", "test"))
+    (WORK / "train.txt").write_text("".join(" ".join(u.words) + "\n" for u in train))
+    lm.build(WORK / "train.txt", WORK / "train.arpa", order=3)
+    for rate in options.rates:
+        if not (kept := WORK / f"peer-{rate}.json").exists():
+            peer = FineTuned(BASE, train).fit(train, rate, 2 * 60 * ours["minutes"])
+            decoders = peer.decoders(
+                WORK / "train.arpa", sorted({w for u in train for w in u.words})
+            )
+            scores = {"dev": peer.scores(dev), "test": peer.scores(test)}
+
+            def scored(part: str, name: str, decoders: Any = decoders, scores: Any = scores) -> Any:
+                return errors(home / part, {k: decoders[name](s) for k, s in scores[part].items()})
+
+            on_dev = {name: scored("dev", name) for name in decoders}
+            best = {min(on_dev, key=lambda name: on_dev[name][by]) for by in ("wer", "cer")}
+            facts = {"rate": rate, "epochs": peer.epochs}
+            write_json(
+                kept,
+                [facts | {"decoder": n, "dev": on_dev[n], "test": scored("test", n)} for n in best],
+            )
+        tried += read_json(kept)
+    chosen = {by: min(tried, key=lambda each: each["dev"][by]) for by in ("wer", "cer")}
+    ratios = {by: chosen[by]["test"][by] / ours["test"][by] for by in chosen}
+    return {
+        "errors_vs_ctc_finetuning": ratios["wer"],
+        "letter_errors_vs_ctc_finetuning": ratios["cer"],
+    }, {"ours": ours["test"], "peer": tried}
+
+
+def speed(data: Path, _: Namespace) -> Results:
+    """Every tenth utterance of Mboshi's test, one by one on one core, with the models loaded."""
+    on_mboshi(data)
+    parts, recognizer = (
+        read_corpus(data / "data/mboshi/test")[::10],
+        asr.Recognizer(WORK / "mboshi-base"),
+    )
+    with threadpoolctl.threadpool_limits(1):
+        recognizer.words(samples_of(parts[0]), 16000)
+        started = time.process_time()
+        for part in parts:
+            recognizer.words(samples_of(part), 16000)
+        ours = time.process_time() - started
+    theirs = fastest_whisper(BASE, WORK / "faster-whisper", parts)
+    audio = sum(len(samples_of(part)) for part in parts) / 16000
+    details = {"audio_seconds": audio, "cpu_seconds": ours, "peer_cpu_seconds": theirs}
+    return {"transcribe_vs_whisper": min(theirs.values()) / ours}, details
+
+
+def hub_model(data: Path, _: Namespace) -> Results:
+    dev, an4 = data / "data/librispeech_mini/dev", data / "data/an4"
+    model = transformers.Wav2Vec2ForCTC.from_pretrained(ENGLISH).eval()
+    processor, theirs = transformers.Wav2Vec2Processor.from_pretrained(ENGLISH), {}
+    with torch.no_grad():
+        for u in read_corpus(dev):
+            given = processor(samples_of(u), sampling_rate=16000, return_tensors="pt").input_values
+            theirs[u.key] = processor.decode(model(given).logits[0].argmax(1))
+    found = {"transformers": errors(dev, theirs), "ours": errors(dev, heard(ENGLISH, dev))}
+    assert abs(found["ours"]["wer"] - found["transformers"]["wer"]) <= 0.2, found
+    return {}, found | adapting(an4, dev)
+
+
+def adapting(an4: Path, general: Path) -> dict[str, Any]:
+    (text := WORK / "an4.txt").write_text(
+        "".join(" ".join(u.words) + "\n" for u in read_corpus(an4 / "train"))
+    )
+    run, test = trained("an4-init", some_minutes(an4 / "train", 5), "--init", ENGLISH), an4 / "test"
+    return {
+        "an4": errors(test, heard(ENGLISH, test)),
+        "an4_with_lm": errors(test, heard(ENGLISH, test, lm=text)),
+        "an4_adapted": errors(test, heard(WORK / "an4-init", test)) | run,
+        "librispeech_after_adapting": errors(general, heard(WORK / "an4-init", general)),
+    }
+
+
+def main() -> None:
+    parts = {
+        f.__name__: f for f in (mboshi, speed, fine_tuning, sizes, amounts, librispeech, hub_model)
+    }
+    arguments = parser(__doc__)
+    arguments.add_argument("--only", nargs="+", choices=parts, default=parts, help="these parts")
+    arguments.add_argument("--rates", nargs="+", type=float, default=PEER_RATES, help="the peer's")
+    options, data, ratios, details = arguments.parse_args(), set_up(kaldi=False), {}, {}
+    WORK.mkdir(parents=True, exist_ok=True)
+    for name in options.only:
+        found, details[name] = parts[name](data, options)
+        ratios |= found
+    report(ratios, details, options.json)
+
+
+if __name__ == "__main__":
+    main()
