@@ -1,8 +1,8 @@
 """Building a 4-gram of 13.5 million words, and decoding with it unpruned.
 
 KenLM's Python module reads the model, beside ``lm score``, and must agree. The decoding part
-needs a recognizer of Mini LibriSpeech: ``--model``, or else the default recipe's, which takes most
-of an hour the first time.
+needs a recognizer of Mini LibriSpeech: ``--model``, or else that of the training part, which takes
+most of an hour the first time.
 """
 
 import json
@@ -16,7 +16,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import _trials
 import kaldialign
 import kenlm
 import numpy as np
@@ -65,11 +64,30 @@ def build(data: Path, _: Namespace) -> Results:
     return {"score_vs_kenlm": seconds / scored.wall_seconds}, summary | costs(mixture) | details
 
 
+def trained(data: Path) -> Path:
+    """The default recipe, with the novels, their lexicon and eSpeak NG for other words."""
+    corpus, text = data / "data/librispeech_mini", data / "data/english_text"
+    if not (run := WORK / "librispeech").joinpath("summary.json").exists():
+        asr.train(
+            corpus / "train", run, dev=corpus / "dev", lexicon=text / "lexicon.txt.gz",
+            language="en", lm=[text / "novels.txt.xz", corpus / "lm_text.txt"],
+        )  # fmt: skip
+    return run
+
+
+def train(data: Path, _: Namespace) -> Results:
+    run, test = trained(data), data / "data/librispeech_mini/test"
+    summary = json.loads((run / "summary.json").read_text())
+    found = {"dev": {"ce": summary["ce"]["wer"], "model": summary["wer"]}, "test": {}}
+    for name in found["dev"]:
+        texts = {each.id: each.text for each in asr.transcribe(run / name, test)}
+        found["test"][name] = word_errors(test, texts).wer
+    return {}, found | {"stage_seconds": summary["stage_seconds"]}
+
+
 def decode(data: Path, options: Namespace) -> Results:
-    model = options.model
+    model = options.model or trained(data)
     corpus, large = data / "data/librispeech_mini", WORK / "mixed.arpa"
-    if model is None:
-        _trials.default_run(data)
     if not large.exists():
         build_mixture(data)
     os.environ["HUBBUB_CACHE"] = str(WORK / "cache")
@@ -77,9 +95,7 @@ def decode(data: Path, options: Namespace) -> Results:
     one = sorted((corpus / "dev/audio").iterdir(), key=lambda file: file.stat().st_size)[0]
 
     def transcribe(audio: Path, *more: object) -> tuple[dict[str, float], dict[str, list[str]]]:
-        done = hubbub(
-            "asr", "transcribe", model or _trials.DEFAULT, audio, "--lexicon", lexicon, *more
-        )
+        done = hubbub("asr", "transcribe", model, audio, "--lexicon", lexicon, *more)
         found = {
             key: text.upper().split()
             for key, _, text in (line.partition(" ") for line in done.output.splitlines())
@@ -146,7 +162,8 @@ def open_vocabulary(data: Path, options: Namespace) -> Results:
 
 
 def main() -> None:
-    parts, arguments = {"build": build, "decode": decode, "open": open_vocabulary}, parser(__doc__)
+    parts = {"build": build, "train": train, "decode": decode, "open": open_vocabulary}
+    arguments = parser(__doc__)
     arguments.add_argument("--only", nargs="+", choices=parts, default=parts, help="these parts")
     arguments.add_argument("--model", type=Path, help="a recognizer of Mini LibriSpeech")
     arguments.add_argument("--set", nargs="+", default=[], help="settings for Mboshi")

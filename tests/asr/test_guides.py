@@ -17,6 +17,7 @@ from hubbub.formats.corpus import read_corpus
 from hubbub.formats.rttm import Turn, rttm_text
 from hubbub.lm.estimation import unigram
 from support.annotations import eaf
+from support.encoders import save_ctc_model
 from support.graphs import planted, write
 from support.interface import commands
 from support.sond import TINY
@@ -28,6 +29,7 @@ GUIDES = [ROOT / "README.md"] + [
     for name in (
         "corpora",
         "recognition",
+        "encoders",
         "language-models",
         "transcribing",
         "export",
@@ -40,7 +42,7 @@ NEED_A_KALDI_SYSTEM = ["lattice", "posteriors"], ["asr", "sequence-train"]
 """These are only parsed here. Their own tests run them on Kaldi's files."""
 QUICK = {
     "asr": "network.width=32 ce.epochs=2 ce.realignments=0 sequence.passes=0 decoding.beam=6 "
-    "decoding.max_active=200",
+    "decoding.max_active=200 encoder.copies=1",
     "gcn": "training.epochs=2",
 }
 
@@ -114,6 +116,9 @@ def desk(corpus, tmp_path_factory):
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_a_guides_commands_run(page, desk, trained, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+    if "--encoder" in page.read_text():  # folders of these names stand in for the hub's models
+        for name in ("openai/whisper-base", "facebook/wav2vec2-base-960h"):
+            save_ctc_model(Path(name), "wav2vec2")
     if page.stem in ("transcribing", "export"):
         shutil.copytree(trained / "model", "run")
     rows = [row for row in command_lines(page) if row[:2] not in NEED_A_KALDI_SYSTEM]

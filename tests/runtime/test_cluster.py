@@ -13,8 +13,10 @@ import soundfile
 from _hosts import ADDRESS, Hosts, obstacle
 
 from hubbub import HubbubError, features
+from hubbub.asr.demos import corpus as synthetic
 from hubbub.runtime.machines import Machines
 from support.commands import COMMAND
+from support.encoders import save_ctc_model
 
 ON_THE_HEAD = """
 import os, time, torch
@@ -109,6 +111,23 @@ def test_workers_need_no_files_and_clients_need_the_token(hosts, hidden):
     assert json.loads(on_head(hosts, *command, "--json").stdout)["utterances"] == 3
     features.extract(hidden, hidden / "near.ark")
     assert (hidden / "far.ark").read_bytes() == (hidden / "near.ark").read_bytes()
+
+
+def test_an_encoder_reaches_workers_that_cannot_see_its_folder(hosts, hidden):
+    save_ctc_model(hidden / "encoder", "wav2vec2")
+    synthetic.write_corpus(hidden / "speech", ["m1"], 10, np.random.default_rng(0), rate=8000)
+    changes = "ce.epochs=3 encoder.copies=1 encoder.tuned=1 network.width=32 sequence.passes=1"
+    changes += " lattices.lattice_beam=2 decoding.beam=6 decoding.vocabulary=closed"
+    done = on_head(
+        hosts, *COMMAND, "asr", "train", hidden / "speech", "--encoder", hidden / "encoder",
+        "--out", hidden / "run", "--cluster", ADDRESS, "--workers", "1", "--device", "cpu",
+        "--json", *(f"--set={change}" for change in changes.split()),
+    )  # fmt: skip
+    assert done.returncode == 0, done.stderr
+    summary = json.loads(done.stdout)
+    (only,) = summary["sequence"]["passes"]
+    assert only["frames"] == pytest.approx(summary["train_hours"] * 180_000, rel=0.15)
+    assert only["items"] and not only["set_aside"]
 
 
 def test_all_reduce_gpus_and_nodes_that_come_and_go(hosts):

@@ -51,13 +51,7 @@ def align(
         for u in read_corpus(Path(corpus), tiers=names(tier))
     ]
     spoken, phones = {word for u in utterances for word in u.words or ()}, acoustic.system.phones
-    known = dictionary.covering(spoken, phones, lexicon, anyhow=True)
-    if not dictionary.g2p.guesses and (
-        new := sorted(spoken.difference(dictionary.covering((), phones, lexicon)))
-    ):
-        log.warning(
-            "%d words are pronounced by guesswork (%s): give --lexicon", len(new), some(new)
-        )
+    known = dictionary.at_any_cost(spoken, phones, lexicon)
     noise: dict[tuple[str, ...], float] = {(phones.noise,): 1.0}
     if mute := sorted(word for word in spoken if word not in known and not is_tag(word)):
         log.warning("%s cannot be pronounced, and count as noise: give --lexicon", some(mute))

@@ -9,6 +9,7 @@ from typing import Self
 from hubbub.asr.lang.g2p import G2p
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, check_stamp, damaged, read_json, stamp, write_json
+from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.formats.lexicon import Lexicon, read_lexicon
 from hubbub.hmm.phones import PhoneSet
@@ -45,6 +46,13 @@ class Dictionary:
                 if word not in lexicon and usable and (anyhow or usable == sounds):
                     lexicon[word] = {usable: 1.0}
         return lexicon
+
+    def at_any_cost(self, words: set[str], phones: PhoneSet, more: StrPath | None) -> Lexicon:
+        """``covering`` anyhow, with a warning if the guesses are too poor to have trained on."""
+        if not self.g2p.guesses and (new := sorted(words - self.covering((), phones, more).keys())):
+            told = "%d words are pronounced by guesswork (%s): give --lexicon"
+            log.warning(told, len(new), some(new))
+        return self.covering(words, phones, more, anyhow=True)
 
     def save(self, folder: Path) -> None:
         rows = {

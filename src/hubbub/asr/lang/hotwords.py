@@ -18,7 +18,6 @@ from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
-from hubbub.base.progress import log
 from hubbub.base.text import lines, some
 from hubbub.formats.automata import Fst
 from hubbub.hmm.decoding_graph import build_decoding_graph
@@ -43,16 +42,11 @@ def with_hotwords(
 ) -> WordGraph:
     boosts = _boosts(given, dictionary)
     words, phones = {word for phrase in boosts for word in phrase}, system.phones
-    known = dictionary.covering(words, phones, lexicon, anyhow=True)
+    known = dictionary.at_any_cost(words, phones, lexicon)
     if mute := sorted(words.difference(known)):
         raise HubbubError(
             f"the hot words {some(mute)} cannot be pronounced: add them to a --lexicon"
         )
-    if not dictionary.g2p.guesses and (
-        new := sorted(words.difference(dictionary.covering((), phones, lexicon)))
-    ):
-        log.warning("the hot words %s are pronounced by guesswork: give --lexicon", some(new))
-
     between = [SILENCE] if system.topology.blank else []
 
     def variants(phrase: tuple[str, ...]) -> list[tuple[tuple[int, ...], float]]:
