@@ -117,7 +117,7 @@ def test_an_encoder_reaches_workers_that_cannot_see_its_folder(hosts, hidden):
     save_ctc_model(hidden / "encoder", "wav2vec2")
     synthetic.write_corpus(hidden / "speech", ["m1"], 10, np.random.default_rng(0), rate=8000)
     changes = "ce.epochs=3 encoder.copies=1 encoder.tuned=1 network.width=32 sequence.passes=1"
-    changes += " lattices.lattice_beam=2 decoding.beam=6 decoding.vocabulary=closed"
+    changes += " lattices.max_active=200 decoding.beam=6 decoding.vocabulary=closed"
     done = on_head(
         hosts, *COMMAND, "asr", "train", hidden / "speech", "--encoder", hidden / "encoder",
         "--out", hidden / "run", "--cluster", ADDRESS, "--workers", "1", "--device", "cpu",

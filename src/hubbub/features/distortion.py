@@ -18,6 +18,6 @@ def distorted_audio(samples: Array, rate: int, rng: np.random.Generator) -> Arra
 
 
 def without_speech(rate: int, rng: np.random.Generator) -> Array:
-    """Some seconds of digital silence, or of noise from the faintest to loud, on 16 bits' scale."""
-    noise = np.resize(synthetic_noise(rate, rng), int(rate * rng.uniform(0.5, 6)))
+    """Up to 30 s of digital silence, or of noise from the faintest to loud, on 16 bits' scale."""
+    noise = np.resize(synthetic_noise(rate, rng), int(rate * 0.5 * 60 ** rng.random()))
     return np.rint(noise / noise.std() * amplitude(rng.uniform(-30, 65))).astype(np.float32)

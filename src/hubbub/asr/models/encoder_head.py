@@ -53,16 +53,16 @@ class EncoderHead(Network):
             "inputs.normalisation": "global",
             "network.layers": 3,
             "ce.weight_decay": 0.1,
-            "ce.dropout": 0.15,
+            "ce.dropout": 0.2,
             "lattices.beam": 12,
             "lattices.lattice_beam": 7,
-            "lattices.acoustic_scale": 0.5,
+            "lattices.acoustic_scale": 0.4,
             "sequence.silence": "plain",
             "sequence.minibatch": 2000,
             "sequence.buffer": 2000,
-            "sequence.dropout": 0.0,
+            "sequence.dropout": 0.1,
             "sequence.smoothing": 0.0,
-            "sequence.least_gradient": 0.5,
+            "sequence.least_gradient": 0.2,
             "decoding.beam": 16,
         }
 
@@ -81,7 +81,7 @@ class EncoderHead(Network):
             values = self.drop(self.mixing(self._masked(values)))
             for block in self.blocks:
                 values = values + self.drop(block(values * real, self.drop))
-            parts.append(layer_norm(values, values.shape[2:]))
+            parts.append(layer_norm(values, (self.config["width"],)))
         return torch.cat(parts, 2)
 
     @torch.no_grad()
@@ -140,10 +140,11 @@ class _Block(nn.Module):
         self.up, self.down = _linear(width, 2 * width), _linear(2 * width, width)
 
     def forward(self, values: Tensor, drop: Any) -> Tensor:
+        width = self.time.groups
         # As an image with its channels last, which needs no copy and has a quick kernel.
         image, kernels = values.transpose(1, 2)[:, :, None], self.time.weight[:, :, None]
-        image = conv2d(image, kernels, self.time.bias, 1, (0, _KERNEL // 2), 1, len(kernels))
-        values = layer_norm(image[:, :, 0].transpose(1, 2), (len(kernels),))
+        image = conv2d(image, kernels, self.time.bias, 1, (0, _KERNEL // 2), 1, width)
+        values = layer_norm(image[:, :, 0].transpose(1, 2), (width,))
         return self.down(drop(relu(self.up(values))))
 
 

@@ -29,6 +29,8 @@ from hubbub.training.job import ReplicaSpec
 from hubbub.training.step import Stepper
 
 _CLIP = 1.0
+_BLANK_PRIOR = 1.0  # taken off its score, since a language model's costs favour leaving sounds out
+_MOST_ALIGNED = 500
 
 _Batch = list[tuple[Array, Array]]
 """Each utterance's features and labels."""
@@ -124,9 +126,14 @@ class CtcTrainer(FirstStageTrainer):
         aligner = Aligner(self._model.system, ctx.language.vocabulary(sentences(examples)))
         scorer, path = self._scorer.following(self._network), self._folder / ALIGNMENTS
         align_by_network(
-            ctx.team, examples[:: len(examples) // 500 + 1], ctx.feats, aligner, scorer, path
+            ctx.team,
+            examples[:: len(examples) // _MOST_ALIGNED + 1],
+            ctx.feats,
+            aligner,
+            scorer,
+            path,
         )
-        return np.zeros(self._model.system.pdfs, np.float32)
+        return _BLANK_PRIOR * (np.arange(self._model.system.pdfs) == BLANK).astype(np.float32)
 
     def _labels(self, example: Example) -> Array:
         return labels_of(example.words, self._ctx.language)

@@ -44,8 +44,8 @@ class EncoderSize:
             "ce.epochs": round(min(max(16 * hours**-0.6, 3), 40)),
             "ce.minibatch": 2000 if hours > 0.4 else 1000,
             "ce.rate": 4e-3,
-            "sequence.passes": 3 if hours < 2 else 1,
-            "sequence.rate": 1e-4,
+            "sequence.passes": 3 if hours < 2 else 2,
+            "sequence.rate": 2e-4 * max(hours, 1) ** -0.5,
         }
         return resolved(settings, defaults)
 

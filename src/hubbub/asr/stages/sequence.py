@@ -99,7 +99,7 @@ class RecipeSequenceTrainer(SequenceTrainer):
         except Collapse as collapse:
             log.warning("sequence training stops early: %s", collapse)
         history, results = self.notes.get("passes", []), self._results()
-        best = min(reversed(range(len(results))), key=lambda number: results[number]["errors"])
+        best = min(reversed(range(len(results))), key=lambda number: self._badness(results[number]))
         if best:
             model = AcousticModel.load(self._folder / f"pass-{best}.safetensors")
             chosen = Decoder(model, self._start.graph, DecodeOptions.of(results[best]))
@@ -200,6 +200,11 @@ class RecipeSequenceTrainer(SequenceTrainer):
 
     def dev_errors(self, decoder: Decoder) -> dict[str, Any]:
         return tune(self.team, decoder, self._ctx.dev, self._ctx.feats)[1]
+
+    def _badness(self, result: dict[str, Any]) -> float:
+        """A CTC model's spelt words are often nearly right, so its letters count too."""
+        spelling = self._start.graph.letters and self._maker.aligner
+        return result["wer"] + result["cer"] if spelling else result["errors"]
 
     def _results(self) -> list[dict[str, Any]]:
         return [self._start_result, *(entry["dev"] for entry in self.notes.get("passes", []))]
