@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,3 +87,16 @@ def report(ratios: dict[str, float], details: dict[str, Any], as_json: bool) -> 
     hardware = {"cpu": cpu, "cores": usable_cores(), "bf16": "bf16" in flags}
     result = {"ratios": ratios, **details, "hardware": hardware}
     print(json.dumps(result, indent=None if as_json else 1))
+
+
+def run_parts(
+    parts: dict[str, Callable[..., Any]], arguments: argparse.ArgumentParser, work: Path
+) -> None:
+    """Each part takes the data folder and the options, and gives its ratios and its details."""
+    arguments.add_argument("--only", nargs="+", choices=parts, default=parts, help="these parts")
+    options, data, ratios, details = arguments.parse_args(), set_up(kaldi=False), {}, {}
+    work.mkdir(parents=True, exist_ok=True)
+    for name in options.only:
+        found, details[name] = parts[name](data, options)
+        ratios |= found
+    report(ratios, details, options.json)

@@ -19,7 +19,7 @@ from typing import Any
 import kaldialign
 import kenlm
 import numpy as np
-from _common import CACHE, Measured, measure, parser, report, set_up
+from _common import CACHE, Measured, measure, parser, run_parts
 
 from hubbub import asr
 from hubbub.formats.corpora.kaldi_folder import read_transcripts
@@ -164,15 +164,9 @@ def open_vocabulary(data: Path, options: Namespace) -> Results:
 def main() -> None:
     parts = {"build": build, "train": train, "decode": decode, "open": open_vocabulary}
     arguments = parser(__doc__)
-    arguments.add_argument("--only", nargs="+", choices=parts, default=parts, help="these parts")
     arguments.add_argument("--model", type=Path, help="a recognizer of Mini LibriSpeech")
     arguments.add_argument("--set", nargs="+", default=[], help="settings for Mboshi")
-    options, data, ratios, details = arguments.parse_args(), set_up(), {}, {}
-    WORK.mkdir(parents=True, exist_ok=True)
-    for name in options.only:
-        found, details[name] = parts[name](data, options)
-        ratios |= found
-    report(ratios, details, options.json)
+    run_parts(parts, arguments, WORK)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ import soundfile
 import threadpoolctl
 import torch
 import transformers
-from _common import CACHE, measure, parser, report, set_up
+from _common import CACHE, measure, parser, run_parts
 from _ctc_peer import FineTuned, fastest_whisper, samples_of
 
 from hubbub import asr, lm
@@ -201,14 +201,8 @@ def main() -> None:
         f.__name__: f for f in (mboshi, speed, fine_tuning, sizes, amounts, librispeech, hub_model)
     }
     arguments = parser(__doc__)
-    arguments.add_argument("--only", nargs="+", choices=parts, default=parts, help="these parts")
     arguments.add_argument("--rates", nargs="+", type=float, default=PEER_RATES, help="the peer's")
-    options, data, ratios, details = arguments.parse_args(), set_up(kaldi=False), {}, {}
-    WORK.mkdir(parents=True, exist_ok=True)
-    for name in options.only:
-        found, details[name] = parts[name](data, options)
-        ratios |= found
-    report(ratios, details, options.json)
+    run_parts(parts, arguments, WORK)
 
 
 if __name__ == "__main__":

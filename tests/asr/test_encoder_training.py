@@ -21,7 +21,7 @@ from hubbub.features.distortion import without_speech
 from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.formats.corpus import read_corpus
 from hubbub.scoring import word_errors
-from support.commands import COMMAND, hubbub
+from support.commands import COMMAND, hubbub, killed_at
 from support.encoders import save_ctc_model
 
 WHISPER = "openai/whisper-tiny"
@@ -30,16 +30,6 @@ QUICK = ["network.width=96", "network.layers=2", "ce.minibatch=400", "encoder.co
 
 def sets(*changes):
     return [f"--set={change}" for change in (*QUICK, *changes)]
-
-
-def killed_at(checkpoint, *arguments):
-    command = [*COMMAND, *map(str, arguments), "--set=faults.checkpoint_seconds=0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        while not checkpoint.exists():
-            with pytest.raises(subprocess.TimeoutExpired):
-                process.wait(0.01)
-        process.kill()
-        return process.stderr.read()
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +44,10 @@ def whisper(data, corpus, tmp_path_factory):
     checkpoints = (
         run / f"stages/{s}/previous-midway-checkpoint.safetensors" for s in ("ctc", "sequence")
     )
-    return run, [*(killed_at(path, *arguments) for path in checkpoints), hubbub(*arguments).stderr]
+    return run, [
+        *(killed_at(path, *arguments, "--set=faults.checkpoint_seconds=0") for path in checkpoints),
+        hubbub(*arguments).stderr,
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +91,7 @@ def test_silence_and_noise_give_no_words_and_long_audio_gives_its_own(whisper, c
     found = recognizer.words(soxr.resample(np.concatenate(clips), 8000, 44100), 44100)
     ends = np.cumsum(list(map(len, clips))) / 8000
     heard = {
-        p.key: [w.text for w in found if np.searchsorted(ends, w.start) == n]
+        p.key: [w.text for w in found if np.searchsorted(ends, w.end) == n]
         for n, p in enumerate(parts)
     }
     assert ends[-1] > 40 and word_errors(corpus / "dev", heard).wer < 20
@@ -181,6 +174,20 @@ def test_a_hubs_ctc_model_is_fine_tuned_with_the_trainer_scoring(few, tmp_path, 
     (in_workers,) = summary["sequence"]["passes"]
     for key in ("train_accuracy", "dev_accuracy", "lattice_depth"):
         assert on_device[key] == pytest.approx(in_workers[key], rel=0.02)
+
+
+def test_bf16_learns_as_float32_does(few, tmp_path):
+    save_ctc_model(tmp_path / "hub", "xls-r")
+    changes = ["network.width=16", "encoder.tuned=1", "encoder.copies=0", "ce.epochs=3"]
+    changes += ["sequence.passes=1", "lattices.max_active=99", "decoding.vocabulary=closed"]
+    exact, rough = (
+        asr.train(
+            few, tmp_path / precision, encoder=tmp_path / "hub", workers=1, device="cpu",
+            overrides=[*changes, "ce.minibatch=400", f"precision={precision}"],
+        )["ce"]["dev_loss"]
+        for precision in ("float32", "bf16")
+    )  # fmt: skip
+    assert exact != rough == pytest.approx(exact, rel=0.1)
 
 
 def test_a_stored_model_hears_what_it_did(tmp_path, monkeypatch):

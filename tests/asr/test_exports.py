@@ -45,7 +45,7 @@ def test_vosk_hears_our_words_at_our_times(trained, decoder, corpus, feats, tmp_
     )
     heard, ours = (
         vosk_words(tmp_path / "m", corpus / "dev"),
-        {k: decoder.words(b) for k, b in feats.items()},
+        {k: decoder.words(decoder.model.scored_feats(b)) for k, b in feats.items()},
     )
     differing = word_errors(ours, {k: [w["word"] for w in words] for k, words in heard.items()}).wer
     assert differing < (4 if every_frame else 15)  # this tiny model has many near ties
@@ -109,7 +109,7 @@ def test_kaldi_computes_our_scores_and_words(kaldi, trained, decoder, feats, cor
         f"ark:{tmp_path}/words",
     )
     names = [line.split()[0] for line in (out / "graph/words.txt").open()]
-    ours = {key: decoder.words(rows) for key, rows in feats.items()}
+    ours = {key: decoder.words(decoder.model.scored_feats(rows)) for key, rows in feats.items()}
     assert {
         k: [names[n] for n in words] for k, words in read_kaldi(tmp_path / "words", "alignment")
     } == ours

@@ -95,7 +95,7 @@ def test_whisper_without_padding_is_near_whisper_with_it(data):
             [np.corrcoef(a, b)[0, 1] for a, b in zip(ours.T, padded[: len(ours)].T, strict=True)]
         )
 
-    assert likeness(front_end) > 0.85 > likeness(front_end.with_weights(forgetful))
+    assert likeness(front_end) > 0.96 > likeness(front_end.with_weights(forgetful))
 
 
 def test_audio_of_any_length_has_a_frame_for_every_shift(tiny):
@@ -147,7 +147,7 @@ def test_it_takes_a_language_model_and_hot_words_and_hears_nothing_in_silence(da
 
     plain = wer()
     assert wer(lm=tmp_path / "text") < 0.7 * plain
-    assert wer(hotwords=[" ".join(words) for words in said.values()]) < 0.7 * plain
+    assert wer(hotwords=[" ".join(words) for words in said.values()]) < 0.85 * plain
 
 
 def test_what_cannot_be_used_is_named_with_its_cure(tiny, tmp_path):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 COMMAND = [sys.executable, "-m", "hubbub"]
 
@@ -11,3 +12,14 @@ def hubbub(*arguments, fails=False):
     assert "Traceback" not in done.stderr, done.stderr
     assert bool(done.returncode) == fails, done.stderr
     return done
+
+
+def killed_at(checkpoint, *arguments, command=COMMAND):
+    """Kill training once it has written this checkpoint. Returns what it printed."""
+    whole = [*command, *map(str, arguments)]
+    with subprocess.Popen(whole, stderr=subprocess.PIPE, text=True) as process:
+        while not checkpoint.exists():
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.01)
+        process.kill()
+        return process.stderr.read()

@@ -141,7 +141,8 @@ def _start(init: StrPath | None, read: Callable[..., TrainSettings]) -> tuple[St
 def _train(
     ctx: StageContext, start: Start, first: AcousticModel, sources: Sources
 ) -> dict[str, Any]:
-    run, settings, config = ctx.run, ctx.settings, dump_settings(ctx.settings)
+    run, settings = ctx.run, ctx.settings
+    config = dump_settings(settings, None if start.ctc else {"encoder"})
     train, stage = sentences(ctx.train), "ctc" if start.ctc else "cross-entropy"
     light = replace(first, front_end=first.front_end.with_weights({}))
 

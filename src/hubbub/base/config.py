@@ -137,8 +137,8 @@ def load_settings(
         raise HubbubError(f"{where}: {name}{value}: {cause[0].lower()}{cause[1:]}") from None
 
 
-def dump_settings(settings: Settings) -> str:
-    return yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False)
+def dump_settings(settings: Settings, unused: set[str] | None = None) -> str:
+    return yaml.safe_dump(settings.model_dump(mode="json", exclude=unused), sort_keys=False)
 
 
 def _suggest(name: str, known: list[str]) -> str:

@@ -19,7 +19,7 @@ MASKED = -1e9
 
 _WINDOW, _HOP = 400, 160  # of Whisper's spectrogram
 _PEAK, _FAINTEST = 1.2, -2.0  # where its loudest cell is put, unless its log is below this
-_FIRST_REMEMBERED, _SINKS, _SPACING = 100, 48, 16
+_FIRST_REMEMBERED, _SINKS, _SPACING = 100, 96, 16
 _WAVLM_BIAS = "attention.rel_attn_embed.weight"
 
 
