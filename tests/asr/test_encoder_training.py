@@ -17,9 +17,11 @@ from safetensors.numpy import load_file
 from hubbub import HubbubError, asr
 from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.demos import corpus as synthetic
+from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.features.distortion import without_speech
 from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.formats.corpus import read_corpus
+from hubbub.formats.lexicon import read_lexicon
 from hubbub.scoring import word_errors
 from support.commands import COMMAND, hubbub, killed_at
 from support.encoders import save_ctc_model
@@ -188,6 +190,38 @@ def test_bf16_learns_as_float32_does(few, tmp_path):
         for precision in ("float32", "bf16")
     )  # fmt: skip
     assert exact != rough == pytest.approx(exact, rel=0.1)
+
+
+def test_a_lexicons_phones_are_learnt_and_its_variants_counted(corpus, few, tmp_path, monkeypatch):
+    monkeypatch.setattr("hubbub.asr.recipe.LITTLE_HOURS", 0)
+    save_ctc_model(tmp_path / "hub", "xls-r")
+    said, lexicon = read_transcripts(few / "text"), read_lexicon(corpus / "lexicon.txt")
+    word = next(iter(said.values()))[0]
+    (real,) = lexicon[word]
+    wrong = f"{word} {' '.join(2 * real)}\n"
+    (tmp_path / "lexicon.txt").write_text((corpus / "lexicon.txt").read_text() + wrong)
+    changes = ["network.width=48", "encoder.copies=0", "ce.epochs=40", "ce.minibatch=300"]
+    changes += ["ce.dropout=0", "ce.rate=0.01", "sequence.passes=0", "precision=float32"]
+    summary = asr.train(
+        few, tmp_path / "run", dev=few, lexicon=tmp_path / "lexicon.txt", encoder=tmp_path / "hub",
+        overrides=changes, workers=1, device="cpu",
+    )  # fmt: skip
+    counts = Dictionary.load(tmp_path / "run/model").pronunciation_stats.said
+    assert [len(phones) for own, phones in counts if own == word] == [len(real)]
+    assert summary["wer"] < 20
+
+
+def test_an_mlp_learns_a_new_letter_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with tarfile.open(Path(__file__).parents[1] / "stored/asr-1.tar.xz") as archive:
+        archive.extractall(filter="data")
+    for path in Path("corpus").glob("**/*.txt"):
+        path.write_text(path.read_text().replace("g", "ж"))
+    changes = ["ce.epochs=10", "sequence.passes=0"]
+    asr.train("corpus", "new", init="run", overrides=changes, workers=1, device="cpu")
+    old, new = (Decoder.load(Path(run)).model.system for run in ("run", "new"))
+    assert new.phones.bases == (*old.phones.bases, "ж") and new.pdfs == old.pdfs + 3
+    assert "taжs" in " ".join(texts("new", "corpus").values())
 
 
 def test_a_stored_model_hears_what_it_did(tmp_path, monkeypatch):

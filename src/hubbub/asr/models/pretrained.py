@@ -3,7 +3,6 @@
 import math
 import re
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
@@ -45,8 +44,7 @@ class Pretrained:
     @classmethod
     def described(cls, name: str) -> Self:
         """Fetch and check the description, and not yet the weights."""
-        if not find_spec("transformers"):
-            raise missing_extra("pretrained", f"the pretrained model {name}")
+        library()
         folder = fetched(name, _DESCRIPTIONS)
         if not (folder / "config.json").exists():
             raise HubbubError(f"{name} has no config.json: name a model that transformers saved")
@@ -56,12 +54,14 @@ class Pretrained:
                 f"{name} is a '{family}' model: use one of Whisper, wav2vec2, XLS-R, MMS, HuBERT "
                 "or WavLM"
             )
-        from hubbub.asr.models.transformer import completed
-
         audio = both.get("feature_extractor", audio)
         own = {key: value for key, value in config.items() if _SHAPING.fullmatch(key)}
         try:
-            own = {key: value for key, value in completed(own).items() if _SHAPING.fullmatch(key)}
+            own = {
+                key: value
+                for key, value in config_of(own).to_dict().items()
+                if _SHAPING.fullmatch(key)
+            }
         except Exception as error:  # transformers' checks share no narrower class
             cause = " ".join(str(error).split())[:200]
             raise HubbubError(
@@ -112,6 +112,20 @@ class Pretrained:
             module, _, name = key.rpartition(".")
             return f"stem.{module}.{_OLD_NAMES.get(name, name)}"
         return None
+
+
+def library() -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise missing_extra("pretrained", "a pretrained model") from None
+    return transformers
+
+
+def config_of(architecture: Architecture, **changes: Any) -> Any:
+    """transformers' own config, with its defaults for what is not said."""
+    kind = getattr(library(), FAMILIES[architecture["model_type"]] + "Config")
+    return kind(**{k: v for k, v in (architecture | changes).items() if k != "model_type"})
 
 
 def depth_of(architecture: Architecture) -> int:

@@ -8,8 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv1d, gelu, pad
 
-from hubbub.asr.models.pretrained import FAMILIES, Architecture, depth_of, shift_of
-from hubbub.base.errors import missing_extra
+from hubbub.asr.models.pretrained import (
+    FAMILIES,
+    Architecture,
+    config_of,
+    depth_of,
+    library,
+    shift_of,
+)
 from hubbub.formats.store import Record, part, prefixed
 from hubbub.training.compute import Compute
 
@@ -23,19 +29,14 @@ _FIRST_REMEMBERED, _SINKS, _SPACING = 100, 96, 16
 _WAVLM_BIAS = "attention.rel_attn_embed.weight"
 
 
-def completed(architecture: Architecture) -> Architecture:
-    """With transformers' defaults for what is not said."""
-    return _config(architecture).to_dict()
-
-
 class WhisperStem(nn.Module):
     """Whisper's own features and convolutions, but at one level and without padding to 30 s."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
+        self.encoder = _model(architecture, 1)
         from transformers.audio_utils import mel_filter_bank
 
-        self.encoder = _model(architecture, 1)
         del self.encoder.layers, self.encoder.layer_norm
         bins, rate = architecture["num_mel_bins"], architecture["sampling_rate"]
         filters = mel_filter_bank(_WINDOW // 2 + 1, bins, 0, rate / 2, rate, "slaney", "slaney")
@@ -204,29 +205,16 @@ def _first(outputs: Tensor | tuple[Tensor, ...]) -> Tensor:
     return outputs[0] if isinstance(outputs, tuple) else outputs
 
 
-def _transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise missing_extra("pretrained", "a model on a pretrained encoder") from None
-    return transformers
-
-
-def _config(architecture: Architecture, **changes: Any) -> Any:
-    kind = getattr(_transformers(), FAMILIES[architecture["model_type"]] + "Config")
-    return kind(**{k: v for k, v in (architecture | changes).items() if k != "model_type"})
-
-
 def _model(architecture: Architecture, layers: int) -> Any:
     """Without dropout, which would draw from a stream that no checkpoint holds."""
-    family = architecture["model_type"]
+    family, transformers = architecture["model_type"], library()
     if family == "whisper":
-        config = _config(architecture, encoder_layers=layers, attn_implementation="sdpa")
-        return _transformers().models.whisper.modeling_whisper.WhisperEncoder(config)
+        config = config_of(architecture, encoder_layers=layers, attn_implementation="sdpa")
+        return transformers.models.whisper.modeling_whisper.WhisperEncoder(config)
     quiet = {f"{name}_dropout": 0.0 for name in ("hidden", "activation", "attention", "feat_proj")}
     attention = "eager" if family == "wavlm" else "sdpa"
-    config = _config(
+    config = config_of(
         architecture, num_hidden_layers=layers, attn_implementation=attention, mask_time_prob=0.0,
         **quiet,
     )  # fmt: skip
-    return getattr(_transformers(), FAMILIES[family] + "Model")(config)
+    return getattr(transformers, FAMILIES[family] + "Model")(config)
