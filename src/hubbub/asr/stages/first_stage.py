@@ -33,6 +33,7 @@ MODEL, ALIGNMENTS = "acoustic.safetensors", "alignments.store"
 
 _WARM_UP = 0.03
 _SHARES_OF_THE_WAY, _GAIN_FORGONE = (0.4, 0.6, 0.8), 0.1
+_SMALL_LOSS = 0.2  # a gain counts up to the loss that is left, or this: new phones' is vast
 
 
 class FirstStageJob(Job, Protocol):
@@ -188,7 +189,7 @@ class FirstStageTrainer(Trainer):
         gain = self._measured(first)["dev_loss"] - end
         for share in (*_SHARES_OF_THE_WAY, 1.0):
             found = self._measured(first + np.float32(share) * (last - first))
-            if found["dev_loss"] <= end + _GAIN_FORGONE * min(max(gain, 0), end):
+            if found["dev_loss"] <= end + _GAIN_FORGONE * min(max(gain, 0), max(end, _SMALL_LOSS)):
                 break
         log.info("  keeping %.0f%% of the change in the weights", 100 * share)
         return found | {"share_of_change": share}
