@@ -10,8 +10,9 @@ from typing import Any
 from hubbub.asr.data.corpus import Sources
 from hubbub.asr.data.examples import sentences, total_frames
 from hubbub.asr.decoding.ctc_models import ctc_model
-from hubbub.asr.decoding.recognizer import Decoder, is_pretrained
+from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder, is_pretrained
 from hubbub.asr.lang.dictionary import Dictionary
+from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.pretrained import Pretrained
 from hubbub.asr.settings import TrainSettings
@@ -103,7 +104,7 @@ def train(
         totals = {"train": len(sources.train)} | ({"dev": len(sources.dev)} if dev else {})
         skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
         ctx, model = prepare(run, team, start, sources, settings, compute, skips)
-        log.info("%s", novelty(ctx, sources))
+        log.info("%s", dev_novelty := novelty(ctx, sources))
         summary = _train(replace(ctx, replicas=replicas), start, model, sources)
         summary |= {
             "train_utterances": len(ctx.train),
@@ -114,7 +115,7 @@ def train(
             "states": model.system.pdfs,
             "skipped": skips.counts,
             "unknown_words": len(sources.unknown),
-            "dev_novelty": novelty(ctx, sources).to_json(),
+            "dev_novelty": dev_novelty.to_json(),
             "stage_seconds": run.seconds,
         }
         summary = run.finish(summary, started)
@@ -186,8 +187,8 @@ def _train(
 
     def train_sequence(folder: Path) -> dict[str, Any] | None:
         run.begin(config, "model")
-        stored = Decoder.load(run.path / "ce")
-        decoder = Decoder(model, stored.graph, stored.options)
+        graph = WordGraph.load(run.path / "ce/graph.safetensors")
+        decoder = Decoder(model, graph, DecodeOptions.of(before))
         stats = dictionary().pronunciation_stats
         result = None
         if settings.sequence.passes:

@@ -43,7 +43,7 @@ def expand_hmms(fst: Fst, triphones: Array, system: HmmSystem) -> Fst:
         tids = (first_tids[:, state] + choice)[np.searchsorted(labels, fst.label[arcs])]
         entering = state == 0
         costs = np.log1p(-staying[tids]) - model.log_probs[tids] + fst.cost[arcs, None] * entering
-        allowed = np.ones(tids.shape, bool)
+        allowed: Array | slice = slice(None)
         if system.topology.blank and speech:  # a blank must part a phone from its like
             centre, right = system.phones.base[triphones[fst.label[arcs], CENTRE:]].T
             allowed = ~np.outer(centre == right, entering & (following == len(hmm)))

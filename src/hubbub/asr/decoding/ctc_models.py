@@ -8,7 +8,7 @@ from hubbub import __version__
 from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder
 from hubbub.asr.lang.alphabets import any_words
 from hubbub.asr.models.acoustic import AcousticModel
-from hubbub.asr.models.pretrained import Pretrained, depth_of
+from hubbub.asr.models.pretrained import USUAL_FRAMES, Pretrained, depth_of
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import cache_folder
 from hubbub.base.fingerprint import digest
@@ -17,7 +17,6 @@ from hubbub.features.transform import InputTransform
 from hubbub.hmm.system import HmmSystem
 
 _OPTIONS = DecodeOptions(lm_weight=0.7, word_penalty=0.0, beam=16.0, max_active=7000)
-_USUAL_FRAMES = 1000
 
 
 def ctc_model(name: str) -> Pretrained:
@@ -43,7 +42,7 @@ def converted(name: str) -> Path:
     model = AcousticModel(
         front_end, InputTransform.identity(front_end.width), system,
         assembly.network(system.pdfs, 0, 0, 0, alphabet).trained(),
-        np.zeros(system.pdfs, np.float32), _USUAL_FRAMES,
+        np.zeros(system.pdfs, np.float32), USUAL_FRAMES,
     )  # fmt: skip
     dictionary, graph = any_words(system, alphabet.upper)
     try:

@@ -3,6 +3,7 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,9 @@ Architecture = dict[str, Any]
 
 FAMILIES = {"whisper": "Whisper", "wav2vec2": "Wav2Vec2", "hubert": "Hubert", "wavlm": "WavLM"}
 """By ``model_type``, how transformers' classes are named. XLS-R and MMS are wav2vec2."""
+
+USUAL_FRAMES = 1000
+"""A hub's CTC model was trained on long utterances."""
 
 _DESCRIPTIONS = "config.json", "preprocessor_config.json", "processor_config.json"
 _WEIGHTS = "model.safetensors", "model-*-of-*.safetensors"
@@ -72,7 +76,7 @@ class Pretrained:
         ctc = any(kind.endswith("ForCTC") for kind in config.get("architectures") or ())
         return cls(name, own, ctc and not config.get("add_adapter"))
 
-    @property
+    @cached_property
     def weight_files(self) -> list[Path]:
         folder = fetched(self.name, _WEIGHTS)
         if not (files := sorted(file for pattern in _WEIGHTS for file in folder.glob(pattern))):

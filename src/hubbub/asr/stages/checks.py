@@ -99,10 +99,8 @@ def check(
     a look. Each names its file and line. ``estimate`` has rough minutes, disk and memory.
     ``dev_novelty`` has dev's shares of unseen words and repeated sentences, and its new speakers.
     """
-    settings, size = (
-        read_settings(config, overrides, {"encoder.name": encoder and str(encoder)}),
-        None,
-    )
+    settings = read_settings(config, overrides, {"encoder.name": encoder and str(encoder)})
+    size = None
     if settings.encoder.name:
         from hubbub.asr.stages.encoder_start import EncoderStart
 

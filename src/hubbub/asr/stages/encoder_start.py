@@ -15,7 +15,7 @@ from hubbub.asr.models.encoder import Encoder
 from hubbub.asr.models.front_ends import FrontEnd
 from hubbub.asr.models.kinds import trainable
 from hubbub.asr.models.network import Network
-from hubbub.asr.models.pretrained import Pretrained, depth_of
+from hubbub.asr.models.pretrained import USUAL_FRAMES, Pretrained, depth_of
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.context import StageContext, Stream
 from hubbub.asr.stages.ctc import crowded
@@ -81,8 +81,8 @@ class EncoderStart(Start):
             front_end, InputTransform.identity(front_end.width), system, network.trained(),
             np.zeros(system.pdfs, np.float32), usual_frames(ctx.train),
         )  # fmt: skip
-        if self._alphabet:  # it was trained on long utterances
-            model = replace(model, usual_frames=max(model.usual_frames, 1000))
+        if self._alphabet:
+            model = replace(model, usual_frames=max(model.usual_frames, USUAL_FRAMES))
         return with_phones(model, phones), crowded(ctx.train + ctx.held_out, ctx.language)
 
     def network(self, ctx: StageContext, model: AcousticModel) -> Network:

@@ -66,11 +66,8 @@ def stepper_of(
     pretrained_rate: float = 0.0,
 ) -> Stepper:
     """Muon for the hidden matrices, and AdamW for the rest."""
-    compute, rate, decay = (
-        replace(compute, device=spec.device),
-        settings.rate,
-        settings.weight_decay,
-    )
+    compute = replace(compute, device=spec.device)
+    rate, decay = settings.rate, settings.weight_decay
     network.use(compute, settings.dropout).rng = np.random.default_rng(spec.seed)
     hidden, decayed, others = network.parameter_groups()
     groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
