@@ -150,6 +150,8 @@ def test_a_hubs_ctc_model_is_fine_tuned_with_the_trainer_scoring(few, tmp_path, 
         "encoder.tuned=1",
         "sequence.passes=1",
         "sequence.scoring=device",
+        "sequence.least_gradient=0",
+        "lattices.lattice_beam=11",  # so that many frames are contested
     ]
     changes += ["lattices.max_active=200", "decoding.max_active=200"]
     run, options = tmp_path / "run", {"overrides": changes, "workers": 1, "device": device}
