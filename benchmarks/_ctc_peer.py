@@ -1,6 +1,7 @@
 """The peers of ``pretrained.py``: plain CTC fine-tuning of Whisper, and faster-whisper."""
 
 import math
+import re
 import time
 from collections.abc import Callable
 from itertools import groupby
@@ -57,8 +58,8 @@ class FineTuned(nn.Module):
             return self.output(encoder.layer_norm(values)).float().log_softmax(2), lengths
 
     def fit(self, train: list[Utterance], rate: float, seconds: float) -> "FineTuned":
-        """The schedule follows the clock, so it ends just as the time does."""
-        started, rng = time.perf_counter(), np.random.default_rng(0)
+        """The schedule follows the CPU's clock, so it ends just as its ``seconds`` do."""
+        started, rng = time.process_time(), np.random.default_rng(0)
         items = [(self.mel(u), [self.labels.index(c) for c in " ".join(u.words)]) for u in train]
         groups = [{"params": self.encoder.parameters()}, {"params": self.output.parameters()}]
         optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
@@ -69,7 +70,7 @@ class FineTuned(nn.Module):
                     batches.append([])
                 batches[-1].append(item)
             for index in rng.permutation(len(batches)):
-                if (done := (time.perf_counter() - started) / seconds) >= 1:
+                if (done := (time.process_time() - started) / seconds) >= 1:
                     return self.eval()
                 for group, top in zip(optimiser.param_groups, (rate, HEAD_RATE), strict=True):
                     group["lr"] = top * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
@@ -98,9 +99,13 @@ class FineTuned(nn.Module):
         def greedy(scores: np.ndarray) -> str:
             return "".join(self.labels[n] for n, _ in groupby(scores.argmax(1)))
 
+        # KenLM all but forbids unknown words unless the model lists them.
+        text = re.sub(r"(?<=ngram 1=)\d+", lambda count: str(int(count[0]) + 1), arpa.read_text())
+        arpa = arpa.with_suffix(".unk.arpa")
+        arpa.write_text(text.replace("\\1-grams:\n", "\\1-grams:\n-1\t<unk>\n"))
         found = {"greedy": greedy}
         for alpha, beta, unknown in (
-            (a, b, u) for a in (0.3, 0.5, 0.8) for b in (0, 1.5) for u in (-1, -3, -10)
+            (a, b, u) for a in (0.3, 0.5, 0.8) for b in (0, 1.5) for u in (-1, -3, -6)
         ):
             decoder = build_ctcdecoder(self.labels, str(arpa), words, alpha, beta, unknown)
             found[f"alpha {alpha}, beta {beta}, unknown {unknown}"] = decoder.decode

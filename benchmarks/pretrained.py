@@ -25,6 +25,7 @@ from _ctc_peer import FineTuned, fastest_whisper, samples_of
 from hubbub import asr, lm
 from hubbub.base.files import read_json, write_json
 from hubbub.formats.corpus import read_corpus
+from hubbub.runtime.local import usable_cores
 from hubbub.scoring import wer_gain, word_errors
 
 WORK, BASE, ENGLISH = CACHE / "pretrained", "openai/whisper-base", "facebook/wav2vec2-base-960h"
@@ -119,14 +120,19 @@ def librispeech(data: Path, _: Namespace) -> Results:
 
 
 def fine_tuning(data: Path, options: Namespace) -> Results:
-    """Each rate gets twice our time. Dev chooses the rate and the decoder, for WER and for CER."""
+    """Each rate gets the CPU seconds that all cores have in twice our time.
+
+    Dev chooses the rate and the decoder, for WER and for CER.
+    """
     home, ours, tried = data / "data/mboshi", on_mboshi(data), []
     train, dev, test = (read_corpus(home / part) for part in ("train", "dev", "test"))
     (WORK / "train.txt").write_text("".join(" ".join(u.words) + "\n" for u in train))
     lm.build(WORK / "train.txt", WORK / "train.arpa", order=3)
     for rate in options.rates:
         if not (kept := WORK / f"peer-{rate}.json").exists():
-            peer = FineTuned(BASE, train).fit(train, rate, 2 * 60 * ours["minutes"])
+            peer = FineTuned(BASE, train).fit(
+                train, rate, 2 * 60 * ours["minutes"] * usable_cores()
+            )
             decoders = peer.decoders(
                 WORK / "train.arpa", sorted({w for u in train for w in u.words})
             )

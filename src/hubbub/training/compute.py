@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, Self
 
+import psutil
 import torch
 from torch import Tensor
 
@@ -20,6 +21,7 @@ from hubbub.runtime.machines import Machines
 Precision = Literal["auto", "bf16", "float32"]
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
+_MOST_GROWTH, _last_size = 400 << 20, 0
 _WORTHWHILE = 1.3  # a clear margin, so that timing noise does not change the choice between runs
 
 
@@ -112,10 +114,26 @@ def prepare_process() -> None:
     takes a third of a large network's step.
     """
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    if libc := _glibc():
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+def release_holes() -> None:
+    """Hand the heap's free pages back, if the process has grown much since that was last done.
+
+    oneDNN keeps a small kernel for each shape, and these pin the large blocks freed around them.
+    """
+    global _last_size
+    size = psutil.Process().memory_info
+    if (libc := _glibc()) and size().rss > _last_size + _MOST_GROWTH:
+        libc.malloc_trim(0)
+        _last_size = size().rss
+
+
+@cache
+def _glibc() -> Any:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def devices_of(names: str, workers: int | None = None) -> list[str]:

@@ -18,7 +18,7 @@ from hubbub.base.fingerprint import digest
 from hubbub.features import pauses
 from hubbub.features.augment import Augmentation
 from hubbub.formats.store import Record, part, prefixed
-from hubbub.training.compute import Compute, Precision
+from hubbub.training.compute import Compute, Precision, release_holes
 
 _LONGEST = 1500  # frames: Whisper knows no more, and attention's cost grows with their square
 _BATCH_FRAMES, _GPU_BATCH_FRAMES = 1000, 16_000
@@ -156,4 +156,5 @@ class Encoder(FrontEnd):
             rows = feats.clamp(-6e4, 6e4).half().cpu().numpy()
             for n, own, stem in zip(batch, rows, stems, strict=True):
                 found[n] = own[: len(stem)]
+            release_holes()
         return found
