@@ -10,6 +10,7 @@ import pytest
 from hubbub.runtime import local, shared_memory
 from hubbub.runtime.local import LocalTeam
 from hubbub.runtime.mapping import parallel_map
+from support.commands import unprivileged
 
 BUSY_PARENT = """
 import os, time
@@ -66,3 +67,45 @@ def test_a_containers_memory_limit_bounds_the_workers(tmp_path, monkeypatch, fil
     monkeypatch.setattr(local, "usable_cores", lambda: 64)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1 << 40))
     assert local.default_workers() == workers
+
+
+def test_a_limit_on_a_group_above_this_one_is_heeded(tmp_path, monkeypatch):
+    (tmp_path / "slurm/job/step").mkdir(parents=True)
+    files = {"own": "0::/slurm/job/step", "slurm/job/memory.max": "3000"}
+    for name, content in (files | {"slurm/job/memory.stat": "anon 1000"}).items():
+        (tmp_path / name).write_text(content)
+    monkeypatch.setattr(local, "_CGROUP", tmp_path)
+    monkeypatch.setattr(local, "_OWN_CGROUPS", tmp_path / "own")
+    assert local.usable_bytes() == 2000
+
+
+MANY_WORKERS = """
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+from hubbub.runtime.local import LocalTeam
+with LocalTeam(64) as team:
+    for rank in team.ranks:
+        team.submit(rank, rank, lambda worker, _: len(worker.peers()), None)
+    answers = []
+    while len(answers) < 64:
+        answers += [event.value for event in team.events()]
+print(set(answers))
+"""
+
+
+def test_an_ordinary_user_starts_64_workers():
+    command = [sys.executable, "-c", MANY_WORKERS]
+    assert subprocess.check_output(unprivileged(command), text=True) == "{63}\n"
+
+
+def test_kernels_run_where_nothing_can_be_written(tmp_path):
+    source = "from hubbub.base.kernel import kernel\nprint(kernel(lambda n: n + 1)(1))"
+    (script := tmp_path / "script.py").write_text(source)
+    tmp_path.chmod(0o555)
+    others = {k: v for k, v in os.environ.items() if k not in ("NUMBA_CACHE_DIR", "XDG_CACHE_HOME")}
+    done = subprocess.run(
+        unprivileged([sys.executable, script]), env=others | {"HOME": str(tmp_path)},
+        capture_output=True, text=True,
+    )  # fmt: skip
+    tmp_path.chmod(0o755)
+    assert done.stdout == "2\n" and "NUMBA_CACHE_DIR" in done.stderr

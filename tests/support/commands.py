@@ -1,5 +1,6 @@
 """Running ``hubbub`` as a user does."""
 
+import os
 import subprocess
 import sys
 import time
@@ -23,3 +24,9 @@ def killed_at(checkpoint, *arguments, command=COMMAND):
             time.sleep(0.01)
         process.kill()
         return process.stderr.read()
+
+
+def unprivileged(command):
+    """Root is exempt from limits and permissions, unless it gives that up."""
+    rights = "--bounding-set=-sys_admin,-sys_resource,-dac_override"
+    return ["setpriv", rights, *command] if os.geteuid() == 0 else command

@@ -1,14 +1,19 @@
 """How kernels are compiled: on first use, cached on disk, and free of the GIL."""
 
+import os
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 
 from hubbub.base.arrays import Array
+from hubbub.base.progress import log
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_WARNED = "HUBBUB_UNCACHED"
 
 wide = cast(Callable[[int], int], np.int64)
 """Cast to int64, since Numba would compile a callee anew for each literal integer."""
@@ -16,13 +21,30 @@ wide = cast(Callable[[int], int], np.int64)
 
 def kernel(function: Function) -> Function:
     """Compile with strict IEEE arithmetic, so that repeating a sum repeats its result."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    return _cached(function)
 
 
 def vector_kernel(function: Function) -> Function:
     """Compile with reordering of sums allowed, which lets them use SIMD. NaN still propagates."""
     flags = {"reassoc", "contract", "nsz", "arcp"}
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=flags)(function)
+    return _cached(function, fastmath=flags)
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    """Numba caches beside the source or in the home folder, and fails if it can write neither."""
+    jit = partial(numba.njit, nogil=True, error_model="numpy", **options)
+    try:
+        return jit(cache=True)(function)
+    except RuntimeError:
+        _warn_uncached()
+        return jit()(function)
+
+
+@cache
+def _warn_uncached() -> None:
+    if not os.environ.get(_WARNED):  # workers inherit it
+        os.environ[_WARNED] = "1"
+        log.warning("kernels are compiled anew each time: set NUMBA_CACHE_DIR to a writable folder")
 
 
 def inlined(function: Function) -> Function:

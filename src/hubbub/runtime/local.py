@@ -1,6 +1,7 @@
 """A team of processes on this machine."""
 
 import os
+import resource
 import selectors
 import signal
 import socket
@@ -19,7 +20,8 @@ from hubbub.runtime.faults import Faults
 from hubbub.runtime.team import Departure, News, Task, Team
 
 _BYTES_PER_WORKER = 600 << 20
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_OPEN_FILES = 10_000  # macOS allows little more
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
@@ -27,31 +29,44 @@ _LOOPBACK = dict.fromkeys(
     ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo0" if sys.platform == "darwin" else "lo"
 )
 _START = (
-    "import sys; sys.path[:] = sys.argv[4:]; from hubbub.runtime.local_worker import serve; "
-    "serve(*map(int, sys.argv[1:4]))"
+    "import sys; sys.path[:] = sys.argv[2:]; from hubbub.runtime.local_worker import serve; "
+    "serve(*map(int, sys.argv[1].split(',')))"
 )
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, within a container's quota."""
+    """The cores that this process may use, within a container's or a job's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with suppress(OSError, ValueError):
-        quota, period = (_CGROUP / "cpu.max").read_text().split()
-        cores = min(cores or 1, round(int(quota) / int(period)))
+    for folder in _cgroups(""):
+        with suppress(OSError, ValueError):
+            quota, period = (folder / "cpu.max").read_text().split()
+            cores = min(cores or 1, round(int(quota) / int(period)))
     return max(cores or 1, 1)
 
 
 def usable_bytes() -> int:
-    """The memory that is free, within a container's limit. Its page cache counts as free."""
+    """The memory that is free, within a container's or a job's limit. Page cache counts as free."""
     free = psutil.virtual_memory().available
-    for folder, limit, used in (
-        (_CGROUP, "memory.max", "anon"),
-        (_CGROUP / "memory", "memory.limit_in_bytes", "total_rss"),  # version 1 of cgroups
+    for controller, limit, used in (
+        ("", "memory.max", "anon"),
+        ("memory", "memory.limit_in_bytes", "total_rss"),  # version 1 of cgroups
     ):
-        with suppress(OSError, ValueError, KeyError):
-            usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-            free = min(free, int((folder / limit).read_text()) - int(usage[used]))
+        for folder in _cgroups(controller):
+            with suppress(OSError, ValueError, KeyError):
+                usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                free = min(free, int((folder / limit).read_text()) - int(usage[used]))
     return free
+
+
+def _cgroups(controller: str) -> list[Path]:
+    """This process's group and those above it. Slurm and systemd may limit any of them."""
+    own = Path()
+    with suppress(OSError, ValueError):
+        for _, controllers, path in (
+            line.split(":", 2) for line in _OWN_CGROUPS.read_text().split()
+        ):
+            own = Path(path.lstrip("/")) if controller in controllers.split(",") else own
+    return [_CGROUP / controller / each for each in (own, *own.parents)]
 
 
 def default_workers() -> int:
@@ -81,9 +96,16 @@ class LocalTeam(Team):
         self._alarm, self._bell = socket.socketpair()
         self._bell.setblocking(False)
         self._selector.register(self._alarm, selectors.EVENT_READ)
+        _allow_many_files()
         try:
-            for _ in range(workers):
-                self.add()
+            # The first workers inherit each other's mailboxes. Sent through sockets, so many
+            # descriptors would be in flight at once that Linux refuses an ordinary user.
+            with ExitStack() as stack:
+                pairs = [socket.socketpair(type=socket.SOCK_DGRAM) for _ in range(workers)]
+                for _, its_own in pairs:
+                    stack.enter_context(its_own)
+                for pair in pairs:
+                    self._start(*pair, [mailbox.fileno() for mailbox, _ in pairs])
         except BaseException:
             self.close()
             raise
@@ -93,25 +115,31 @@ class LocalTeam(Team):
         return list(self._members)
 
     def add(self) -> int:
+        mailbox, its_mailbox = socket.socketpair(type=socket.SOCK_DGRAM)
+        rank = self._start(mailbox, its_mailbox, [])
+        for other, member in self._members.items():
+            if other != rank:
+                _tell(member, ("peer", rank), mailbox.fileno())
+                _tell(self._members[rank], ("peer", other), member.mailbox.fileno())
+        return rank
+
+    def _start(self, mailbox: socket.socket, its_mailbox: socket.socket, peers: list[int]) -> int:
+        """``peers`` are the descriptors of mailboxes, by rank."""
         rank = self._next_rank
         self._next_rank += 1
         control, its_control = socket.socketpair()
-        mailbox, its_mailbox = socket.socketpair(type=socket.SOCK_DGRAM)
         with its_control, its_mailbox:
-            ends = its_control.fileno(), its_mailbox.fileno()
+            ends = its_control.fileno(), its_mailbox.fileno(), *peers
+            numbers = ",".join(map(str, (rank, *ends)))
             process = subprocess.Popen(
-                [sys.executable, "-c", _START, *map(str, (rank, *ends, *sys.path))],
+                [sys.executable, "-c", _START, numbers, *map(str, sys.path)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=ends,
                 env=os.environ | _ONE_THREAD | _LOOPBACK,
                 process_group=0,  # Ctrl-C reaches only the parent, which then ends the workers
             )
-        newcomer = self._members[rank] = _Member(process, control, mailbox, set(self._published))
+        self._members[rank] = _Member(process, control, mailbox, set(self._published))
         self._selector.register(control, selectors.EVENT_READ, rank)
-        for other, member in self._members.items():
-            if other != rank:
-                _tell(member, ("peer", rank), mailbox.fileno())
-                _tell(newcomer, ("peer", other), member.mailbox.fileno())
         return rank
 
     def end(self, rank: int, cause: str) -> None:
@@ -182,6 +210,13 @@ class LocalTeam(Team):
         member.control.close()
         member.mailbox.close()
         return member.process.wait()
+
+
+def _allow_many_files() -> None:
+    """Each message is a descriptor, and the usual soft limit is 1024, or 256 on macOS."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < (wanted := min(hard, _OPEN_FILES) if hard >= 0 else _OPEN_FILES):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _tell(member: _Member, order: tuple[str, object], attached: int | None = None) -> None:

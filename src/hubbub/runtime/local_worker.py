@@ -68,11 +68,14 @@ class _LocalWorker(Worker):
         elif command == "ping":
             shared_memory.post(self._control, None)
         elif command == "peer":
-            peer = socket.socket(fileno=attached)
-            peer.setblocking(False)
-            self._peers[subject] = peer
+            self.meet(subject, attached)
         else:
             self._peers.pop(subject).close()
+
+    def meet(self, rank: int, descriptor: int) -> None:
+        peer = socket.socket(fileno=descriptor)
+        peer.setblocking(False)
+        self._peers[rank] = peer
 
     def work(self) -> None:
         while True:
@@ -86,9 +89,11 @@ class _LocalWorker(Worker):
                 shared_memory.post(self._control, Answer.of_failure(ticket, error, self.rank))
 
 
-def serve(rank: int, control: int, mailbox: int) -> None:
+def serve(rank: int, control: int, mailbox: int, *peers: int) -> None:
     os.dup2(2, 1)  # standard output is for results alone
     worker = _LocalWorker(rank, socket.socket(fileno=control), socket.socket(fileno=mailbox))
+    for other, descriptor in enumerate(peers):
+        os.close(descriptor) if other == rank else worker.meet(other, descriptor)
     threading.Thread(target=worker.read_commands, daemon=True).start()
     try:
         worker.work()

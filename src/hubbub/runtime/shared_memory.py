@@ -5,19 +5,21 @@ a socket, so no lock is needed and a killed sender leaves no half of a message. 
 it when its last holder closes it or dies.
 """
 
+import errno
 import mmap
 import os
 import pickle
 import socket
 import struct
 import tempfile
+import time
 from itertools import pairwise
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-_ALIGNMENT = 64
+_ALIGNMENT, _PATIENCE = 64, 6000
 _SIZE = struct.Struct("<q")
 
 
@@ -63,7 +65,17 @@ def post(channel: socket.socket, value: Any, attached: int | None = None) -> Non
     """Send a value, and with it maybe another descriptor."""
     descriptor = pack(value)
     try:
-        socket.send_fds(channel, [b"."], [descriptor] + ([] if attached is None else [attached]))
+        for left in reversed(range(_PATIENCE if channel.getblocking() else 1)):
+            try:
+                socket.send_fds(
+                    channel, [b"."], [descriptor, *([] if attached is None else [attached])]
+                )
+                return
+            except OSError as error:
+                # A user may have only so many in flight. They drain as the receivers read.
+                if error.errno != errno.ETOOMANYREFS or not left:
+                    raise
+                time.sleep(0.02)
     finally:
         os.close(descriptor)
 
