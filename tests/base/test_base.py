@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 
 from hubbub import HubbubError
 from hubbub.asr.settings import TrainSettings
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.files import atomic_file, check_stamp, stamp
+from hubbub.base.interning import Interner
 from hubbub.base.progress import printable
 from hubbub.base.text import lines
 
@@ -67,3 +69,10 @@ def test_a_newer_format_is_refused(tmp_path):
 
 def test_control_characters_cannot_reach_the_terminal():
     assert printable("a\x1b[2Jb") == "a\\x1b[2Jb"
+
+
+def test_strings_are_numbered_as_a_dict_would():
+    interner, plain, rng = Interner(), {}, np.random.default_rng(0)
+    for size in (0, 1, 50, 3000, 7, 20_000):
+        names = ["é" * (n % 3) + str(n)[: n % 6] for n in rng.integers(99_999, size=size).tolist()]
+        assert interner.numbers(names).tolist() == [plain.setdefault(n, len(plain)) for n in names]

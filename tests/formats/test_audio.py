@@ -86,3 +86,56 @@ def test_ffmpeg_reads_other_formats_but_follows_no_playlist(tmp_path, monkeypatc
     monkeypatch.setenv("PATH", "")
     with pytest.raises(UtteranceError, match="install ffmpeg"):
         decode_audio(whole, 16000)
+
+
+def decoded(content):
+    return decode_audio(AudioFile("f", content), 16000)[0]
+
+
+def by_ffmpeg(*options):
+    """Noise, and then a near silence that takes few bits."""
+    if not shutil.which("ffmpeg"):
+        pytest.skip("ffmpeg is not installed")
+    samples = np.random.default_rng(0).uniform(-0.5, 0.5, 96000) * np.repeat([1, 0], [8000, 88000])
+    command = ["ffmpeg", "-v", "error", "-i", "-", *options, "-"]
+    return subprocess.check_output(command, input=encoded(samples, 16000, "WAV"))
+
+
+@pytest.mark.parametrize(
+    "options", ["-q:a 2", "-q:a 5 -ar 44100 -ac 2", "-q:a 0 -ar 8000", "-b:a 32k"]
+)
+def test_an_mp3_without_a_count_of_its_frames_is_read_to_its_end(options):
+    content = by_ffmpeg(*options.split(), "-f", "mp3")
+    assert b"Xing" not in content and 6 <= len(decoded(content)) / 16000 < 6.3
+
+
+def test_an_mp3_within_a_wav_is_read():
+    content = by_ffmpeg("-c:a", "libmp3lame", "-q:a", "2", "-f", "wav")
+    assert 6 <= len(decoded(content)) / 16000 < 6.3
+
+
+@pytest.mark.parametrize("kind", ["MP3", "OGG", "WAV"])
+def test_files_that_are_joined_are_read_whole_or_refused(kind):
+    content = encoded(tone(16000), 16000, kind) + encoded(tone(16000)[::-1], 16000, kind)
+    try:
+        assert len(decoded(content)) / 16000 == pytest.approx(6, abs=0.3)
+    except UtteranceError as error:
+        assert kind != "MP3" and "several" in str(error)
+
+
+def test_a_few_lost_milliseconds_are_noted(caplog):
+    content = encoded(tone(16000), 16000, "WAV")
+    assert len(decoded(content[: -2 * 368])) == 48000 - 368 and "last 23 ms" in caplog.text
+    with pytest.raises(UtteranceError, match="breaks off"):
+        decoded(content[: -2 * 3200])
+
+
+def test_channels_that_cancel_are_noticed(caplog):
+    plain, noise = tone(16000), np.random.default_rng(0).uniform(-0.5, 0.5, 48000)
+    for other in (noise, 0 * noise):
+        found = decoded(encoded(np.c_[plain, other], 16000, "WAV")) / FULL_SCALE
+        np.testing.assert_allclose(found, (plain + other) / 2, atol=1e-4)
+    assert not caplog.text
+    found = decoded(encoded(np.c_[plain, -0.9 * plain], 16000, "WAV")) / FULL_SCALE
+    np.testing.assert_allclose(found, plain, atol=1e-4)
+    assert "channels cancel" in caplog.text

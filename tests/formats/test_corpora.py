@@ -61,7 +61,7 @@ def test_librispeech_and_parallel_folders(tmp_path):
             "manifest.csv",
             '\ufeffMy list\r\n\r\nText;Speaker;File\r\n"""Hi, you";s;a.mp3\r\nyes";s;b.mp3',
         ),
-        ("metadata.csv", 'a|"Hi, you|hi\nb|yes"|yes\n'),
+        ("metadata.csv", 'a|"Hi, u|"Hi, you\nb|yes"|yes"\n'),
         (
             "manifest.json",
             "\n".join(

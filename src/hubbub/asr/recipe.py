@@ -10,7 +10,7 @@ from typing import Any
 from hubbub.asr.data.corpus import Sources
 from hubbub.asr.data.examples import sentences, total_frames
 from hubbub.asr.decoding.ctc_models import ctc_model
-from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder, is_pretrained
+from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder, check_whole, is_pretrained
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel
@@ -32,6 +32,7 @@ from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
 from hubbub.base.fingerprint import digest
+from hubbub.base.guard import guarded
 from hubbub.base.progress import log
 from hubbub.base.skips import Skips
 from hubbub.runtime.machines import Machines
@@ -39,6 +40,7 @@ from hubbub.training.compute import Compute, devices_of, prepare_process, replic
 from hubbub.training.run import open_run
 
 
+@guarded()
 def train(
     corpus: StrPath,
     out: StrPath,
@@ -182,7 +184,7 @@ def _train(
 
     inputs = settings.model_dump(include={"decoding"}) | {"the lexicon": digest([sources.lexicon])}
     inputs["the language model"] = fingerprint(sources)
-    before = run.stage("tuning", inputs, tune)
+    before = run.stage("tuning", inputs, tune, output=partial(check_whole, run.path / "ce"))
     summary = {"wer": before["wer"], "chosen": "ce", "dev": before, "ce": training | before}
 
     def train_sequence(folder: Path) -> dict[str, Any] | None:
@@ -200,7 +202,8 @@ def _train(
         return result
 
     inputs = settings.model_dump(include={"lattices", "sequence"})
-    if not (after := run.stage("sequence", inputs, train_sequence, precious=True)):
+    output = partial(check_whole, run.path / "model")
+    if not (after := run.stage("sequence", inputs, train_sequence, precious=True, output=output)):
         return summary
     best, chosen = after["best"], "sequence" if after["best_pass"] else "ce"
     details = {name: value for name, value in after.items() if name != "best"}

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
-from hubbub.base.text import raw_lines
+from hubbub.base.text import names, raw_lines
 
 _KEY = re.compile(r"\w: ")
 
@@ -102,7 +102,7 @@ def load_settings(
     elif isinstance(source, PathLike | str):
         origin, source = str(source), read_yaml(Path(source))
     given = {name: (value, origin) for name, value in flatten(source or {})}
-    for override in overrides:
+    for override in names(overrides):
         name, equals, text = override.partition("=")
         if not equals:
             raise HubbubError(f"--set {override}: there is no '=': write section.key=value")
@@ -167,7 +167,7 @@ def read_yaml(path: Path) -> Mapping[str, Any]:
 def parse_yaml(text: str, origin: str) -> Any:
     try:
         return yaml.load(text, _StrictLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError, RecursionError) as error:  # such as a date that is none
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", error)
         line = f":{mark.line + 1}" if mark and "\n" in text else ""
         raise HubbubError(f"{origin}{line}: {cause}: correct the YAML") from None

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
 from hubbub.base.errors import Damaged, HubbubError
+from hubbub.base.guard import check_output
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -64,15 +65,17 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
         with path.open("wb") as stream:
             yield stream
         return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    check_output(path)
+    real = path.resolve()
+    real.parent.mkdir(parents=True, exist_ok=True)
+    partial = real.with_name(f".{real.name}.partial")
     try:
         with partial.open("wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        check_output(path)  # it may have been read meanwhile
+        partial.replace(real)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -80,16 +83,26 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield an empty folder that replaces ``path`` only if the block succeeds."""
+    check_output(path)
     path = path.resolve()
-    partial = path.with_name(f".{path.name}.partial")
+    partial, old = (path.with_name(f".{path.name}.{end}") for end in ("partial", "old"))
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     try:
         yield partial
-        shutil.rmtree(path, ignore_errors=True)
+        if path.exists():  # a rename, so that a kill leaves no half of it
+            shutil.rmtree(old, ignore_errors=True)
+            path.rename(old)
         partial.rename(path)
+        shutil.rmtree(old, ignore_errors=True)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    check_output(path)
+    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from hubbub.base.guard import protect
+
 _VERSION = "2:"
 _HEAD, _BLOCK, _STRIDE = 1 << 16, 1 << 12, 1 << 15  # bytes; the stride is a second of 16 kHz WAV
 _MOST_BLOCKS = 1 << 13
@@ -55,6 +57,7 @@ def sampled(path: Path) -> bytes:
 
 def whole(path: Path) -> bytes:
     """A hash of every byte of a file."""
+    protect(path)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()
 

@@ -8,6 +8,9 @@ from typing import Self
 
 RESERVED_WORDS = frozenset({"<eps>", "<s>", "</s>", "#0"})
 _TAG = re.compile(r"(<[^<>\s]+>|\[[^\[\]\s]+\])")
+_NOTE = re.compile(r"\[[^\[\]\s]+(?: [^\[\]\s]+){1,3}\]")  # a longer one is an aside that is said
+_DOTLESS_LANGUAGES = "tr", "az", "tur", "aze"
+_DOTTED = str.maketrans("I\u0130", "\u0131i"), str.maketrans("i", "\u0130")
 _QUOTED = re.compile(r"(?<![\w'])'(?=\w)(.{1,200}?)(?<=\S)'(?![\w'])")
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)([.,:/])(?=\d)")
 _APOSTROPHES = "'`\N{ACUTE ACCENT}\u2018\u2019\u02bc\uff07"
@@ -42,12 +45,24 @@ _PLAIN = _Plain()
 
 def words_of(text: str, upper: bool = False) -> tuple[str, ...]:
     """The text's words in one case. Apostrophes, tone marks, numbers and ``[tags]`` stay whole."""
+    text = _NOTE.sub(lambda note: "_".join(note[0].split()), text) if "[" in text else text
     plain = "".join(
         f" {part} " if number % 2 else _without_punctuation(part)
         for number, part in enumerate(_TAG.split(text))
     )
-    plain = plain.upper() if upper else plain.lower().replace("i\N{COMBINING DOT ABOVE}", "i")
-    return tuple(word for word in unicodedata.normalize("NFC", plain).split() if word.strip("'_"))
+    return tuple(word for word in cased(plain, upper).split() if word.strip("'_"))
+
+
+def cased(text: str, upper: bool = False) -> str:
+    text = text.upper() if upper else text.lower().replace("i\N{COMBINING DOT ABOVE}", "i")
+    return unicodedata.normalize("NFC", text)
+
+
+def cased_as(language: str | None, text: str, upper: bool = False) -> str:
+    """Settle the case of the letters whose capitals differ in that language."""
+    if (language or "").lower().partition("-")[0] not in _DOTLESS_LANGUAGES:
+        return text
+    return unicodedata.normalize("NFC", text).translate(_DOTTED[upper])
 
 
 def headword(entry: str, upper: bool = False) -> str:
@@ -66,7 +81,7 @@ class Normaliser:
 
     @classmethod
     def of(cls, sentences: Iterable[str]) -> Self:
-        text = _TAG.sub(" ", " ".join(sentences))
+        text = _TAG.sub(" ", _NOTE.sub(" ", " ".join(sentences)))
         runs = [sum(map(str.isalpha, run)) for run in _UNSPACED_RUN.findall(text)]
         mostly = 2 * sum(runs) > sum(map(str.isalpha, text)) if runs else False
         return cls(text.isupper(), mostly and sum(runs) > _LONGEST_WORDS * len(runs))

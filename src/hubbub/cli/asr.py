@@ -11,6 +11,8 @@ import typer
 
 from hubbub import asr
 from hubbub.base.errors import HubbubError
+from hubbub.base.files import file_for
+from hubbub.base.guard import check_output
 from hubbub.base.progress import log, printable
 from hubbub.cli import options
 
@@ -135,15 +137,12 @@ def transcribe(
         diarize or (form or (out.suffix[1:].lower() if out else "")) in (Format.ctm, *_FOR_ONE)
     ):
         raise HubbubError("--nbest gives texts without times or speakers: write text or JSON")
-    read = filter(None, [*inputs, *(lm or ()), lexicon, hotwords])
-    if out and out.is_file() and any(given.exists() and out.samefile(given) for given in read):
-        raise HubbubError(f"{out} is an input: name another file with --out")
     with options.pipes(allow_pipes):
-        _check_room(inputs, out, form)
         found = asr.transcribe(
             model, inputs, lm=lm, lexicon=lexicon, hotwords=hotwords, nbest=nbest, tier=tier or (),
             workers=workers, cluster=cluster, device=device,
         )  # fmt: skip
+        _check_outputs(inputs, out, form)
         if diarize:
             from hubbub.dialogue import with_speakers
 
@@ -318,13 +317,21 @@ def _logged(transcripts: Iterable[Any], errors: list[bool]) -> Iterator[Any]:
         yield transcript
 
 
-def _check_room(inputs: list[Path], out: Path | None, form: Format | None) -> None:
-    """Subtitles and TextGrids hold one recording each, so several need a folder."""
+def _check_outputs(inputs: list[Path], out: Path | None, form: Format | None) -> None:
+    """Refuse before the work. Subtitles and TextGrids hold one recording each."""
+    from hubbub.asr.decoding.output import SUFFIXES, format_for
     from hubbub.formats.corpus import whole_recordings
 
-    ending = out.suffix[1:].lower() if out else ""
-    folder = out and (out.is_dir() or not (out.exists() or ending in _FOR_ONE))
-    if (form or ending) in _FOR_ONE and not folder and (count := len(whole_recordings(inputs))) > 1:
+    chosen = format_for(out, form and form.value)
+    folder = out and (out.is_dir() or not (out.exists() or out.suffix[1:].lower() in _FOR_ONE))
+    if out and not out.is_dir():
+        check_output(out)
+    if chosen not in _FOR_ONE:
+        return
+    if len(recordings := whole_recordings(inputs)) > 1 and not folder:
         raise HubbubError(
-            f"{count} recordings need a file each: name a folder with --out, and give --format"
+            f"{len(recordings)} recordings need a file each: name a folder with --out, and give "
+            "--format"
         )
+    for key in recordings if out and folder else ():
+        check_output(file_for(Path(out or ""), key, SUFFIXES[chosen]))

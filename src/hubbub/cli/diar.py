@@ -10,6 +10,8 @@ import typer
 from hubbub import diarization
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import write_text
+from hubbub.base.foreign import check_ending
+from hubbub.base.guard import check_output
 from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.cli import options
@@ -191,13 +193,16 @@ def _check_outputs(
     from hubbub.formats.corpus import whole_recordings
 
     recordings = whole_recordings(inputs)
-    read = {p.resolve() for p in (*recordings.values(), reference) if isinstance(p, Path)}
-    if out and (out.is_dir() or out.resolve() in read):
-        raise HubbubError(f"--out {out} is a folder or an input: name a new file")
+    if out and out.is_dir():
+        raise HubbubError(f"--out {out} is a folder: name a file")
+    if out:
+        check_ending(out, (".rttm",))
     if plot:
         check_plot(plot, len(recordings))
     if reference and not recordings.keys() & read_rttm(reference).keys():
         raise HubbubError(f"{reference} names none of {some(list(recordings))}: use the same ids")
+    for path in filter(None, (out, plot)):
+        check_output(path)
 
 
 def _write(timelines: list["diarization.Timeline"], out: Path | None, as_json: bool) -> None:

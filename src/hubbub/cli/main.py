@@ -10,6 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import hubbub
+from hubbub.base.guard import guarded
 from hubbub.base.progress import printable, show_progress
 from hubbub.cli import asr, diar, gcn, kaldi, lm, options, score
 
@@ -76,9 +77,12 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8 in any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app(prog_name="hubbub")
+        with guarded():
+            app(prog_name="hubbub")
     except hubbub.HubbubError as error:
         _fail(str(error))
+    except MemoryError:
+        _fail("there is not enough memory: give smaller inputs, or fewer --workers")
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         _fail(f"{place}{error.strerror or error}: check the path, its permissions and free space")

@@ -20,15 +20,20 @@ def wer(
     ] = None,
     cer: Annotated[bool, typer.Option("--cer", help="Count characters, without spaces.")] = False,
     tier: options.Tiers = None,
+    language: Annotated[
+        str | None, typer.Option(metavar="CODE", help="For its capitals, as in tr and az.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Word error rate, with counts by kind and a bootstrap interval."""
     from hubbub.scoring import wer_gain, word_errors
 
-    errors = word_errors(reference, hypothesis, characters=cer, tier=tier or ())
+    errors = word_errors(reference, hypothesis, characters=cer, tier=tier or (), language=language)
     result, text = errors.to_dict(), str(errors)
     if baseline:
-        gain = wer_gain(reference, hypothesis, baseline, characters=cer, tier=tier or ())
+        gain = wer_gain(
+            reference, hypothesis, baseline, characters=cer, tier=tier or (), language=language
+        )
         result["gain"] = {
             "baseline_wer": gain.baseline_wer, "points": gain.points,
             "points_interval": gain.points_interval, "relative": gain.relative,

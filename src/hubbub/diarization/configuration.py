@@ -10,6 +10,7 @@ from hubbub.base.config import dump_settings, load_settings, read_yaml
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, write_text
 from hubbub.base.progress import log
+from hubbub.base.text import names
 from hubbub.diarization.data.corpora import Folders
 from hubbub.diarization.funasr.exporting import EMBEDDER
 from hubbub.diarization.funasr.translation import REPORT, Translation, is_funasr, is_theirs
@@ -47,7 +48,7 @@ def configure(
     if preset is not None and preset not in PRESETS:
         raise HubbubError(f"there is no preset '{preset}': use {' or '.join(PRESETS)}")
     values = read_yaml(Path(config)) if isinstance(config, str | PathLike) else config or {}
-    foreign = is_funasr(values)
+    foreign, overrides = is_funasr(values), names(overrides)
     preset = preset or ("full" if foreign or (init and not is_ours(init)) else "small")
     settings = load_settings(TrainSettings, PRESETS[preset])
     if init:

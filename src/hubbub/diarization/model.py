@@ -13,6 +13,7 @@ from hubbub.diarization.front_end import FrontEnd
 from hubbub.diarization.network.shape import Shape
 from hubbub.diarization.network.sond import Embedder, Sond
 from hubbub.diarization.thresholds import Thresholds
+from hubbub.formats.run_files import warn_if_outdated
 from hubbub.formats.store import load_arrays, save_arrays
 
 FILE = "model.safetensors"
@@ -48,6 +49,7 @@ class Model:
         """Load from the model's file, or from the folder of a run or a stage."""
         if not (file := cls.file_in(path)).is_file():
             raise HubbubError(f"{path} holds no model: name a finished run of 'hubbub diar train'")
+        warn_if_outdated(path)
         arrays, header = load_arrays(file, _KIND, _VERSION)
         try:
             front_end, shape = FrontEnd(**header["features"]), Shape(**header["network"])

@@ -10,6 +10,7 @@ from typing import Any
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, paths
 from hubbub.base.fingerprint import digest, whole
+from hubbub.base.guard import guarded
 from hubbub.base.skips import Skip, Skips
 from hubbub.diarization import stages
 from hubbub.diarization.configuration import Configuration, configure
@@ -29,6 +30,7 @@ from hubbub.training.run import open_run
 _FEW_FILES = 100  # are decoded sooner than workers start
 
 
+@guarded()
 def train(
     data: StrPath | Sequence[StrPath] = (),
     out: StrPath | None = None,

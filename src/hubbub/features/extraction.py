@@ -11,6 +11,7 @@ import numpy as np
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.files import StrPath, paths
+from hubbub.base.guard import guarded
 from hubbub.base.progress import log, progress
 from hubbub.features.fbank import features
 from hubbub.features.options import Options, conf_entries, options_of
@@ -25,6 +26,7 @@ from hubbub.runtime.machines import Machines
 _FEW_FILES = 200  # are done sooner than workers start
 
 
+@guarded()
 def extract(
     inputs: StrPath | Sequence[StrPath],
     out: StrPath,

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
-from hubbub.formats.audio import Audio, AudioFile, decode_audio, read_audio_file
+from hubbub.base.problems import remark
+from hubbub.formats.audio import Audio, AudioFile, channels_of, decode_audio, read_audio_file
 from hubbub.formats.corpora.utterance import Utterance
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.team import Team
@@ -29,25 +31,48 @@ class Recording:
     def cut(
         self, rate: int, channel: int | None = None
     ) -> Iterator[tuple[Utterance, Array | UtteranceError]]:
-        """Each utterance with its samples at ``rate``, or why it has none."""
+        """Each utterance with its samples at ``rate``, or why it has none.
+
+        ``channel`` is for those that name none.
+        """
+        by_channel: dict[int | None, list[Utterance]] = {}
+        for utterance in self.utterances:
+            own = channel if utterance.channel is None else utterance.channel
+            by_channel.setdefault(own, []).append(utterance)
+        for own, group in by_channel.items():
+            yield from self._cut(rate, own, group)
+
+    def _cut(
+        self, rate: int, channel: int | None, utterances: list[Utterance]
+    ) -> Iterator[tuple[Utterance, Array | UtteranceError]]:
         try:
             if isinstance(self.content, UtteranceError):
                 raise self.content
             samples, _ = decode_audio(self.content, rate, channel)
         except UtteranceError as error:
-            yield from ((utterance, error) for utterance in self.utterances)
+            yield from ((utterance, error) for utterance in utterances)
             return
+        if channel is None and _overlap(utterances) and channels_of(self.content) > 1:
+            remark(
+                f"{self.content.name}: its speakers overlap, and its channels are mixed: if each "
+                "has a channel, name that in a manifest's 'channel' column or in Kaldi's segments"
+            )
         seconds = self.seconds = len(samples) / rate
-        for utterance in self.utterances:
+        for utterance in utterances:
             start, end = utterance.start, seconds if utterance.end is None else utterance.end
             if start > seconds or end > seconds + _OVERSHOOT_SECONDS:
                 detail = (
                     f"it runs from {start:g} to {end:g} s and {self.content.name} lasts "
-                    f"{seconds:.2f} s: correct the times"
+                    f"{seconds:.2f} s: correct the times, which are seconds"
                 )
                 yield utterance, UtteranceError("segment outside audio", detail)
             else:
                 yield utterance, samples[round(start * rate) : round(end * rate)]
+
+
+def _overlap(utterances: list[Utterance]) -> bool:
+    ordered = sorted((u.start, u.end, u.speaker) for u in utterances if u.end is not None)
+    return any(b[0] < a[1] and a[2] != b[2] for a, b in pairwise(ordered))
 
 
 def recording_batches(utterances: Iterable[Utterance]) -> Iterator[list[Recording]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, stamp, write_bytes
+from hubbub.base.guard import guarded
 from hubbub.base.progress import log
 from hubbub.features.statistics import statistics_of
 from hubbub.features.transform import InputTransform
@@ -23,6 +24,7 @@ _FORMATS |= dict.fromkeys((".stats", ".cmvn", ".mat", ".ark"), "statistics")
 _MOST_SPLICE = 100
 
 
+@guarded()
 def global_transform(
     table: Tables,
     out: StrPath,

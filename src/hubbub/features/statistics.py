@@ -5,6 +5,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -112,7 +113,7 @@ def statistics_of(tables: Tables, splice: int, threads: int) -> Statistics:
                     total.merge(run(job))
                     advance(job.share)
                 else:
-                    running.append((pool.submit(run, job), job.share))
+                    running.append((pool.submit(copy_context().run, run, job), job.share))
                     collect(2 * threads)
         collect(0)
     return total

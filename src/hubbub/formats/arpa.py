@@ -18,7 +18,8 @@ from hubbub.base.arrays import Array, offsets_of
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import atomic_file
 from hubbub.base.kernel import kernel
-from hubbub.base.text import lines, tokens
+from hubbub.base.problems import remark
+from hubbub.base.text import composed, lines, raw_lines, some
 from hubbub.formats.ngrams import END, END_ID, IMPOSSIBLE, NgramModel, WordIds
 
 Entry = tuple[int, list[str], float, float]
@@ -26,6 +27,7 @@ Entry = tuple[int, list[str], float, float]
 
 _COUNT = re.compile(r"ngram\s+(\d+)\s*=\s*(\d+)")
 _SECTION = re.compile(r"\\(\d+)-grams:")
+_FIELD = re.compile(r"[^ \t]+")  # other kinds of space may be in a word, or be one
 _PREAMBLE_LINES, _WRITTEN = 1000, 1 << 18
 
 
@@ -36,7 +38,7 @@ def is_arpa(path: Path) -> bool:
 
 def arpa_entries(path: Path, check_size: Callable[[int], None] = lambda _: None) -> Iterator[Entry]:
     """Every n-gram, once ``check_size`` has seen how many the header promises."""
-    rows = lines(path)
+    rows = ((number, line.strip(" \t")) for number, line in raw_lines(path) if line.strip())
     if not any(line == "\\data\\" for _, line in rows):
         raise HubbubError(f"{path} has no line '\\data\\': give a language model in ARPA format")
     declared: dict[int, int] = {}
@@ -70,7 +72,7 @@ def arpa_entries(path: Path, check_size: Callable[[int], None] = lambda _: None)
 
 
 def _entry(line: str, order: int, path: Path, number: int) -> Entry:
-    fields = tokens(line)
+    fields = _FIELD.findall(composed(line))
     try:
         if not order or len(fields) - order not in (1, 2):
             raise ValueError
@@ -107,6 +109,8 @@ def read_arpa(path: Path, check_size: Callable[[int], None] = lambda _: None) ->
     if END_ID not in sections[0].words:
         raise HubbubError(f"{path} has no unigram '{END}', so no sentence could end: add it")
     rows = [np.array(s.words, np.int32).reshape(-1, n) for n, s in enumerate(sections, 1)]
+    if len(strays := np.setdiff1d(np.arange(END_ID + 1, len(ids)), rows[0])):
+        remark(f"{path} has no unigram for {some(np.array(list(ids))[strays].tolist())}: add one")
     keys, vocabulary = _keys(rows, len(ids)), list(ids)
     orders = [np.argsort(level, kind="stable") for level in keys]
     for level, order, section, own in zip(keys, orders, sections, rows, strict=True):

@@ -1,6 +1,7 @@
 """Audio files to mono samples, refusing those that were cut short."""
 
 import io
+import math
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -15,7 +16,10 @@ import soxr
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
-from hubbub.formats.containers import converted, with_true_length
+from hubbub.base.guard import protect
+from hubbub.base.problems import remark
+from hubbub.formats import mp3
+from hubbub.formats.containers import UNKNOWN_LENGTH, converted, with_true_length
 from hubbub.formats.pipes import Command
 
 Audio = Path | Command
@@ -34,7 +38,8 @@ _BLOCK = 1 << 18  # a damaged header may claim any length
 _HEAD, _TAIL, _NO_COUNT = 1 << 13, 1 << 17, 1 << 62
 _SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
 _SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
-_UNKNOWN_LENGTH = 0x7FFF0000  # programs that write WAV to a pipe claim about 2 or 4 GiB
+_SLIGHT_LOSS = 0.1  # seconds
+_CANCELLED, _PROBE = 0.1, 7  # of the power that unrelated channels leave; every so many samples
 _LARGE_FILE = 1 << 26
 _MP3_SLACK = 4608  # samples: decoders differ over the padding at either end
 
@@ -66,6 +71,7 @@ def _opened(path: Audio) -> BinaryIO:
         if isinstance(path, Command):
             with path.output() as output:
                 return io.BytesIO(output.read())
+        protect(path)
         if (file := path.open("rb")).seekable():
             return file
         with file:
@@ -90,6 +96,11 @@ def header_of(path: Audio) -> Header | None:
         return _header(file)
 
 
+def channels_of(file: AudioFile) -> int:
+    with closing(AudioReader(file.name, io.BytesIO(file.content))) as reader:
+        return reader.channels
+
+
 def sample_rate_of(path: Audio) -> int | None:
     with suppress(UtteranceError), open_audio(path) as reader:
         return reader.rate
@@ -97,16 +108,28 @@ def sample_rate_of(path: Audio) -> int | None:
 
 
 def _header(file: BinaryIO) -> Header | None:
-    with suppress(soundfile.SoundFileError), _Stream.of(file) as sound:
+    with suppress(soundfile.SoundFileError, _Joined), _Stream.of(file) as sound:
         return Header(sound.samplerate, sound.seconds)
     return None
+
+
+class _Joined(Exception):
+    """The file is several recordings end to end, of which libsndfile would read the first."""
 
 
 class _Stream(soundfile.SoundFile):  # type: ignore[misc]
     @classmethod
     def of(cls, file: BinaryIO) -> Self:
-        (mended := with_true_length(file)).seek(0)
-        return cls(mended)
+        if not (file := with_true_length(file)):
+            raise _Joined
+        size, _ = file.seek(0, io.SEEK_END), file.seek(0)
+        head, _ = file.read(_HEAD), file.seek(0)
+        if (sound := cls(file)).format != "MP3" or mp3.is_counted(head, size):
+            return sound
+        stated, _, _ = sound.frames, sound.close(), file.seek(0)
+        if not (found := mp3.recounted(content := file.read())):
+            raise _Joined
+        return cls(io.BytesIO(found[0] if found[1] > stated + _MP3_SLACK else content))
 
     @property
     def seconds(self) -> float:
@@ -127,14 +150,21 @@ class AudioReader:
         file.seek(0)
         self._head = file.read(_HEAD)
         self._copy: BinaryIO | None = None
+        self._cancelling = False
         try:
-            self._sound = _Stream.of(file)
+            last = self._tail.rfind(b"OggS\0")
+            if self._head.startswith(b"OggS") and _other_serial(self._head, self._tail[last:]):
+                self._convert(file, "it has several streams")
+            else:
+                self._sound = _Stream.of(file)
+        except _Joined:
+            detail = f"{name} is several files joined end to end: join them in an audio editor"
+            raise UtteranceError("corrupt audio", detail) from None
         except soundfile.LibsndfileError as error:
-            cause = error.error_string.rstrip(".") if size else "the file is empty"
-            found = converted(file, LONGEST_HOURS * 3600 + 1) if size else "copy it again"
-            if isinstance(found, str):
-                raise UtteranceError("corrupt audio", f"{name}: {cause}: {found}") from None
-            self._copy, self._sound = found, _Stream.of(found)
+            if not size:
+                detail = f"{name}: the file is empty: copy it again"
+                raise UtteranceError("corrupt audio", detail) from None
+            self._convert(file, error.error_string.rstrip("."))
         self.rate: int = self._sound.samplerate
         self.channels: int = self._sound.channels
         if not LOWEST_RATE <= self.rate <= HIGHEST_RATE:
@@ -154,14 +184,16 @@ class AudioReader:
         check_length(self.name, self._sound.seconds)
         whole = self._sound.subtype == "PCM_16"  # much faster to read unconverted
         while len(block := self._read("int16" if whole else "float32")):
-            block = block.mean(1, np.float32) if channel is None else block[:, channel]
+            block = self._mixed(block) if channel is None else block[:, channel]
             if not whole and not np.isfinite(block).all():
                 detail = f"{self.name} holds samples that are not numbers: save it again"
                 raise UtteranceError("corrupt audio", detail)
             decoded += len(block)
             check_length(self.name, decoded / self.rate)
             yield block if whole else block * np.float32(FULL_SCALE)
-        if _is_truncated(self._sound, self._head, self._tail, decoded):
+        if 0 < (lost := _lacking(self._sound, self._head, self._tail, decoded)) <= _SLIGHT_LOSS:
+            remark(f"{self.name} lacks its last {1000 * lost:.0f} ms, and is read without them")
+        elif lost:
             detail = f"{self.name} breaks off after {decoded / self.rate:.2f} s: copy it again"
             raise UtteranceError("truncated audio", detail)
 
@@ -178,6 +210,22 @@ class AudioReader:
         self._sound.close()
         if self._copy:
             self._copy.close()
+
+    def _convert(self, file: BinaryIO, cause: str) -> None:
+        if isinstance(found := converted(file, LONGEST_HOURS * 3600 + 1), str):
+            raise UtteranceError("corrupt audio", f"{self.name}: {cause}: {found}") from None
+        self._copy, self._sound = found, _Stream.of(found)
+
+    def _mixed(self, block: Array) -> Array:
+        """The mean of the channels or, where they cancel, the loudest of them."""
+        mean, sample = block.mean(1, np.float32), block[::_PROBE].astype(np.float64)
+        powers, left = sample.var(0), sample.mean(1).var()
+        if not left * self.channels < _CANCELLED * powers.mean():
+            return mean
+        if not self._cancelling:
+            self._cancelling = True
+            remark(f"{self.name}: its channels cancel each other, so one is taken, not their mean")
+        return block[:, powers.argmax()].astype(np.float32)
 
     def _read(self, kind: str) -> Array:
         try:
@@ -228,18 +276,26 @@ def resample(samples: Array, rate: int, new_rate: int) -> Array:
     return samples if rate == new_rate else soxr.resample(samples, rate, new_rate)
 
 
-def _is_truncated(sound: soundfile.SoundFile, head: bytes, tail: bytes, decoded: int) -> bool:
-    """Whether the file was cut: libsndfile reads what there is and reports no error."""
+def _lacking(sound: soundfile.SoundFile, head: bytes, tail: bytes, decoded: int) -> float:
+    """The seconds that were cut off, or infinity if unknown. libsndfile reports no error."""
+    stated = sound.frames if sound.frames < _NO_COUNT else decoded
     if sound.format == "OGG":
-        return not _ends_with_last_ogg_page(tail)
+        return 0 if _ends_with_last_ogg_page(tail) else math.inf
     if sound.format == "MP3":
-        counted = b"Xing" in head or b"Info" in head
-        return counted and decoded + _MP3_SLACK < sound.frames  # else the length is a guess
-    if sound.format == "NIST" and (count := _SPHERE_COUNT.search(head[:1024])):
-        return decoded < int(count[1])
-    if chunk := _SHORT_CHUNK.search(sound.extra_info):
-        return int(chunk[2]) + 1 < int(chunk[1]) < _UNKNOWN_LENGTH
-    return decoded < sound.frames < _NO_COUNT
+        counted = b"Xing" in head or b"Info" in head  # else the length is a guess
+        stated = stated if counted and decoded + _MP3_SLACK < stated else decoded
+    elif sound.format == "NIST" and (count := _SPHERE_COUNT.search(head[:1024])):
+        stated = int(count[1])
+    elif chunk := _SHORT_CHUNK.search(sound.extra_info):
+        promised, held = int(chunk[1]), int(chunk[2])
+        cut = held + 1 < promised < UNKNOWN_LENGTH
+        stated = max(decoded, 1) * promised / max(held, 1) if cut else decoded
+    lost = max(stated - decoded, 0) / sound.samplerate
+    return math.inf if lost and not decoded else lost
+
+
+def _other_serial(page: bytes, other: bytes) -> bool:
+    return len(other) >= 18 and page[14:18] != other[14:18]
 
 
 def _ends_with_last_ogg_page(content: bytes) -> bool:

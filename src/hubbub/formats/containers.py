@@ -9,22 +9,33 @@ import tempfile
 from pathlib import Path
 from typing import Any, BinaryIO
 
+UNKNOWN_LENGTH = 0x7FFF0000  # programs that write WAV to a pipe claim about 2 or 4 GiB
+
 _CHUNK = struct.Struct("<4sI")
 _NAME = re.compile(rb"[A-Za-z_][\w ]{3}")
+_MP3 = b"\x55\0"
 _MOST_CHUNKS, _TRAILING_BYTES = 1000, 512
 # No playlists, which would have ffmpeg open other files and addresses.
 _CONTAINERS = "mov,matroska,aac,ac3,amr,asf,avi,caf,ape,wv,flv,mpeg,mpegts,nistsphere,wav,ogg,shn"
 
 
 def with_true_length(file: BinaryIO) -> Any:
-    """The file, with a WAV's wrong data length patched. One that was cut stays as it is."""
-    size, at = file.seek(0, io.SEEK_END), 12
+    """The file, with a WAV's wrong data length patched. One that was cut stays as it is.
+
+    An MP3 within a WAV comes out of it. None if a second WAV follows the first.
+    """
+    size, at, mp3 = file.seek(0, io.SEEK_END), 12, False
     name, whole = _chunk(file, 0)
     for _ in range(_MOST_CHUNKS if name == b"RIFF" else 0):
         name, length = _chunk(file, at)
+        mp3 = file.read(2) == _MP3 if name == b"fmt " else mp3
+        if name == b"data" and mp3 and not size - at - 8 < length < UNKNOWN_LENGTH:
+            return io.BytesIO(file.read(min(length, size) or size))
         if name == b"data":
             rest = size - at - 8 - length
             following, its_length = _chunk(file, at + 8 + length + length % 2)
+            if b"RIFF" in (following, _chunk(file, whole + 8)[0]):
+                return None
             more = _NAME.fullmatch(following) and its_length <= rest
             short = rest > _TRAILING_BYTES and not more and not following.startswith(b"ID3")
             if short or (rest < 0 and whole + 8 <= size):

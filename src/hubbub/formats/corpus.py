@@ -4,14 +4,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.problems import complain
+from hubbub.base.guard import protect
+from hubbub.base.problems import complain, remark
 from hubbub.base.text import some
 from hubbub.formats.audio import Audio
 from hubbub.formats.corpora import manifest
-from hubbub.formats.corpora.folder import read_folder, read_lone, recordings_in
-from hubbub.formats.corpora.kaldi_folder import read_kaldi_folder, read_recordings
-from hubbub.formats.corpora.utterance import Utterance, as_id
+from hubbub.formats.corpora.folder import read_folder, read_lone, recordings_in, transcript_cure
+from hubbub.formats.corpora.kaldi_folder import FILES, read_kaldi_folder, read_recordings
+from hubbub.formats.corpora.utterance import Utterance, files_under
 
+_MADE_FROM_AUDIO = ".srt", ".vtt", ".ctm", ".html", ".png", ".svg", ".pdf", ".ark"
 _MANIFESTS = "metadata", "manifest", "train", "validated"
 
 
@@ -22,21 +24,23 @@ def read_corpus(
     if not path.exists():
         raise HubbubError(f"{path} does not exist: name a folder, a manifest or an audio file")
     if (path / "wav.scp").is_file():
-        return read_kaldi_folder(path, transcribed)
+        return _protected(path, read_kaldi_folder(path, transcribed))
     if listing := _manifest_of(path):
         found = manifest.read_manifest(listing, transcribed)
-    elif transcribed or tiers:
-        found = read_folder(path, tiers) if path.is_dir() else read_lone(path, tiers)
+    elif path.is_dir() and (transcribed or tiers):
+        found = read_folder(path, tiers, blanks=not transcribed)
+    elif path.is_dir():
+        found = recordings_in(path)
     else:
-        found = _recordings(path)
+        found = read_lone(path, tiers, transcribed)
+    if tiers and not transcribed and not found:
+        raise HubbubError(f"{path} has no segment in those tiers: leave out --tier to hear it all")
     if transcribed and found and all(utterance.words is None for utterance in found):
         inside = sorted(path.iterdir()) if path.is_dir() else []
         corpora = [str(own) for own in inside if (own / "wav.scp").exists() or _manifest_of(own)]
-        cure = (
-            f"name {some(corpora)}" if corpora else "put a .txt of the same name beside the audio"
-        )
+        cure = f"name {some(corpora)}" if corpora else transcript_cure(path)
         raise HubbubError(f"{path} has no transcripts: {cure}")
-    return _distinct(found)
+    return _distinct(_protected(path, found))
 
 
 def read_inputs(inputs: Iterable[Path], tiers: Sequence[str] = ()) -> list[Utterance]:
@@ -46,19 +50,20 @@ def read_inputs(inputs: Iterable[Path], tiers: Sequence[str] = ()) -> list[Utter
     )
 
 
-def whole_recordings(inputs: Iterable[Path]) -> dict[str, Audio]:
-    """The inputs' recordings by id, ignoring any segments."""
+def whole_recordings(inputs: Iterable[Path], noting: bool = False) -> dict[str, Audio]:
+    """The inputs' recordings by id, ignoring any segments, and maybe ``noting`` that."""
     inputs, found = list(inputs), []
     for path in inputs:
         if (path / "wav.scp").is_file():
-            found += [
-                Utterance(key, audio, key) for key, audio in read_recordings(path / "wav.scp")
-            ]
+            listed = read_recordings(path / "wav.scp")
+            found += _protected(path, [Utterance(key, audio, key) for key, audio in listed])
         elif path.is_dir():
-            found += recordings_in(path)
+            found += _protected(path, recordings_in(path))
         else:
             parts = read_corpus(path, transcribed=False)
             found += [Utterance(u.recording or u.key, u.audio, "") for u in parts]
+            if noting and any(u.recording or u.channel is not None for u in parts):
+                remark(f"{path}: its offsets, durations and channels are not used: all is heard")
     if not found:
         raise HubbubError(
             f"there is no recording in {some(list(map(str, inputs)))}: check the path"
@@ -66,9 +71,19 @@ def whole_recordings(inputs: Iterable[Path]) -> dict[str, Audio]:
     return {u.key: u.audio for u in _distinct(found) if u.audio}
 
 
-def _recordings(path: Path) -> list[Utterance]:
-    key = as_id(path.stem)
-    return recordings_in(path) if path.is_dir() else [Utterance(key, path, key, where=str(path))]
+def _protected(path: Path, utterances: list[Utterance]) -> list[Utterance]:
+    """Guard a corpus's files, read or not. Results that are kept among them can be made again."""
+    audio = [u.audio for u in utterances if isinstance(u.audio, Path)]
+    stems, kaldis = {file.stem for file in audio} | set(_MANIFESTS), FILES.split()
+
+    def belongs(file: Path) -> bool:
+        if (end := file.suffix.lower()) in ("", ".txt", ".json", ".scp", ".gz"):
+            named = file.name in kaldis or file.name.lower().endswith(".trans.txt")
+            return named or not stems.isdisjoint([file.stem, Path(file.stem).stem])
+        return end not in _MADE_FROM_AUDIO
+
+    protect(path, *audio, *filter(belongs, files_under(path) if path.is_dir() else ()))
+    return utterances
 
 
 def _manifest_of(path: Path) -> Path | None:

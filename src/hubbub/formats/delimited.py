@@ -5,27 +5,36 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
-from hubbub.base.problems import complain
+from hubbub.base.problems import complain, remark
 from hubbub.base.progress import log
-from hubbub.base.text import raw_lines, some
+from hubbub.base.text import own_lines, some
 
 Row = tuple[int, list[str]]
 """A line's number and its cells."""
+_Line = tuple[int, str]
+
+MISSING = frozenset({"#N/A", "#NA", "<NA>", "NaN", "NaT", "\\N", "#NULL!", "#VALUE!", "#REF!"})
+MISSING |= {"#DIV/0!", "#NAME?", "#NUM!"}
+"""How spreadsheets, pandas and databases write that a value is missing."""
+MAYBE_MISSING = frozenset({"NA", "N/A", "n/a", "nan", "NULL", "null", "None"})
+"""More of those, which could also be a word."""
 
 _DELIMITERS = "\t;,| "  # where several fit, the first wins: decimal commas go with semicolons
-_SAMPLE_ROWS, _CHUNK_CELLS, _MOST_TITLES = 300, 1 << 19, 10
+_SAMPLE_ROWS, _CHUNK_CELLS, _MOST_TITLES = 300, 1 << 13, 10
 _COMMENT = re.compile(r"[#%]+(\s|$)")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _WHOLLY_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 def plain(name: str) -> str:
@@ -58,12 +67,13 @@ class Table:
     ) -> None:
         """With ``bare_quotes``, quotes between tabs or bars count only around a whole cell."""
         self.path, self._words, self._bare_quotes = path, words, bare_quotes
-        lines = raw_lines(path)
+        lines = own_lines(path, "save it as a CSV table")
         head, stated = self._after_comments(lines)
-        self._delimiter = stated or max(
+        self.delimiter = stated or max(
             _DELIMITERS, key=lambda d: _fit(d, self._cells(head, d, False))
         )
-        rows = self._cells(chain(head, lines), self._delimiter, True)
+        self._lines, self._short = chain(head, lines), False
+        rows = self._cells(self._lines, self.delimiter, True)
         sample = self._after_titles(list(islice(rows, _SAMPLE_ROWS)))
         if not sample:
             raise HubbubError(f"{path} has no rows: check the path")
@@ -79,7 +89,10 @@ class Table:
             self.names, self.width = ["", *self.names], self.width + 1
         self.guessed = header is None and has_header and not self._names_a_word(self.first)
         """Whether the header could also be data."""
-        self.sample = [self._fitted(row) for row in self.sample]
+        self._misfits = [row for row in self.sample if len(row[1]) != self.width]
+        self.sample = [self._padded(row) for row in self.sample]
+        cells = [cell for _, row in self.sample for cell in row] if self.delimiter == ";" else []
+        self._decimal_commas = any(map(_DECIMAL_COMMA.fullmatch, cells))
 
     def refuse(self, line: int, message: str) -> NoReturn:
         raise HubbubError(f"{self.path}:{line}: {message}")
@@ -104,6 +117,7 @@ class Table:
 
     def number_rows(self) -> None:
         """Put a nameless column first, which counts the rows from 0."""
+        self._check_sample()
         rows = enumerate(chain(self.sample, self._rows))
         self._rows = ((line, [str(number), *cells]) for number, (line, cells) in rows)
         self.sample = list(islice(self._rows, len(self.sample)))
@@ -111,10 +125,35 @@ class Table:
 
     def chunks(self) -> Iterator[tuple[list[int], list[list[str]]]]:
         """The rows below the header, many at a time: their lines, and ``width`` cells of each."""
+        self._check_sample()
         rows, width = chain(self.sample, self._rows), self.width
         while chunk := list(islice(rows, _CHUNK_CELLS // width + 1)):
             cells = [row[1] if len(row[1]) == width else self._fitted(row)[1] for row in chunk]
             yield [line for line, _ in chunk], cells
+
+    def flat_chunks(self) -> Iterator[tuple[list[int], list[str]]]:
+        """As ``chunks``, with the rows end to end. Lines of bare cells are split all at once."""
+        self._check_sample()
+        mark, width, rows = self.delimiter, self.width, self.sample
+        while True:
+            rows = list(map(self._fitted, rows))
+            yield [line for line, _ in rows], [cell for _, cells in rows for cell in cells]
+            while block := list(chain.from_iterable(islice(self._lines, _CHUNK_CELLS))):
+                numbers, lines = cast(tuple[list[int], list[str]], (block[::2], block[1::2]))
+                text = f"{mark}\n{mark}".join(lines)
+                cells = text.split(mark)
+                even = len(cells) + 1 == len(lines) * (width + 1)
+                if not (even and cells[width :: width + 1].count("\n") + 1 == len(lines)):
+                    break
+                del cells[width :: width + 1]
+                joined = "".join(cells)
+                if '"' in joined or " " in joined or not joined.isprintable() or "" in cells:
+                    break
+                yield numbers, cells
+            if not block:
+                return
+            rest = zip(numbers, lines, strict=True)  # a quoted cell may run on past the block
+            rows = list(self._cells(rest, mark, True, chain(rest, self._lines)))
 
     def numbers(
         self, lines: list[int], rows: list[list[str]], columns: Sequence[int], cure: str
@@ -123,6 +162,20 @@ class Table:
         first, end = columns[0], columns[-1] + 1
         adjacent = end - first == len(columns)
         cells = [row[first:end] if adjacent else [row[at] for at in columns] for row in rows]
+        return self._numbers(lines, cells, columns, cure)
+
+    def column_of_numbers(self, lines: list[int], cells: list[str], at: int, cure: str) -> Array:
+        with suppress(ValueError), np.errstate(over="ignore"):
+            values = np.fromiter(map(float, cells), np.float32, len(cells))
+            if np.isfinite(values).all() and not self._decimal_commas:
+                return values
+        return self._numbers(lines, [[cell] for cell in cells], [at], cure)[:, 0]
+
+    def _numbers(
+        self, lines: list[int], cells: list[list[str]], columns: Sequence[int], cure: str
+    ) -> Array:
+        if self._decimal_commas:
+            self._refuse_thousands(lines, cells)
         with np.errstate(over="ignore"):
             try:
                 values = np.array(cells, np.float32)
@@ -137,9 +190,18 @@ class Table:
             )
         return values
 
+    def _refuse_thousands(self, lines: list[int], cells: list[list[str]]) -> None:
+        for line, row in zip(lines, cells, strict=True):
+            for cell in filter(_DOTTED_THOUSANDS.fullmatch, row):
+                self.refuse(
+                    line,
+                    f"the table has decimal commas, so '{cell}' may be {cell.replace('.', '')}: "
+                    "save it without separators of thousands",
+                )
+
     def _number(self, cell: str) -> float:
         if _DECIMAL_COMMA.fullmatch(cell):
-            ambiguous = self._delimiter != ";" and _THOUSANDS.fullmatch(cell)
+            ambiguous = self.delimiter != ";" and _THOUSANDS.fullmatch(cell)
             return math.nan if ambiguous else float(cell.replace(",", "."))
         return float(cell) if is_number(cell) else math.nan
 
@@ -150,7 +212,26 @@ class Table:
                 f"{self.path}:{line}: this row has {_filled(row)} cells and the table has "
                 f"{self.width} columns: put quotes around a cell that holds the separator"
             )
-        return line, cells[: self.width] + [""] * (self.width - len(cells))
+        elif len(cells) < self.width:
+            self._too_short(line, len(cells))
+        return self._padded(row)
+
+    def _padded(self, row: Row) -> Row:
+        return row[0], row[1][: self.width] + [""] * (self.width - len(row[1]))
+
+    def _check_sample(self) -> None:
+        """Not at once, since the caller may refuse the table for a better reason."""
+        while self._misfits:
+            self._fitted(self._misfits.pop(0))
+
+    def _too_short(self, line: int, count: int) -> None:
+        """Editors strip tabs from a line's end. Else any of the cells may be the lacking one."""
+        told = f"{self.path}:{line}: this row has {count} of the table's {self.width} cells"
+        if count > 1 and not self.delimiter.isspace():
+            complain(f"{told}: write every separator, also of empty cells")
+        elif not self._short:
+            self._short = True
+            remark(f"{told}: here and in other such rows, the last are taken to be empty")
 
     @staticmethod
     def _after_comments(lines: Iterator[tuple[int, str]]) -> tuple[list[tuple[int, str]], str]:
@@ -192,14 +273,16 @@ class Table:
             return True
         return 1 < len(text) == sum(map(bool, cells)) and below.isdisjoint(text)
 
-    def _cells(self, lines: Iterable[tuple[int, str]], mark: str, strict: bool) -> Iterator[Row]:
+    def _cells(
+        self, lines: Iterable[_Line], mark: str, strict: bool, more: Iterator[_Line] | None = None
+    ) -> Iterator[Row]:
         """Rows that are not blank. Spaces around a cell count only within quotes."""
         lines = iter(lines)
         for number, line in lines:
             if '"' in line and self._bare_quotes and mark in "\t|":
                 cells = [_unquoted(cell.strip()) for cell in line.split(mark)]
             elif '"' in line:
-                cells = self._quoted(number, line, lines, mark, strict)
+                cells = self._quoted(number, line, more or lines, mark, strict)
             elif mark == " ":
                 cells = line.split()
             elif " " in line or not line.isprintable():

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from hubbub.base.files import check_stamp, read_json
+from hubbub.base.progress import log
 
 KIND, VERSION = "hubbub-run", 1
 MANIFEST, METRICS, ACTIVITY = "run.json", "metrics.jsonl", "activity.jsonl"
@@ -13,3 +14,16 @@ def read_manifest(run: Path) -> dict[str, Any]:
     """The task, and each stage's name, inputs and result."""
     check_stamp(run / MANIFEST, manifest := read_json(run / MANIFEST), KIND, VERSION)
     return manifest
+
+
+def own_files(place: Path) -> list[Path]:
+    """What Hubbub stored in a run or a model's folder, as opposed to what users keep there."""
+    names = (MANIFEST, METRICS, ACTIVITY, "summary.json", "config.yaml", "skipped.tsv")
+    patterns = *names, "unknown_words.txt", "*.safetensors", "model.json", "dictionary.json"
+    found = [file for pattern in patterns for file in place.glob(pattern)]
+    return [place, *found, *(f for n in ("ce", "model", "stages") for f in (place / n).rglob("*"))]
+
+
+def warn_if_outdated(run: Path) -> None:
+    if (run / MANIFEST).exists() and not (run / "summary.json").exists():
+        log.warning("%s has not finished, so this is the model of its earlier training", run)

@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ from hubbub.base.files import atomic_file, check_stamp, damaged, stamp
 Record = dict[str, Array]
 
 _STORE, _STORE_VERSION = "hubbub-store", 1
+_CHECKSUM = "crc32"
 _INDEX_SIZE = struct.Struct("<Q")
 
 
@@ -29,42 +31,66 @@ def prefixed(prefix: str, arrays: Record) -> Record:
     return {prefix + name: values for name, values in arrays.items()}
 
 
-def _encode(arrays: Mapping[str, Array], header: Mapping[str, Any] | None = None) -> bytes:
+def _encode(arrays: Mapping[str, Array], metadata: dict[str, str] | None = None) -> bytes:
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    return safetensors.numpy.save(contiguous, {"hubbub": json.dumps(header)} if header else None)
+    return safetensors.numpy.save(contiguous, metadata)
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array], header: Mapping[str, Any]) -> None:
-    """Write named arrays under a JSON header, which should hold a ``stamp``."""
+    """Write named arrays and their checksum under a JSON header, which should hold a ``stamp``."""
+    checked = {**header, _CHECKSUM: _checksum(arrays, header)}
     with atomic_file(path) as file:
-        file.write(_encode(arrays, header))
+        file.write(_encode(arrays, {"hubbub": json.dumps(checked)}))
 
 
 def load_arrays(
     path: Path, kind: str, version: int, mapped: bool = False
 ) -> tuple[Record, dict[str, Any]]:
-    """The arrays and the header. ``mapped`` ones are read from the disk only as they are used."""
+    """The arrays and the header. ``mapped`` ones stay on the disk, and share its cache."""
+    return _load(path, mapped, lambda header: check_stamp(path, header, kind, version))
+
+
+def verify_arrays(path: Path) -> None:
+    _load(path, True, lambda _: None)
+
+
+def _load(path: Path, mapped: bool, check: Callable[[Any], None]) -> tuple[Record, dict[str, Any]]:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {}).get("hubbub", "{}"))
-            check_stamp(path, header, kind, version)
+            check(header := json.loads((file.metadata() or {}).get("hubbub", "{}")))
             names = file.keys()
-            return _mapped(path) if mapped else {n: file.get_tensor(n) for n in names}, header
+            arrays = _mapped(path) if mapped else {name: file.get_tensor(name) for name in names}
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise damaged(path, error) from error
+    stated = header.pop(_CHECKSUM, None)  # the first release wrote none
+    if stated is not None and stated != _checksum(arrays, header):
+        raise damaged(path, "its checksum is wrong")
+    return arrays, header
+
+
+def _checksum(arrays: Mapping[str, Array], header: Mapping[str, Any]) -> int:
+    layout = [(n, np.asarray(arrays[n]).dtype.str, np.shape(arrays[n])) for n in sorted(arrays)]
+    found = zlib.crc32(json.dumps([header, layout]).encode())
+    for name in sorted(arrays):
+        found = zlib.crc32(np.ravel(arrays[name]).view(np.uint8).data, found)
+    return found
 
 
 def _mapped(path: Path) -> Record:
-    """For a file that safetensors has checked, of signed, unsigned and floating-point numbers."""
+    """For a file that safetensors has checked, of numbers and truth values."""
     whole = np.asarray(np.memmap(path, np.uint8, "c"))
     start = _INDEX_SIZE.size + _INDEX_SIZE.unpack_from(whole.data)[0]
     return {
         name: whole[start:][slice(*own["data_offsets"])]
-        .view(f"<{own['dtype'][0].lower()}{int(own['dtype'][1:]) // 8}")
+        .view(_dtype(own["dtype"]))
         .reshape(own["shape"])
         for name, own in json.loads(whole[_INDEX_SIZE.size : start].tobytes()).items()
         if name != "__metadata__"
     }
+
+
+def _dtype(name: str) -> str:
+    return "?" if name == "BOOL" else f"<{name[0].lower()}{int(name[1:]) // 8}"
 
 
 @contextmanager

@@ -2,20 +2,28 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from hubbub.base.errors import HubbubError
+from hubbub.base.problems import remark
 from hubbub.base.text import raw_lines
 
 Interval = tuple[float, float, str]
 
 # To Praat the file is its strings and its free-standing numbers. The rest is comment.
-_TOKEN = re.compile(r'"((?:[^"]|"")*+)"|![^\n]*|(?<![^\s=])([-+]?\.?\d[\d.eE+-]*)(?!\S)')
+_TOKEN = re.compile(r'"((?:[^"]|"")*+)"|![^\n]*|(?<![^\s=])([-+]?\.?\d[\d.eE+-]*)(?!\S)|(")')
+_SIZE = re.compile(r"^[ \t]*(?:intervals|points): size = (\d{1,18})", re.M)
+_ENTRY = re.compile(r"^[ \t]*(?:intervals|points) ?\[\d+\]:", re.M)
 
 
 def read_textgrid(path: Path) -> Iterator[tuple[str, list[tuple[Interval, int]]]]:
     """Each interval tier's name, and its intervals with their lines."""
-    tokens, line = _tokens("\n".join(text for _, text in raw_lines(path))), 1
+    text = "\n".join(row for _, row in raw_lines(path))
+    if "chronological TextGrid" in text[:100]:
+        raise HubbubError(f"{path} is in Praat's chronological form: use 'Save as text file' there")
+    _check_counts(path, text)
+    tokens, line = _tokens(text), 1
 
     def take(string: bool) -> str:
         nonlocal line
@@ -39,12 +47,28 @@ def read_textgrid(path: Path) -> Iterator[tuple[str, list[tuple[Interval, int]]]
                 entries.append(((span[0], span[-1], take(True)), line))
             if kind == "IntervalTier":
                 yield name, entries
+            elif any(mark for (_, _, mark), _ in entries):
+                remark(f"{path}: the tier '{name}' has points and no intervals, and is not used")
         if next(tokens, None):
             raise ValueError
     except (ValueError, OverflowError):
         raise HubbubError(
             f"{path}:{line}: this is not a whole TextGrid: save it again from Praat, as a text file"
         ) from None
+
+
+def _check_counts(path: Path, text: str) -> None:
+    """Praat reads only as many intervals as a tier says, so saving it there would lose the rest."""
+    for stated, following in pairwise([*_SIZE.finditer(text), None]):
+        assert stated
+        held = len(
+            _ENTRY.findall(text, stated.end(), following.start() if following else len(text))
+        )
+        if held > int(stated[1]):
+            raise HubbubError(
+                f"{path}:{text.count(chr(10), 0, stated.start()) + 1}: the tier's count is "
+                f"{stated[1]} and it has {held} entries: correct that number in a text editor"
+            )
 
 
 def textgrid_text(tiers: Mapping[str, Sequence[Interval]], seconds: float) -> str:
@@ -95,3 +119,5 @@ def _tokens(text: str) -> Iterator[tuple[int, bool, str]]:
             yield line, True, match[1].replace('""', '"')
         elif match[2]:
             yield line, False, match[2]
+        elif match[3]:  # a quote that is not closed
+            raise ValueError

@@ -21,7 +21,8 @@ class Word:
 def ctm_text(recording: str, words: Iterable[Word]) -> str:
     def line(word: Word) -> str:
         fields = [recording, "1", f"{word.start:.3f}", f"{word.end - word.start:.3f}", word.text]
-        fields += [] if word.confidence is None else [f"{word.confidence:.2f}"]
+        if word.confidence is not None or word.speaker:  # fields go by their place
+            fields.append("NA" if word.confidence is None else f"{word.confidence:.2f}")
         return " ".join([*fields, "lex", word.speaker] if word.speaker else fields) + "\n"
 
     return "".join(map(line, words))

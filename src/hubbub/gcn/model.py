@@ -11,6 +11,7 @@ import torch
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import damaged, stamp
 from hubbub.formats.graphs.columns import Columns
+from hubbub.formats.run_files import warn_if_outdated
 from hubbub.formats.store import load_arrays, save_arrays
 from hubbub.gcn.encoding import Encoding
 from hubbub.gcn.network import Network
@@ -58,6 +59,7 @@ class Model:
         path = place / FILE if place.is_dir() else place
         if not path.exists():
             raise HubbubError(f"{place} holds no graph model: name a finished run of 'gcn train'")
+        warn_if_outdated(place)
         arrays, header = load_arrays(path, _KIND, _VERSION)
         try:
             network = Network(header["sizes"], header["layer_norm"], 0, device)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,13 @@ from hubbub.base.arrays import Array
 from hubbub.base.config import Settings, load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, atomic_file
+from hubbub.base.foreign import check_ending
+from hubbub.base.guard import guarded, protect
 from hubbub.base.progress import log, progress
 from hubbub.formats.delimited import is_number
 from hubbub.formats.graphs.columns import Columns
-from hubbub.formats.graphs.reading import read_graph
+from hubbub.formats.graphs.reading import read_graph, table_path
+from hubbub.formats.run_files import own_files
 from hubbub.gcn.inference import Inference
 from hubbub.gcn.model import Model
 from hubbub.gcn.sparse import Sparse
@@ -67,6 +71,7 @@ def predict(
     )
 
 
+@guarded()
 def write_predictions(
     model: StrPath,
     graph: Any,
@@ -83,6 +88,8 @@ def write_predictions(
     Returns the number of nodes. An id or label that a spreadsheet would run as a formula gets an
     apostrophe before it, unless ``exact_ids`` is set.
     """
+    check_ending(Path(out), (".csv", ".tsv"))
+    protect(*(Path(place) for place in (graph, features) if isinstance(place, str | PathLike)))
     mark = "\t" if Path(out).suffix.lower() == ".tsv" else ","
     written = formulas = 0
 
@@ -123,10 +130,11 @@ def _blocks(
     device: str,
 ) -> Iterator[Predictions]:
     model = Model.load(Path(place), devices_of(device)[0])
+    protect(*own_files(Path(place)))
     if embeddings and len(model.network.weights) == 1:
         raise HubbubError("a model of one layer has no embeddings: train one with more layers")
     columns = load_settings(_Reading, _Reading(columns=model.columns), overrides).columns
-    table = None if features is None else Path(features)
+    table = table_path(features)
     graph = read_graph(source, columns, table, expected=model.encoding.table_columns)
     adjacency = normalised(Sparse.of(graph.edges), model.adjacency)
     aggregated = bool(model.adjacency.precompute)

@@ -9,6 +9,7 @@ from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.base.text import some
+from hubbub.formats.delimited import is_number
 from hubbub.formats.graphs.graph import SET_NAMES, TRAIN, Graph, Labels
 from hubbub.gcn.clusters import ClusterJob
 from hubbub.gcn.defaults import for_graph
@@ -19,7 +20,7 @@ from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.splits import settled_split
 from hubbub.gcn.subgraph import normalised
 
-_FEWEST_SUSPECT = 20  # classes
+_FEWEST_SUSPECT, _DOMINANT = 20, 0.9  # classes; and a share of the labels
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Problem:
         if len(isolated := np.flatnonzero(np.diff(graph.edges.indptr) == 0)):
             names = some([str(graph.nodes[at]) for at in isolated.tolist()])
             log.info("  %d nodes have no edge: %s", len(isolated), names)
-        if len(labels.classes) > max(labels.known.sum() / 2, _FEWEST_SUSPECT) and not labels.multi:
-            log.warning("most labels occur once: are they ids or quantities? Check --label")
+        if not labels.multi:
+            _check_classes(labels)
         split = settled_split(labels, graph.split)
         encoding = Encoding.of(graph, settings.scaling == "auto")
         labelled = int(np.sum(split == TRAIN))
@@ -75,3 +76,20 @@ class Prepared:
         width, train_mask = problem.encoding.width, problem.split == TRAIN
         job = ClusterJob(edges, inputs, width, problem.labels, train_mask, part_of, settings)
         return cls(problem, adjacency, inputs, job)
+
+
+def _check_classes(labels: Labels) -> None:
+    sizes = np.bincount(labels.values[labels.known], minlength=len(labels.classes))
+    numbers = [float(str(c).replace(",", ".")) for c in labels.classes if is_number(str(c))]
+    quantities = 2 * sum(not number.is_integer() for number in numbers) > len(sizes)
+    if len(sizes) > _FEWEST_SUSPECT and (quantities or len(sizes) > sizes.sum() / 2):
+        raise HubbubError(
+            f"{sizes.sum()} labels have {len(sizes)} different values, such as "
+            f"'{labels.classes[0]}', so they are ids or quantities, and regression is not offered: "
+            "group them into classes, or check --label"
+        )
+    if (share := sizes.max() / sizes.sum()) >= _DOMINANT:
+        log.warning(
+            "%.1f%% of the labels are '%s', and always saying so is as accurate as that: judge "
+            "the rare classes by their probabilities", 100 * share, labels.classes[sizes.argmax()],
+        )  # fmt: skip

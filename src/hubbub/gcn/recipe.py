@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,11 @@ from threadpoolctl import threadpool_limits
 
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.files import StrPath
+from hubbub.base.guard import guarded
 from hubbub.base.progress import log
 from hubbub.formats.graphs.graph import TEST, VALIDATION, Graph
-from hubbub.formats.graphs.reading import read_graph
+from hubbub.formats.graphs.reading import read_graph, table_path
+from hubbub.formats.store import verify_arrays
 from hubbub.gcn import model
 from hubbub.gcn.evaluation import Evaluator
 from hubbub.gcn.partition import matrix_digest
@@ -30,6 +33,7 @@ _WIDE = 128
 _BATCHES_A_WORKER = 4  # an epoch: more workers than that make too few steps each
 
 
+@guarded()
 def train(
     graph: Any,
     out: StrPath,
@@ -58,7 +62,7 @@ def train(
     settings = load_settings(TrainSettings, config, overrides, flags)
     machines = Machines(cluster, settings.faults)
     on_cpu = devices_of(device, workers)[0] == "cpu"
-    tables = (None if table is None else Path(table) for table in (features, labels, split))
+    tables = map(table_path, (features, labels, split))
     found = read_graph(graph, settings.columns, *tables)
     problem = Problem.of(found, settings)
     shared = bool(sync or cluster)
@@ -78,7 +82,9 @@ def train(
             blank = bool(unused[0].features and unused[0].features.blank)
             return _train(run, folder, Prepared.of(unused.pop(), problem), machines, devices, blank)
 
-        return run.finish(run.stage("training", inputs, make, precious=True) | summary, started)
+        output = partial(verify_arrays, run.path / model.FILE)
+        result = run.stage("training", inputs, make, precious=True, output=output)
+        return run.finish(result | summary, started)
 
 
 def _train(

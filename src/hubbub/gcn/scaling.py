@@ -41,13 +41,13 @@ class Scaling:
                 squares += np.square(values[rows] - sums / count).sum(axis=0)
                 np.maximum(peaks, np.abs(values[rows]).max(axis=0), out=peaks)
         pooled = 2 * filled <= count
-        stays_sparse = width >= _SPARSE_FROM_WIDTH and filled.mean() <= SPARSE_UP_TO * count
+        stays_sparse = width >= _SPARSE_FROM_WIDTH and bool(filled.mean() <= SPARSE_UP_TO * count)
         if not wanted:
             return cls(np.zeros(width, "f4"), np.ones(width, "f4"), pooled & False, stays_sparse)
         spread = np.where(pooled, peaks, np.sqrt(squares / count))
         scale = 1 / np.where(spread > 1e-7 * peaks + 1e-30, spread, np.maximum(peaks, 1))
         shift = np.where(pooled, 0, -sums / count)
-        return cls(shift.astype("f4"), scale.astype("f4"), pooled, bool(stays_sparse))
+        return cls(shift.astype("f4"), scale.astype("f4"), pooled, stays_sparse)
 
     def __call__(self, values: Any) -> Any:
         """A scaled copy, in SciPy's CSR or in an array."""

@@ -10,6 +10,7 @@ import kaldifst
 import numpy as np
 
 from hubbub.base.errors import HubbubError
+from hubbub.base.guard import may_replace
 from hubbub.formats.automata import Fst
 from hubbub.formats.kaldi.fst import read_fst, write_fst
 from hubbub.hmm.expand import add_self_loops, expand_hmms
@@ -26,7 +27,7 @@ def build_decoding_graph(system: HmmSystem, vocabulary: Vocabulary, grammar: Fst
     lexicon, disambig = _lexicon_fst(vocabulary, system.phones, system.topology.blank)
     with tempfile.TemporaryDirectory(prefix="hubbub-") as folder:
         # kaldifst has no bulk access to arcs, so graphs pass to and from it as files.
-        bridge = Path(folder) / "graph.fst"
+        may_replace(bridge := Path(folder) / "graph.fst")
 
         def to_openfst(fst: Fst) -> Any:
             write_fst(bridge, fst)

@@ -7,6 +7,7 @@ from hubbub.formats.lexicon import Lexicon
 
 _ACCENTS = range(0x300, 0x370), range(0x1AB0, 0x1B00), range(0x1DC0, 0x1E00)
 _SILENT = "-_\N{ZERO WIDTH NON-JOINER}\N{ZERO WIDTH JOINER}"
+MARKUP = frozenset("<>=#|~^")
 _HALVES = ".1", ".2"
 _FEWEST_NAMINGS = 10
 
@@ -19,7 +20,7 @@ def letters_of(word: str, digraphs: Sequence[str] = ()) -> tuple[str, ...]:
         unit = next((each for each in longest_first if each and rest.startswith(each)), rest[0])
         if units and any(ord(unit[0]) in block for block in _ACCENTS):
             units[-1] += unit
-        elif unit not in _SILENT:
+        elif unit not in _SILENT and unit not in MARKUP:
             units.append(unit)
         rest = rest[len(unit) :]
     return tuple(unicodedata.normalize("NFC", unit) for unit in units)

@@ -9,6 +9,8 @@ import numpy as np
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, paths, rereadable
+from hubbub.base.foreign import check_ending
+from hubbub.base.guard import check_output, guarded, protect
 from hubbub.base.words import Normaliser
 from hubbub.formats.arpa import arpa_entries, is_arpa, write_arpa
 from hubbub.formats.ngrams import NgramModel
@@ -20,6 +22,7 @@ from hubbub.lm.text import sentences_in
 _MOST_ORDER, _SAMPLED = 6, 2000
 
 
+@guarded()
 def build(
     texts: StrPath | Sequence[StrPath],
     out: StrPath,
@@ -38,8 +41,9 @@ def build(
         raise HubbubError(f"--order cannot be {order}: give 1 to {_MOST_ORDER}")
     if not files:
         raise HubbubError("there is no text: name at least one file")
-    if out.exists() and any(p.exists() and out.samefile(p) for p in [*files, *paths(dev or ())]):
-        raise HubbubError(f"{out} is an input: name another file with --out")
+    check_ending(out, (".arpa", ".gz", ".xz"))
+    protect(*files, *paths(dev or ()))
+    check_output(out)
     normaliser = _normaliser(files[0])
     held_out = _sentences(Path(dev), normaliser) if dev else []
     model, weights = LmSources.read(files, normaliser, order, limited=False).model(order, held_out)

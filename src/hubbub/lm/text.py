@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hubbub.base.arrays import Array
-from hubbub.base.text import raw_lines
+from hubbub.base.text import own_lines
 from hubbub.formats.ngrams import BEGIN_ID, END_ID, WordIds
 
 _STOPS = (
@@ -24,7 +24,7 @@ _SAMPLED_LINES, _MOST_JOINED, _NARROWEST = 2000, 1000, 30
 
 def sentences_in(path: Path) -> Iterator[str]:
     """A sentence ends at a full stop or its like, and with its line unless the text is wrapped."""
-    rows = (line.strip() for _, line in raw_lines(path))
+    rows = (line.strip() for _, line in own_lines(path, "give plain text, or ARPA"))
     first = list(islice(rows, _SAMPLED_LINES))
     paragraphs: Iterable[str] = chain(first, rows)
     if _is_wrapped([line for line in first if line]):

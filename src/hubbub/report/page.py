@@ -8,6 +8,8 @@ from typing import Any
 from hubbub.base import activity
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, check_stamp, damaged, read_json, read_json_lines, write_text
+from hubbub.base.foreign import check_ending
+from hubbub.base.guard import guarded, protect
 from hubbub.formats.run_files import ACTIVITY, MANIFEST, METRICS, read_manifest
 from hubbub.report.curves import curves
 from hubbub.report.markup import Markup, table, tag
@@ -36,11 +38,14 @@ _RESULTS = {  # by their places in a summary
 _KINDS_OF_DER = {"miss": "Missed speech", "false_alarm": "False alarms", "confusion": "Confusion"}
 
 
+@guarded()
 def write_report(run: StrPath, out: StrPath | None = None) -> Path:
     """Write a page on any run, finished or not. Returns its path, by default ``report.html``."""
     folder, path = Path(run), Path(out) if out else Path(run) / "report.html"
     if not (folder / MANIFEST).is_file():
         raise HubbubError(f"{folder} is not a run: name the folder that a training command wrote")
+    check_ending(path, (".html", ".htm"))
+    protect(*(file for file in folder.rglob("*") if file.suffix.lower() not in (".html", ".htm")))
     try:
         body = tag("body", *_sections(folder))
     except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -14,7 +14,7 @@ from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.base.text import lines, names, some
-from hubbub.base.words import words_of
+from hubbub.base.words import cased_as, words_of
 from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.formats.corpora.manifest import names_audio
 from hubbub.formats.corpus import read_corpus
@@ -89,13 +89,15 @@ def word_errors(
     *,
     characters: bool = False,
     tier: str | Sequence[str] = (),
+    language: str | None = None,
 ) -> WordErrors:
     """Score transcripts by id. Each side is a mapping, a file of ``id words``, or a corpus.
 
     Case, punctuation and Unicode forms make no difference. ``characters`` counts those, without
-    the spaces. ``tier`` names those of a corpus's tiers that hold the transcripts.
+    the spaces. ``tier`` names those of a corpus's tiers that hold the transcripts. With
+    a ``language`` of ``tr`` or ``az``, the capital I is that of the dotless letter.
     """
-    lengths, counts, missing = _compared(reference, hypothesis, characters, tier)
+    lengths, counts, missing = _compared(reference, hypothesis, characters, tier, language)
     errors = counts.sum(axis=1)
     substitutions, deletions, insertions = counts.sum(axis=0).tolist()
     return WordErrors(
@@ -117,10 +119,11 @@ def wer_gain(
     *,
     characters: bool = False,
     tier: str | Sequence[str] = (),
+    language: str | None = None,
 ) -> WerGain:
     """The gain of ``hypothesis`` over ``baseline``. It is negative if that is the better."""
-    lengths, ours, _ = _compared(reference, hypothesis, characters, tier)
-    theirs = _compared(reference, baseline, characters, tier)[1].sum(axis=1)
+    lengths, ours, _ = _compared(reference, hypothesis, characters, tier, language)
+    theirs = _compared(reference, baseline, characters, tier, language)[1].sum(axis=1)
     saved = theirs - ours.sum(axis=1)
     baseline_wer = float(100 * theirs.sum() / lengths.sum())
     return WerGain(baseline_wer, *_percentage(saved, lengths), *_percentage(saved, theirs))
@@ -142,11 +145,15 @@ def commonest_errors(pairs: Iterable[tuple[Sequence[str], Sequence[str]]]) -> li
 
 
 def _compared(
-    reference: Transcripts, hypothesis: Transcripts, characters: bool, tier: str | Sequence[str]
+    reference: Transcripts,
+    hypothesis: Transcripts,
+    characters: bool,
+    tier: str | Sequence[str],
+    language: str | None,
 ) -> tuple[Array, Array, int]:
     """Word counts (utterances,), edits (utterances, 3), and how many have no hypothesis."""
     (wanted, wanted_name), (found, found_name) = (
-        _read(side, characters, names(tier)) for side in (reference, hypothesis)
+        _read(side, characters, names(tier), language) for side in (reference, hypothesis)
     )
     if unknown := [key for key in found if key not in wanted]:
         raise HubbubError(
@@ -173,10 +180,10 @@ def _percentage(parts: Array, wholes: Array) -> tuple[float, tuple[float, float]
 
 
 def _read(
-    source: Transcripts, characters: bool, tiers: list[str]
+    source: Transcripts, characters: bool, tiers: list[str], language: str | None
 ) -> tuple[Mapping[str, Sequence[str]], str]:
     def units(text: str | Sequence[str]) -> Sequence[str]:
-        words = words_of((text if isinstance(text, str) else " ".join(text)).casefold())
+        words = words_of(cased_as(language, " ".join(names(text))).casefold())
         return tuple("".join(words)) if characters else words
 
     if isinstance(source, Mapping):

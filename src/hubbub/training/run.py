@@ -3,7 +3,6 @@
 import fcntl
 import json
 import os
-import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,9 +11,10 @@ from typing import Any
 
 from hubbub.base import activity
 from hubbub.base.config import Settings, flatten
-from hubbub.base.errors import HubbubError
-from hubbub.base.files import read_json_lines, stamp, write_json, write_text
+from hubbub.base.errors import Damaged, HubbubError
+from hubbub.base.files import read_json_lines, remove, stamp, write_json, write_text
 from hubbub.base.fingerprint import Fingerprint
+from hubbub.base.guard import check_output, may_replace
 from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.formats.run_files import ACTIVITY, KIND, MANIFEST, METRICS, VERSION, read_manifest
@@ -56,6 +56,7 @@ class Run:
             raise HubbubError(f"{path} holds files and is not a run: name a new or empty folder")
         if self._manifest["task"] != task:
             raise HubbubError(f"{path} is a run of '{self._manifest['task']}': name another folder")
+        may_replace(path / "config.yaml")
         self._write()
 
     @property
@@ -74,12 +75,15 @@ class Run:
         *,
         precious: bool = False,
         growing: Mapping[str, int] | None = None,
+        output: Callable[[], object] | None = None,
     ) -> Any:
         """The JSON result of ``make(folder)``, which runs unless it has finished on these inputs.
 
         An unfinished stage finds its folder as it left it. Changed inputs discard the stage and
         all later ones, which needs ``redo`` if a ``precious`` one has trained at all. Those
         in ``growing``, such as the epochs, may rise: the stage then goes on from its folder.
+        So it does if ``output``, which loads what it wrote for the user, finds that missing or
+        damaged.
         """
         stages, index = self._manifest["stages"], self._reached
         self._reached += 1
@@ -88,11 +92,11 @@ class Run:
         if index < len(stages):
             self._reconcile(index, entry, list(growing or ()))
         if index == len(stages):
-            shutil.rmtree(folder, ignore_errors=True)
+            remove(folder)
             folder.mkdir(parents=True)
             stages.append(entry)
             self._write()
-        elif "result" in stages[index]:
+        elif "result" in stages[index] and _loads(output):
             log.info("%s: already done", name)
             return stages[index]["result"]
         log.info("%s", name)
@@ -104,11 +108,15 @@ class Run:
         return result
 
     def begin(self, config: str | None, *outdated: str) -> None:
-        """Write ``config.yaml``, and remove results of earlier settings lest they pass for new."""
+        """Write ``config.yaml``, and remove the summary, lest earlier results pass for new.
+
+        Those are ``outdated``, but stay until their replacements are whole.
+        """
+        for name in outdated:
+            check_output(self.path / name)
         if config is not None:
             write_text(self.path / "config.yaml", config)
-        for path in (self.path / name for name in (*outdated, "summary.json")):
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        remove(self.path / "summary.json")
 
     def finish(self, summary: dict[str, Any], started: float) -> dict[str, Any]:
         """Write ``summary.json``, with the seconds since ``started`` by ``perf_counter``."""
@@ -166,6 +174,8 @@ class Run:
                 f"{cause} since {self.path} was trained: name another folder with --out, or add "
                 f"--redo to replace its stages from '{stages[index]['name']}' on"
             )
+        for stage in stages[index:]:
+            check_output(self.folder(stage["name"]))
         log.info("%s: starting again from '%s'", cause, stages[index]["name"])
         discarded = {stage["name"] for stage in stages[index:]}
         del stages[index:]
@@ -180,6 +190,16 @@ class Run:
 
     def _write(self) -> None:
         write_json(self.path / MANIFEST, self._manifest)
+
+
+def _loads(output: Callable[[], object] | None) -> bool:
+    try:
+        if output:
+            output()
+    except Damaged:
+        log.warning("an output is missing or damaged, and is made again")
+        return False
+    return True
 
 
 def _same(stored: Any, given: Any) -> bool:

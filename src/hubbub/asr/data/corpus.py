@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hubbub.asr.data.examples import under
+from hubbub.asr.data.sense import check_transcripts
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.espeak import espeak
 from hubbub.asr.lang.g2p import G2p
+from hubbub.asr.lang.headwords import with_clitics
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, paths
 from hubbub.base.problems import complain, remark, tolerated
@@ -73,6 +75,12 @@ def read_sources(
     if inherited and (language or any(names(digraphs))):
         raise HubbubError("--init keeps its model's phones: leave out --language and --digraphs")
     g2p = inherited[0].g2p if inherited else _g2p(parts["train"], bool(lexicon), language, digraphs)
+    written = [word for part in parts.values() for u in part for word in u.words or ()]
+    g2p = g2p.heeding(given or {}, written)
+    if parts["train"]:
+        check_transcripts(Path(corpus), parts["train"], given or {}, bool(g2p.language))
+    if spaced := [word for word in given or () if " " in word]:
+        remark(f"{lexicon}: transcripts part at spaces, so these are not used: {some(spaced)}")
     train, held = (
         [replace(u, words=u.words and g2p.words(u.words)) for u in part] for part in parts.values()
     )
@@ -90,6 +98,8 @@ def read_sources(
     elif g2p.guesses:
         words = g2p.completed(words, wanted)
         words = with_letter_names(words, counts) if letter_names and not language else words
+    else:
+        words = with_clitics(words, wanted)
     unknown = Counter({word: count for word, count in counts.items() if word not in words})
     if unknown.total() > _MOST_UNKNOWN * counts.total() and (given or not lexicon):
         complain(

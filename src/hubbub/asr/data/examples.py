@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from hubbub.asr.models.front_ends import FrontEnd
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.fingerprint import Fingerprint, digest, head, sampled, words_in
+from hubbub.base.problems import collecting
 from hubbub.base.progress import log, progress
 from hubbub.base.skips import Skip
 from hubbub.features.recordings import Recording, map_recordings, recording_batches
@@ -107,6 +109,7 @@ def fingerprint(utterances: list[Utterance]) -> Fingerprint:
         seen = set()
         for u in utterances:
             yield u.key, u.speaker, u.words, u.start, u.end
+            yield from () if u.channel is None else [u.channel]
             if isinstance(u.audio, Command):
                 yield u.audio.text.encode()
                 yield from map(of_file, map(Path, words_in(u.audio.text) if of_named else ()))
@@ -202,7 +205,8 @@ def _samples(context: _Extraction, batch: list[Recording]) -> _Found:
         )
 
     rate = front_end.sample_rate
-    return [(u.key, checked(u.key, samples)) for each in batch for u, samples in each.cut(rate)]
+    with collecting() if seed else nullcontext():  # the plain audio has had its remarks
+        return [(u.key, checked(u.key, own)) for each in batch for u, own in each.cut(rate)]
 
 
 def _feats(context: _Extraction, batch: list[Recording]) -> _Found:

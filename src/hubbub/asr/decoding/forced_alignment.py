@@ -1,5 +1,6 @@
 """When each word and phone of known transcripts is said."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,13 +9,14 @@ import numpy as np
 
 from hubbub.asr.data.examples import fault_of_transcript
 from hubbub.asr.decoding.recognizer import model_folder
-from hubbub.asr.decoding.transcription import Transcript, in_order
+from hubbub.asr.decoding.transcription import Transcript, in_order, remember_inputs
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.g2p import G2p
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Pieces
 from hubbub.base.errors import UtteranceError
 from hubbub.base.files import StrPath
+from hubbub.base.guard import guarded
 from hubbub.base.progress import log
 from hubbub.base.text import names, some
 from hubbub.base.words import is_tag
@@ -43,13 +45,12 @@ def align(
 
     ``lexicon`` adds to the model's own. Other words get guessed pronunciations.
     """
-    folder = model_folder(Path(model))
+    with guarded() as inputs:
+        folder, given = model_folder(Path(model)), read_corpus(Path(corpus), tiers=names(tier))
+        dictionary = Dictionary.load(folder).heeding(lexicon)
+    remember_inputs(given, inputs)
     acoustic = AcousticModel.load(folder / "acoustic.safetensors")
-    dictionary = Dictionary.load(folder)
-    utterances = [
-        replace(u, words=u.words and dictionary.g2p.words(u.words))
-        for u in read_corpus(Path(corpus), tiers=names(tier))
-    ]
+    utterances = [replace(u, words=u.words and dictionary.g2p.words(u.words)) for u in given]
     spoken, phones = {word for u in utterances for word in u.words or ()}, acoustic.system.phones
     known = dictionary.at_any_cost(spoken, phones, lexicon)
     noise: dict[tuple[str, ...], float] = {(phones.noise,): 1.0}
@@ -57,7 +58,22 @@ def align(
         log.warning("%s cannot be pronounced, and count as noise: give --lexicon", some(mute))
     vocabulary = Vocabulary.of(dict.fromkeys(spoken, noise) | known, phones, spoken)
     aligner = _TimedAligner(acoustic, Aligner(acoustic.system, vocabulary), dictionary.g2p)
-    return in_order("aligning", aligner, acoustic, utterances, Machines(cluster), workers)
+    found = in_order("aligning", aligner, acoustic, utterances, Machines(cluster), workers)
+    speakers = Counter(recording for recording, _ in {(u.recording, u.speaker) for u in given})
+    return (_explained(t, u, speakers[u.recording] > 1) for t, u in zip(found, given, strict=True))
+
+
+def _explained(found: Transcript, given: Utterance, among_others: bool) -> Transcript:
+    numbers = [word for word in given.words or () if word[0].isdecimal()]
+    if numbers and (found.error or "").startswith("will not align"):
+        cure = f"write its numbers out ({some(numbers)}), as digits say little of their sound"
+        return replace(found, error=f"will not align: {cure}")
+    if not (given.recording and among_others and found.words):
+        return found
+    end = given.end or given.start + found.seconds
+    return replace(
+        found, turn=Word(" ".join(given.words or ()), given.start, end, None, given.speaker)
+    )
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,14 @@ from hubbub.base.files import (
     stamp,
     write_json,
 )
+from hubbub.base.guard import protect
 from hubbub.base.hub import is_hub_name
 from hubbub.base.text import composed
 from hubbub.base.words import Normaliser
 from hubbub.formats.audio import check_length, mono_samples, resample
 from hubbub.formats.automata import Lattice
+from hubbub.formats.run_files import own_files, warn_if_outdated
+from hubbub.formats.store import verify_arrays
 from hubbub.formats.timed import Word as Word
 from hubbub.hmm.vocabulary import SPELT
 from hubbub.search.confidence import confidences
@@ -231,7 +234,8 @@ class Decoder:
         if hotwords is not None:
             from hubbub.asr.lang.hotwords import with_hotwords
 
-            graph = with_hotwords(graph, hotwords, Dictionary.load(folder), lexicon, model.system)
+            dictionary = Dictionary.load(folder).heeding(lexicon)
+            graph = with_hotwords(graph, hotwords, dictionary, lexicon, model.system)
         return cls(model, graph, DecodeOptions.of(header))
 
 
@@ -283,14 +287,24 @@ def chosen_device(name: str) -> str:
     return Compute.choose(name, "float32").device
 
 
+def check_whole(folder: Path) -> None:
+    """Raise ``Damaged`` unless each file of a model's folder is there and sound."""
+    read_json(folder / "model.json")
+    Dictionary.load(folder)
+    for name in ("acoustic", "graph"):
+        verify_arrays(folder / f"{name}.safetensors")
+
+
 def is_pretrained(path: Path) -> bool:
     """Whether it names a model of transformers. A misspelt run beside others is not sent out."""
     return (path / "config.json").exists() or (is_hub_name(str(path)) and not path.parent.is_dir())
 
 
 def model_folder(path: Path) -> Path:
+    protect(*own_files(path))
     for folder in (path, path / "model"):
         if (folder / "model.json").exists():
+            warn_if_outdated(path)
             return folder
     if is_pretrained(path):
         from hubbub.asr.decoding.ctc_models import converted

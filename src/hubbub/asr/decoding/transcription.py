@@ -13,6 +13,7 @@ from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Pieces
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.files import StrPath, paths
+from hubbub.base.guard import Inputs, guarded, protect
 from hubbub.base.progress import progress
 from hubbub.base.text import names
 from hubbub.features.recordings import Recording, map_recordings, recording_batches
@@ -30,6 +31,8 @@ Recognition = Callable[[Utterance, Pieces], "Transcript"]
 """From scores to a transcript's text and words, timed from the utterance's start."""
 
 _BATCHES_WORTH_A_TEAM, _MOST_TEXTS = 4, 1000
+_INPUTS: dict[str, Inputs] = {}
+"""By id, what was read for the latest transcript that had it."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Transcript:
     recording_seconds: float = 0.0
     nbest: tuple[tuple[str, float], ...] = ()
     """The best texts, if asked for, each with how much more it costs than the first, in nats."""
+    turn: Word | None = None
+    """From ``align``, where a recording has several speakers: the utterance as it was written."""
 
 
 def transcribe(
@@ -71,11 +76,26 @@ def transcribe(
     """
     if not 0 <= nbest <= _MOST_TEXTS:
         raise HubbubError(f"--nbest cannot be {nbest}: give 1 to {_MOST_TEXTS}")
-    utterances = read_inputs(paths(inputs), names(tier))
-    decoder = Decoder.load(Path(model), lm, lexicon, hotwords)
+    with guarded() as read:
+        utterances = read_inputs(paths(inputs), names(tier))
+        decoder = Decoder.load(Path(model), lm, lexicon, hotwords)
+    remember_inputs(utterances, read)
     device = chosen_device(device)
     recognize, machines = partial(_recognize, decoder, nbest), Machines(cluster)
     return in_order("transcribing", recognize, decoder.model, utterances, machines, workers, device)
+
+
+def remember_inputs(utterances: list[Utterance], inputs: Inputs) -> None:
+    _INPUTS.update((utterance.key, inputs) for utterance in utterances)
+
+
+def with_inputs_protected(transcripts: Iterable[Transcript]) -> Iterator[Transcript]:
+    """Transcripts are written by another call than the one that read their corpus."""
+    last = None
+    for transcript in transcripts:
+        if (inputs := _INPUTS.get(transcript.id, last)) and inputs is not last:
+            protect(*(last := inputs).paths)
+        yield transcript
 
 
 def in_order(

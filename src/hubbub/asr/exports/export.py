@@ -12,8 +12,11 @@ from hubbub.asr.exports.vosk import vosk_graph, write_vosk_folder
 from hubbub.asr.models.trained import MlpLayers
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, atomic_folder, check_unused
+from hubbub.base.foreign import check_ending
+from hubbub.base.guard import guarded
 
 
+@guarded()
 def export(
     model: StrPath,
     to: str,
@@ -37,8 +40,7 @@ def export(
         raise HubbubError("--every-frame is for Vosk, as the others always score every frame")
     if to == "onnx" and (lm or lexicon or size is not None):
         raise HubbubError("an ONNX file has no graph: leave out --lm, --lexicon and --size")
-    if to != "onnx":
-        check_unused(Path(out))
+    check_ending(Path(out), (".onnx",)) if to == "onnx" else check_unused(Path(out))
     decoder, out = Decoder.load(Path(model), lm, lexicon), Path(out)
     if decoder.model.system.topology.blank:
         if to != "onnx":

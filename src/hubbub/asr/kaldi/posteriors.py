@@ -12,6 +12,7 @@ from hubbub.base.arrays import Array, offsets_of
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.files import StrPath
+from hubbub.base.guard import guarded
 from hubbub.base.progress import log
 from hubbub.formats.automata import Lattice
 from hubbub.formats.kaldi.lattice import read_lattice
@@ -21,6 +22,7 @@ from hubbub.formats.kaldi.values import Posterior, read_alignment, write_posteri
 from hubbub.search.criteria import Cells
 
 
+@guarded()
 def lattice_posteriors(
     transitions: StrPath,
     alignments: Tables,

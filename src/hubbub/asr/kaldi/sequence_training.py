@@ -15,8 +15,9 @@ from hubbub.asr.kaldi.system import System
 from hubbub.asr.kaldi.tables import Cmvn, KaldiUtterances, fingerprint, store_utterances
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import StrPath, write_bytes, write_text
+from hubbub.base.files import StrPath, remove, write_bytes
 from hubbub.base.fingerprint import digest
+from hubbub.base.guard import guarded
 from hubbub.base.progress import log
 from hubbub.base.skips import Skips
 from hubbub.base.text import lines, some, tokens
@@ -26,6 +27,7 @@ from hubbub.training.compute import Compute, prepare_process
 from hubbub.training.run import open_run
 
 
+@guarded()
 def sequence_train(
     model: StrPath,
     transitions: StrPath,
@@ -86,7 +88,7 @@ def sequence_train(
         train_keys, dev_keys = _split(list(frames), held, settings)
 
         def train(folder: Path) -> dict[str, Any]:
-            run.begin(dump_settings(settings), "final.nnet", "final.feature_transform", "cmvn_opts")
+            run.begin(dump_settings(settings), "final.nnet", *system.files())
             with Machines(cluster, settings.faults).team(workers) as team:
                 load = KaldiUtterances(run.folder("cases"))
                 own, held = ({key: frames[key] for key in keys} for keys in (train_keys, dev_keys))
@@ -97,10 +99,12 @@ def sequence_train(
         inputs |= {"--dev": fingerprint(dev), "--silence-phones": system.silence}
         summary = run.stage("sequence", inputs, train, precious=True)
         last = run.folder("sequence") / f"{len(summary['passes'])}.nnet"
-        for name, content in (system.files() | {"final.nnet": last.read_bytes()}).items():
+        files = system.files() | {"final.nnet": last.read_bytes()}
+        files |= {"cmvn_opts": f"--norm-vars={str(norm_vars).lower()}\n".encode()} if cmvn else {}
+        for name, content in files.items():
             write_bytes(run.path / name, content)
-        if cmvn:
-            write_text(run.path / "cmvn_opts", f"--norm-vars={str(norm_vars).lower()}\n")
+        for name in {"final.feature_transform", "cmvn_opts"}.difference(files):
+            remove(run.path / name)
         skips.report()
         summary |= {"utterances": len(train_keys), "skipped": skips.counts}
         return run.finish(summary, started)

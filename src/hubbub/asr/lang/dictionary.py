@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from hubbub.asr.lang.g2p import G2p
+from hubbub.asr.lang.headwords import with_clitics
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, check_stamp, damaged, read_json, stamp, write_json
+from hubbub.base.problems import collecting
 from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.formats.lexicon import Lexicon, read_lexicon
@@ -24,6 +26,13 @@ class Dictionary:
     g2p: G2p
     pronunciation_stats: PronunciationStats
 
+    def heeding(self, more: StrPath | None) -> Self:
+        """Ready for text that has the words of the lexicon ``more``."""
+        if not more:
+            return self
+        with collecting():  # ``covering`` reports its faults
+            return replace(self, g2p=self.g2p.heeding(read_lexicon(Path(more))))
+
     def covering(
         self, words: Iterable[str], phones: PhoneSet, more: StrPath | None, *, anyhow: bool = False
     ) -> Lexicon:
@@ -38,7 +47,9 @@ class Dictionary:
                 f"{more} has phones that the model lacks ({some(sorted(strange))}): use only "
                 f"{' '.join(phones.bases)}"
             )
-        lexicon = self.lexicon | added
+        lexicon = with_clitics(
+            self.lexicon | added, () if self.g2p.guesses else (words := [*words])
+        )
         if self.g2p.guesses or anyhow:
             for word, variants in self.g2p.completed(lexicon, words).items():
                 sounds = next(iter(variants))
@@ -86,6 +97,7 @@ class Dictionary:
             g2p = G2p(
                 own["upper"], own["characters"], own["language"], own["digraphs"], own["own_phones"]
             )
+            g2p = g2p.heeding(lexicon) if g2p.own_phones else g2p
             return cls(lexicon, g2p, PronunciationStats(said, Counter(content["paused"])))
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise damaged(folder / FILE, repr(error)) from None

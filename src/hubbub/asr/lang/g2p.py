@@ -1,10 +1,12 @@
 """Grapheme-to-phoneme conversion: how words are normalised, and how they are pronounced."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 from hubbub.asr.lang.espeak import espeak
-from hubbub.base.words import Normaliser, is_tag
+from hubbub.asr.lang.headwords import spellings, unsplittable
+from hubbub.base.words import Normaliser, cased, cased_as, is_tag
 from hubbub.formats.lexicon import Lexicon
 from hubbub.hmm.graphemes import letters_of
 from hubbub.hmm.phone_mapping import Sounds, phone_mapping
@@ -20,6 +22,35 @@ class G2p(Normaliser):
     digraphs: Sequence[str] = ()
     own_phones: bool = False
     """Whether the phones are those of the user's lexicon."""
+    whole: frozenset[str] = frozenset()
+    """Words of the lexicon that keep their punctuation."""
+
+    def heeding(self, entries: Collection[str], written: Iterable[str] | None = None) -> Self:
+        """Keep whole the entries that need it, or only those among the ``written`` tokens."""
+        whole = set(map(self._cased, unsplittable(entries)))
+        if whole and written is not None:
+            whole &= {own for token in set(written) for own in spellings(self._cased(token))}
+        return replace(self, whole=self.whole | whole)
+
+    def words(self, said: Iterable[str]) -> tuple[str, ...]:
+        text = cased_as(self.language, " ".join(said), self.upper)
+        if not self.whole:
+            return super().words([text])
+        found, run = list[str](), list[str]()
+        for token in text.split():
+            if word := next(filter(self.whole.__contains__, spellings(self._cased(token))), None):
+                found, run = [*found, *super().words(run), word], []
+            else:
+                run.append(token)
+        return *found, *super().words(run)
+
+    def headword(self, entry: str) -> str:
+        if self.whole and (word := self._cased(entry)) in self.whole:
+            return word
+        return super().headword(cased_as(self.language, entry, self.upper))
+
+    def _cased(self, text: str) -> str:
+        return cased(cased_as(self.language, text, self.upper), self.upper)
 
     @property
     def guesses(self) -> bool:

@@ -18,7 +18,7 @@ from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
-from hubbub.base.text import lines, some
+from hubbub.base.text import own_lines, some
 from hubbub.formats.automata import Fst
 from hubbub.hmm.decoding_graph import build_decoding_graph
 from hubbub.hmm.phones import SILENCE
@@ -67,7 +67,8 @@ def with_hotwords(
 
 def _boosts(given: Hotwords, dictionary: Dictionary) -> dict[tuple[str, ...], float]:
     if isinstance(given, str | PathLike):
-        entries = [(f"{given}:{number}", line) for number, line in lines(Path(given))]
+        rows = own_lines(Path(given), "write a phrase on each line")
+        entries = [(f"{given}:{number}", line.strip()) for number, line in rows if line.strip()]
     elif isinstance(given, Mapping):
         entries = [("hotwords", f"{phrase}\t{boost:f}") for phrase, boost in given.items()]
     else:

@@ -36,7 +36,7 @@ def graph_of(
             with suppress(OSError):
                 cached.touch()
             return graph
-    dictionary = Dictionary.load(folder)
+    dictionary = Dictionary.load(folder).heeding(lexicon)
     model, _ = LmSources.read(lms, dictionary.g2p, _ORDER).model(_ORDER)
     # A model that came without words stays able to spell, if its alphabet is small enough.
     freely = not dictionary.lexicon and len(system.phones.bases) <= _MOST_LETTERS

@@ -216,12 +216,14 @@ def _durations(
         Machines().helpers(workers, needed=len(utterances) > _FEW_FILES) as team,
         progress("reading audio", len(utterances)) as advance,
     ):
-        for found in map_recordings(team, _lengths, None, recording_batches(utterances)):
+        for found, remarks in map_recordings(team, _lengths, None, recording_batches(utterances)):
+            for each in dict.fromkeys(remarks):
+                remark(each)
             yield from found
             advance(len(found))
 
 
-def _lengths(_: None, batch: list[Recording]) -> list[tuple[Utterance, float | UtteranceError]]:
+def _lengths(_: None, batch: list[Recording]) -> tuple[list[tuple[Utterance, Any]], list[str]]:
     def length(samples: Any) -> float | UtteranceError:
         if isinstance(samples, UtteranceError):
             return samples
@@ -229,7 +231,8 @@ def _lengths(_: None, batch: list[Recording]) -> list[tuple[Utterance, float | U
             return UtteranceError("silent audio", "all its samples are the same: record it again")
         return len(samples) / _RATE
 
-    return [(u, length(samples)) for recording in batch for u, samples in recording.cut(_RATE)]
+    with collecting() as found:
+        return [(u, length(own)) for each in batch for u, own in each.cut(_RATE)], found.remarks
 
 
 def _crowding(utterance: Utterance, seconds: float, sources: Sources) -> UtteranceError | None:

@@ -10,6 +10,7 @@ from hubbub.base.arrays import Array
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, paths
+from hubbub.base.guard import protect
 from hubbub.diarization.model import Model
 from hubbub.diarization.pipeline.clustering import Bounds
 from hubbub.diarization.pipeline.first_pass import (
@@ -29,6 +30,7 @@ from hubbub.diarization.thresholds import Thresholds
 from hubbub.formats.audio import mono_samples
 from hubbub.formats.corpus import whole_recordings
 from hubbub.formats.rttm import Turn, field
+from hubbub.formats.run_files import own_files
 from hubbub.training.compute import Compute
 
 MOST_SPEAKERS = 100
@@ -142,6 +144,7 @@ def _bounds(speakers: int | tuple[int, int] | None) -> Bounds:
 
 
 def _loaded(path: Path, device: str) -> Model:
+    protect(*own_files(path))
     model = Model.load(path)
     if model.embedder is None:
         raise HubbubError(

@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from hubbub.base.errors import HubbubError, missing_extra
 from hubbub.base.files import StrPath, atomic_file
+from hubbub.base.guard import guarded
 from hubbub.diarization.pipeline.running import Timeline
 from hubbub.formats.rttm import Turn, read_rttm
 
@@ -30,6 +31,7 @@ def check_plot(out: Path, recordings: int) -> None:
         raise missing_extra("plot", "--plot") from None
 
 
+@guarded()
 def plot(timelines: Sequence[Timeline], out: StrPath, *, reference: StrPath | None = None) -> None:
     """Draw a PNG, SVG or PDF. A speaker of the RTTM ``reference`` has the colour of their match."""
     check_plot(out := Path(out), len(timelines))

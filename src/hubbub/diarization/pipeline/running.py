@@ -45,7 +45,7 @@ def diarize(
         raise HubbubError(f"--channels {channels}: use mix, split, or a number counted from 0")
     if channels == "split" and (speakers is not None or enroll):
         raise HubbubError("with --channels split the channels are the speakers: name no others")
-    recordings = whole_recordings(paths(inputs))
+    recordings = whole_recordings(paths(inputs), noting=True)
     pipeline, found = Pipeline(model, speakers, enroll or {}, config, overrides, device), []
     with progress("recordings", len(recordings)) as advance:
         for key, audio in recordings.items():

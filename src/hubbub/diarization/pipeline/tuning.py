@@ -8,6 +8,8 @@ from typing import Any
 from hubbub.base.config import dump_settings, flatten, load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, paths, write_text
+from hubbub.base.foreign import check_ending
+from hubbub.base.guard import check_output, guarded, may_replace
 from hubbub.base.progress import log
 from hubbub.diarization.model import Model
 from hubbub.diarization.pipeline.diarizer import Pipeline, turns_of
@@ -36,6 +38,7 @@ _LEAST_GAIN = 0.1  # points: less is no reason to leave a default
 _LITTLE_SPEECH = 600  # seconds
 
 
+@guarded()
 def tune(
     data: StrPath | Sequence[StrPath],
     *,
@@ -50,7 +53,11 @@ def tune(
     if not model and not out:
         raise HubbubError("the thresholds need a home: give --model, or --out for a YAML file")
     pipeline = Pipeline(model, None, {}, None, (), device)
+    if out:
+        check_ending(Path(out), (".yaml", ".yml"))
     dev = _DevSet(paths(data), pipeline)
+    if out:
+        check_output(Path(out))
     best = min(map(dev.first_pass, _embedders(pipeline)), key=lambda found: found[0])
     summary = {"der_before": dev.whole(Thresholds()), "first_pass_der": best[0]}
     if pipeline.model:
@@ -59,7 +66,8 @@ def tune(
         best = min(((dev.whole(each), each) for each in options), key=lambda found: found[0])
     der, thresholds = best
     if model and pipeline.model:
-        replace(pipeline.model, thresholds=thresholds).save(Model.file_in(Path(model)))
+        may_replace(file := Model.file_in(Path(model)))
+        replace(pipeline.model, thresholds=thresholds).save(file)
     if out:
         write_text(Path(out), dump_settings(thresholds))
     usual = dict(flatten(Thresholds().model_dump()))

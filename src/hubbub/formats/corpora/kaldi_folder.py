@@ -5,11 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hubbub.base.errors import HubbubError
-from hubbub.base.problems import complain
-from hubbub.base.text import composed, lines, tokens
+from hubbub.base.problems import complain, remark
+from hubbub.base.text import composed, lines, some, tokens
 from hubbub.formats.audio import Audio
 from hubbub.formats.corpora.utterance import Utterance, locate
 from hubbub.formats.pipes import Command
+
+FILES = "wav.scp text segments utt2spk spk2utt utt2dur reco2dur spk2gender rttm uem stm glm"
+
+_Span = tuple[str, float, float | None, str, int | None]
+"""A recording's id, the times, the line that says so, and a channel."""
 
 
 def read_kaldi_folder(folder: Path, transcribed: bool) -> list[Utterance]:
@@ -17,11 +22,11 @@ def read_kaldi_folder(folder: Path, transcribed: bool) -> list[Utterance]:
     if transcribed and not (folder / "text").is_file():
         raise HubbubError(f"{folder} has no file 'text': add one with 'id words' lines")
     recordings = {key: (audio, where) for where, key, audio in _recordings(folder / "wav.scp")}
-    spans: dict[str, tuple[str, float, float | None, str]]
+    spans: dict[str, _Span]
     if cut := (folder / "segments").is_file():
         spans = dict(_segments(folder / "segments"))
     else:
-        spans = {key: (key, 0.0, None, where) for key, (_, where) in recordings.items()}
+        spans = {key: (key, 0.0, None, where, None) for key, (_, where) in recordings.items()}
     if not spans:
         raise HubbubError(f"{folder} lists no utterances: add 'id path' lines to wav.scp")
     texts = {
@@ -31,13 +36,19 @@ def read_kaldi_folder(folder: Path, transcribed: bool) -> list[Utterance]:
 
     utterances = []
     for key in sorted(spans.keys() | texts.keys()):
-        recording, start, end, where = spans.get(key, ("", 0.0, None, ""))
+        recording, start, end, where, channel = spans.get(key, ("", 0.0, None, "", None))
         audio, words = recordings.get(recording, (None,))[0], None
         if key in texts:
             words = tuple(tokens(texts[key][1]))
             where = ", ".join(filter(None, (where, f"{folder / 'text'}:{texts[key][0]}")))
         speaker = speakers.get(key, recording or key)
-        utterances.append(Utterance(key, audio, speaker, words, start, end, recording * cut, where))
+        utterances.append(
+            Utterance(key, audio, speaker, words, start, end, recording * cut, where, channel)
+        )
+    if strays := sorted(speakers.keys() - spans.keys() - texts.keys()):
+        remark(f"{folder / 'utt2spk'} lists {some(strays)}, of which there is no audio")
+    if cut and (unused := sorted(recordings.keys() - {span[0] for span in spans.values()})):
+        remark(f"{folder / 'segments'} has no part of {some(unused)}, so that audio is not used")
     return utterances
 
 
@@ -84,17 +95,26 @@ def _speakers(path: Path) -> Iterator[tuple[str, str]]:
             complain(f"{path}:{number}: '{key}' has no speaker: write 'id speaker'")
 
 
-def _segments(path: Path) -> Iterator[tuple[str, tuple[str, float, float | None, str]]]:
+def _channel(field: str) -> int:
+    if not field.isdecimal():
+        raise ValueError
+    return int(field)
+
+
+def _segments(path: Path) -> Iterator[tuple[str, _Span]]:
     for number, key, rest in keyed_lines(path):
         where = f"{path}:{number}"
         try:
-            recording, first, last = tokens(rest)
+            recording, first, last, *more = tokens(rest)
             start, end = float(first), float(last)
+            channel = _channel(" ".join(more)) if more else None
         except ValueError:
-            complain(f"{where}: found '{rest}': write 'id recording start end', in seconds")
+            complain(
+                f"{where}: found '{rest}': write 'id recording start end [channel]', in seconds"
+            )
             continue
         if 0 <= start < math.inf and (end == -1 or start <= end < math.inf):
-            yield key, (recording, start, None if end == -1 else end, where)
+            yield key, (recording, start, None if end == -1 else end, where, channel)
         else:
             complain(
                 f"{where}: '{key}' runs from {first} to {last}: the start must be 0 or more, and "

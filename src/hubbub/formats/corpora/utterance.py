@@ -24,6 +24,8 @@ class Utterance:
     """The id of the recording, if the utterance is only a part of it."""
     where: str = field(default="", compare=False)
     """The file, and maybe the line, that a message should name."""
+    channel: int | None = None
+    """Counted from 0. None for the mean of all."""
 
 
 def as_id(name: str) -> str:

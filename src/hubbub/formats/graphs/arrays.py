@@ -11,6 +11,7 @@ from scipy import sparse
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
+from hubbub.base.guard import protect
 from hubbub.base.text import some
 from hubbub.formats.graphs.graph import (
     MOST_CLASSES,
@@ -23,11 +24,13 @@ from hubbub.formats.graphs.graph import (
     undirected,
 )
 
+_SPARSEST, _ALWAYS_FINE = 10, 10**6  # nodes for each end of an edge; and nodes
 _SPARSE_PARTS = "feat_data", "feat_indices", "feat_indptr", "feat_shape"
 _ALIASES = {"features": "x", "labels": "y", "val_idx": "valid_idx", "val_mask": "valid_mask"}
 
 
 def load_npz(path: Path) -> dict[str, Array]:
+    protect(path)
     try:
         with path.open("rb") as file:
             if file.read(2) != b"PK":
@@ -43,6 +46,8 @@ def load_npz(path: Path) -> dict[str, Array]:
 
 def graph_of(source: Any, origin: str) -> Graph:
     """Read a graph from named arrays. ``origin`` names the source in messages."""
+    if hasattr(source, "columns") and not isinstance(source, Mapping):
+        raise HubbubError(f"{origin} is a data frame: save it as CSV, and name that file")
     return _Reader(source, origin).graph()
 
 
@@ -62,6 +67,8 @@ class _Reader:
             self._refuse(f"its arrays are for {found} nodes: give each a row for every node")
         if not 0 < count <= MOST_NODES:
             self._refuse(f"it has {count} nodes: give 1 to {MOST_NODES}")
+        if count > _SPARSEST * ends.size + _ALWAYS_FINE and values is None and labels is None:
+            self._refuse(f"it has {ends.shape[1]} edges among {count} nodes: number them from 0")
         if (outside := (ends < 0) | (ends >= count)).any():
             edge = int(outside.any(axis=0).argmax())
             self._refuse(

@@ -11,12 +11,17 @@ from scipy import sparse
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log
 from hubbub.base.text import composed, some
-from hubbub.formats.delimited import Table, is_number, plain
+from hubbub.formats.delimited import MISSING, Table, is_number, plain
 from hubbub.formats.graphs.columns import FEATURE, NODE, VALUE, Columns
 from hubbub.formats.graphs.graph import Features, natural_order, one_hot, ranks_of
 from hubbub.formats.graphs.nodes import Nodes, node_column
 
 _DRESSED_NUMBER = re.compile(r"[-+\u2212(]?[$€£¥]?\s?\d[\d.,'\s]*[%$€£¥)]?")
+_NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?"
+_VECTOR = re.compile(
+    rf"\[ *{_NUMBER}(?:[, ]+{_NUMBER})+ *\]|{_NUMBER}(?:, +{_NUMBER})+|-?\d+\.\d+(?:[, ]{_NUMBER})+"
+)
+_MASKS = {"trainmask", "valmask", "validmask", "testmask"}
 _MISSING = {"", "na", "null", "none"}
 _FEWEST_FOR_TEXT = 100
 
@@ -54,6 +59,7 @@ def read_features(
     others = [at for at in others if table.name(at) not in ("", "Unnamed: 0", *taken)]
     if not others or not table.sample:
         table.refuse(table.first[0], "there are no features beside the node ids: add some")
+    _refuse_packed(table, [at for at in others if table.name(at) not in columns.categorical])
     if _holds_triples(table, node, others, columns):
         return _triples(table, node, others, nodes)
     if expected and (table.names or any(expected.values())):
@@ -64,6 +70,18 @@ def read_features(
         categorical = [at for at in others if at in stated or not _is_numeric(table, at)]
     numeric = sorted(set(others).difference(categorical))
     return _rows(table, node, numeric, {at: at in stated for at in categorical}, nodes)
+
+
+def _refuse_packed(table: Table, columns: list[int]) -> None:
+    """DGL's layout has a vector in a cell, and the split as masks."""
+    for at in columns:
+        if 2 * sum(bool(_VECTOR.fullmatch(row[at])) for _, row in table.sample) > len(table.sample):
+            told = "holds several numbers in a cell: give each a column"
+        elif plain(table.name(at)) in _MASKS:
+            told = "is a split, and no feature: give that with --split"
+        else:
+            continue
+        table.refuse(table.first[0], f"column '{table.name(at)}' {told}, or use --ignore")
 
 
 def _is_bare_matrix(table: Table, columns: Columns) -> bool:
@@ -164,4 +182,6 @@ def _is_numeric(table: Table, column: int) -> bool:
     """Whether most cells are numbers, so that a stray word is refused and not made a category."""
     cells = [row[column] for _, row in table.sample]
     numbers = sum(is_number(cell) or bool(_DRESSED_NUMBER.fullmatch(cell)) for cell in cells)
-    return numbers == len(cells) or 2 * numbers >= sum(plain(c) not in _MISSING for c in cells)
+    return numbers == len(cells) or 2 * numbers >= sum(
+        plain(cell) not in _MISSING and cell not in MISSING for cell in cells
+    )

@@ -89,8 +89,8 @@ def one_hot(columns: Array, width: int) -> Any:
 def natural_order(names: Sequence[str]) -> list[int]:
     """Indices that sort the names: as numbers if all are whole numbers, else as text."""
     whole = all(len(name) < 40 and name.removeprefix("-").isdecimal() for name in names)
-    keys: Sequence[Any] = [(int(name), name) for name in names] if whole else names
-    return sorted(range(len(names)), key=keys.__getitem__)
+    order = sorted(range(len(names)), key=names.__getitem__)
+    return sorted(order, key=list(map(int, names)).__getitem__) if whole else order
 
 
 def ranks_of(order: Sequence[int]) -> Array:

@@ -1,6 +1,7 @@
 """Tables of labels, and of the split."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log
 from hubbub.base.text import composed, some
-from hubbub.formats.delimited import Table, plain
+from hubbub.formats.delimited import MAYBE_MISSING, MISSING, Table, is_number, plain
 from hubbub.formats.graphs.columns import LABEL, MAYBE_LABEL, NODE, SPLIT, Columns
 from hubbub.formats.graphs.graph import (
     MOST_CLASSES,
@@ -72,6 +73,8 @@ class LabelRows:
             path, {*NODE, *LABEL, *MAYBE_LABEL, *named}, columns.stated_header
         )
         self._node, self._unlabelled = node_column(table, columns), {"", *columns.unlabelled}
+        if columns.unlabelled == Columns().unlabelled:
+            self._unlabelled |= MISSING | {"N/A", "n/a", "NULL"}
         self._separator = re.compile("|".join(map(re.escape, columns.separators)) or "(?!)")
         self._split = table.find(SPLIT)
         if self._split is not None and not self._holds(self._split, _SETS):
@@ -130,6 +133,7 @@ class LabelRows:
                 "'%s' is taken as one class: if it is several, name what separates them in "
                 "columns.separators", lists[0],
             )  # fmt: skip
+        _warn_of_lookalikes(names, self._table.path)
         several = np.count_nonzero(np.bincount(owners) > 1)
         if not several and (len(self._columns) == 1 or len(owners) == known.sum()):
             values = np.full(count, -1, np.int64)
@@ -169,6 +173,23 @@ class LabelRows:
             held = some([table.name(at) for at in others], 12) or "no other column"
             table.refuse(table.first[0], f"beside the nodes it has {held}: name one with --label")
         return others
+
+
+def _warn_of_lookalikes(classes: list[str], path: Path) -> None:
+    alike: dict[object, list[str]] = {}
+    for name in classes:
+        text = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+        alike.setdefault(float(text.replace(",", ".")) if is_number(text) else text, []).append(
+            name
+        )
+    if groups := [" and ".join(map(repr, own)) for own in alike.values() if len(own) > 1]:
+        log.warning(
+            "%s: these are different classes: %s: if not, write them alike", path, some(groups)
+        )
+    for name in sorted(MAYBE_MISSING.intersection(classes)):
+        log.warning(
+            "'%s' is taken as a class: if it means no label, add it to columns.unlabelled", name
+        )
 
 
 def _is_list_of(name: str, classes: Collection[str]) -> bool:

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
+from hubbub.base.foreign import check_readable
 from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.formats.graphs.arrays import graph_of, load_npz
@@ -29,8 +30,6 @@ from hubbub.formats.graphs.labels import LabelRows, SplitRows
 from hubbub.formats.graphs.nodes import Nodes
 from hubbub.formats.graphs.ogb import read_ogb
 
-_NOT_TABLES = {".pt": "a pickle", ".pkl": "a pickle", ".xlsx": "a workbook", ".parquet": "Parquet"}
-
 
 def read_graph(
     source: Any,
@@ -47,9 +46,8 @@ def read_graph(
     """
     tables = _Tables(columns, features, labels, split, expected)
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    for table in filter(None, (path, features, labels, split)):
-        if kind := _NOT_TABLES.get(table.suffix.lower()):
-            raise HubbubError(f"{table} is {kind}, which is not read: save it as CSV or .npz")
+    if path and path.suffix.lower() != ".npz" and not path.is_dir():
+        check_readable(path, "save it as an edge list in CSV, or as .npz")
     if path is None:
         graph = graph_of(source, "the graph")
     elif path.is_dir():
@@ -61,6 +59,14 @@ def read_graph(
     else:
         return _from_edge_list(path, tables)
     return _with_tables(graph, tables)
+
+
+def table_path(table: Any) -> Path | None:
+    if table is not None and not isinstance(table, str | os.PathLike):
+        raise HubbubError(
+            f"a table cannot be a {type(table).__name__}: save it as CSV, and name it"
+        )
+    return None if table is None else Path(table)
 
 
 @dataclass(frozen=True)
@@ -115,6 +121,7 @@ def _from_edge_list(edges: Path, tables: _Tables) -> Graph:
     mentioned = label_rows.read(nodes, None if split else sets) if label_rows else np.zeros(0)
     edge_rows.reconsider_header()
     count = len(nodes)
+    nodes.check_spellings()
     if rows and columns.missing == "refuse":
         unknown = np.arange(len(rows.nodes), count)
         if rows.features.from_triples:  # there a node whose features are all zero has no line
@@ -127,13 +134,21 @@ def _from_edge_list(edges: Path, tables: _Tables) -> Graph:
     if not count:
         raise HubbubError(f"{edges} has no edges: check the path")
     ids = nodes.ids
-    if lone := ids[before_labels:]:
+    sources, targets, weights = edge_rows.arrays()
+    late = [ends[ends >= before_labels] for ends in (sources, targets)]  # those of a first edge
+    lone = [ids[at] for at in np.setdiff1d(range(before_labels, count), np.concatenate(late))]
+    if 2 * len(lone) > len(np.unique(mentioned)):
+        raise HubbubError(
+            f"{len(lone)} of the {len(np.unique(mentioned))} nodes of {tables.labels} have no "
+            f"edges or features: its ids are like '{lone[0]}', and those of {edges} like "
+            f"'{ids[0]}': use the same ids, or name their column with --node"
+        )
+    if lone:
         log.warning("%d labelled nodes have no edges or features: %s", len(lone), some(lone))
 
     # Sorted, so that the order of the files' lines changes nothing.
     order = natural_order(ids)
     rank, found = ranks_of(order), label_rows.labels(count) if label_rows else None
-    sources, targets, weights = edge_rows.arrays()
     chosen = sets.array(count)
     return Graph(
         [ids[at] for at in order],

@@ -11,6 +11,7 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
+from hubbub.base.guard import protect
 
 _RUN_BYTES, _BLOCK_BYTES = 1 << 25, 1 << 22
 _HEADER = re.compile(rb"[!-~]+ \0BFM \x04(....)\x04(....)", re.S)
@@ -27,6 +28,7 @@ class FloatRun:
     @classmethod
     def at(cls, path: Path, offset: int, width: int) -> "FloatRun | None":
         """The run at ``offset``, up to an entry of another kind or width, or a cut one."""
+        protect(path)
         entries, at, columns = [], offset, width.to_bytes(4, "little")
         with path.open("rb", buffering=0) as file:
             descriptor, size = file.fileno(), file.seek(0, os.SEEK_END)

@@ -6,6 +6,7 @@ from typing import Any
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
+from hubbub.base.guard import guarded
 from hubbub.formats.kaldi import compression, values
 from hubbub.formats.kaldi.lattice import read_lattice
 from hubbub.formats.kaldi.lattice_writing import write_lattice
@@ -40,6 +41,7 @@ def read_kaldi(table: Tables, kind: str = "matrix") -> Iterator[tuple[str, Any]]
     return read_table(table, _chosen(READERS, kind))
 
 
+@guarded()
 def write_kaldi(
     table: StrPath, entries: Mapping[str, Any] | Iterable[tuple[str, Any]], kind: str = "matrix"
 ) -> None:

@@ -13,6 +13,7 @@ from typing import IO, cast
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, atomic_file
+from hubbub.base.guard import protect
 from hubbub.formats.kaldi.stream import Stream
 from hubbub.formats.pipes import Command
 
@@ -74,6 +75,7 @@ def open_bytes(origin: Origin, typed: bool = False) -> Iterator[IO[bytes]]:
         with origin.output(None if typed else subprocess.DEVNULL) as output:
             yield output
     else:
+        protect(origin)
         try:
             file = origin.open("rb")
         except (OSError, ValueError) as error:

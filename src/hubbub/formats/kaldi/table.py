@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
+from hubbub.base.foreign import check_ending
 from hubbub.base.text import composed
 from hubbub.formats.kaldi.places import Specifier, open_output, open_stream, origins
 from hubbub.formats.kaldi.script import Entry, entries
@@ -78,6 +79,8 @@ def table_writer(
 ) -> Iterator[Callable[[str, Value], None]]:
     """Yield ``add(key, value)``. A plain ``.txt`` is text, and an ``.scp`` gets an ``.ark``."""
     archive, script, binary = _outputs(table)
+    if not str(archive).startswith("|"):
+        check_ending(Path(archive), (".ark", ".scp", ".txt", ".gz"))
     with ExitStack() as stack:
         listing = stack.enter_context(open_output(script)) if script else None
         file, position = stack.enter_context(open_output(archive)), 0
