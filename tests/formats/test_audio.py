@@ -46,7 +46,9 @@ def test_a_cut_file_is_refused_and_a_whole_one_is_not(kind):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b"not audio" * 99, encoded(np.full(99, np.nan), 16000, "WAV", "FLOAT")]
+    "content",
+    [b"", b"not audio" * 99, encoded(np.full(99, np.nan), 16000, "WAV", "FLOAT")],
+    ids=["empty", "text", "nan"],  # the last has the time in it
 )
 def test_what_is_not_audio_is_refused(content):
     with pytest.raises(UtteranceError, match="corrupt audio"):

@@ -1,5 +1,6 @@
 """How kernels are compiled: on first use, cached on disk, and free of the GIL."""
 
+import logging
 import os
 from collections.abc import Callable
 from functools import cache, partial
@@ -9,7 +10,6 @@ import numba
 import numpy as np
 
 from hubbub.base.arrays import Array
-from hubbub.base.progress import log
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,7 +44,9 @@ def _cached(function: Function, **options: Any) -> Function:
 def _warn_uncached() -> None:
     if not os.environ.get(_WARNED):  # workers inherit it
         os.environ[_WARNED] = "1"
-        log.warning("kernels are compiled anew each time: set NUMBA_CACHE_DIR to a writable folder")
+        logging.getLogger("hubbub").warning(
+            "kernels are compiled anew each time: set NUMBA_CACHE_DIR to a writable folder"
+        )
 
 
 def inlined(function: Function) -> Function:
