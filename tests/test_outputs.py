@@ -161,6 +161,11 @@ def test_a_recognizers_lost_folders_are_made_again_and_the_old_outlasts_a_failur
     assert len(train("sequence.passes=1")["sequence"]["passes"]) == 1
 
 
+def test_a_run_may_lie_within_its_corpus():
+    run, options = shutil.move("unfinished", "corpus"), {"workers": 1, "device": "cpu"}
+    assert asr.train("corpus", run, config="run/config.yaml", **options)["sequence"]["passes"]
+
+
 def test_a_folder_stays_until_its_replacement_is_whole():
     before = contents()
     with pytest.raises(KeyError), atomic_folder(Path("c")) as partial:

@@ -56,6 +56,7 @@ def line(**fields):
         ("m.json", line(text=float("nan")), (None, 0, None)),
         ("m.json", line(text="hi", duration=2), ("hi", 0, 2)),
         ("m.json", line(text="hi", duration=3.9), ("hi", 0, None)),
+        ("m.json", line(text="hi", duration="0:04", channel="BBC"), ("hi", 0, None)),
         ("m.json", line(text_filepath="words"), ("from a file", 0, None)),
     ],
 )  # fmt: skip

@@ -69,7 +69,7 @@ _FIRST_LINES = {
     "XML or HTML": re.compile(r"<\?xml |<!DOCTYPE |<html\b", re.I),
     "subtitles": re.compile(r"WEBVTT\b"),
     "a TextGrid": re.compile(r'File type = "ooTextFile'),
-    "JSON": re.compile(r'(\[\s*)?\{\s*"[^"]*"\s*:|\[\s*\[|[\[{]$'),
+    "JSON": re.compile(r'(\[\s*)?\{\s*"[^"]*"\s*:|\[\s*\[\s*[-\d"]|[\[{]$'),
 }
 
 

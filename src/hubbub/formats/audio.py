@@ -39,7 +39,8 @@ _HEAD, _TAIL, _NO_COUNT = 1 << 13, 1 << 17, 1 << 62
 _SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|Data Size)\s*: (\d+) \(should be (\d+)\)", re.M)
 _SPHERE_COUNT = re.compile(rb"sample_count -i (\d+)")
 _SLIGHT_LOSS = 0.1  # seconds
-_CANCELLED, _PROBE = 0.1, 7  # of the power that unrelated channels leave; every so many samples
+_CANCELLED = 0.1  # of the power that the mean of unrelated channels has
+_PROBE, _FEWEST_PROBED = 7, 64  # every so many samples are looked at
 _LARGE_FILE = 1 << 26
 _MP3_SLACK = 4608  # samples: decoders differ over the padding at either end
 
@@ -220,7 +221,7 @@ class AudioReader:
         """The mean of the channels or, where they cancel, the loudest of them."""
         mean, sample = block.mean(1, np.float32), block[::_PROBE].astype(np.float64)
         powers, left = sample.var(0), sample.mean(1).var()
-        if not left * self.channels < _CANCELLED * powers.mean():
+        if len(sample) < _FEWEST_PROBED or not left * self.channels < _CANCELLED * powers.mean():
             return mean
         if not self._cancelling:
             self._cancelling = True

@@ -7,13 +7,15 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.guard import protect
 from hubbub.base.problems import complain, remark
 from hubbub.base.text import some
-from hubbub.formats.audio import Audio
+from hubbub.formats.audio import AUDIO_SUFFIXES, Audio
 from hubbub.formats.corpora import manifest
 from hubbub.formats.corpora.folder import read_folder, read_lone, recordings_in, transcript_cure
 from hubbub.formats.corpora.kaldi_folder import FILES, read_kaldi_folder, read_recordings
 from hubbub.formats.corpora.utterance import Utterance, files_under
+from hubbub.formats.run_files import MANIFEST
 
 _MADE_FROM_AUDIO = ".srt", ".vtt", ".ctm", ".html", ".png", ".svg", ".pdf", ".ark"
+_ANNOTATIONS = ".lab", ".trans.txt", ".eaf", ".textgrid", ".rttm", ".uem", ".csv", ".tsv", ".jsonl"
 _MANIFESTS = "metadata", "manifest", "train", "validated"
 
 
@@ -76,13 +78,17 @@ def _protected(path: Path, utterances: list[Utterance]) -> list[Utterance]:
     audio = [u.audio for u in utterances if isinstance(u.audio, Path)]
     stems, kaldis = {file.stem for file in audio} | set(_MANIFESTS), FILES.split()
 
-    def belongs(file: Path) -> bool:
-        if (end := file.suffix.lower()) in ("", ".txt", ".json", ".scp", ".gz"):
-            named = file.name in kaldis or file.name.lower().endswith(".trans.txt")
-            return named or not stems.isdisjoint([file.stem, Path(file.stem).stem])
-        return end not in _MADE_FROM_AUDIO
+    files = files_under(path) if path.is_dir() else []
+    runs = [file.parent for file in files if file.name == MANIFEST and file.parent != path]
 
-    protect(path, *audio, *filter(belongs, files_under(path) if path.is_dir() else ()))
+    def belongs(file: Path) -> bool:
+        name, end = file.name.lower(), file.suffix.lower()
+        if end in _MADE_FROM_AUDIO or any(map(file.is_relative_to, runs)):
+            return False
+        named = file.name in kaldis or not stems.isdisjoint([file.stem, Path(file.stem).stem])
+        return named or end in AUDIO_SUFFIXES or name.endswith(_ANNOTATIONS)
+
+    protect(path, *audio, *filter(belongs, files))
     return utterances
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hubbub.base.errors import HubbubError
 from hubbub.base.problems import remark
 from hubbub.base.text import composed, note_stray_quotes, own_lines, some
-from hubbub.formats.delimited import is_number
+from hubbub.formats.delimited import MAYBE_MISSING, MISSING, is_number
 
 Region = tuple[float, float]
 
@@ -19,6 +19,7 @@ _OTHER_TYPES = {
     "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH", "FILLER", "EDIT",
     "IP", "SU", "CB", "A/P", "SPKR-INFO",
 }  # fmt: skip
+_EMPTY = MISSING | MAYBE_MISSING | {"-", "<na>"}
 _EXAMPLE = "SPEAKER recording 1 start duration <NA> <NA> name <NA> <NA>"
 # Some programs write names with spaces. The <NA> fields around them still say where they end.
 _SPACED = re.compile(r"\S+ (.+) \S+ (\S+) (\S+) <NA> <NA> (.+?) (?:<NA>|[01]?\.\d+|(\d+)) <NA>")
@@ -57,7 +58,7 @@ def read_rttm(path: Path) -> dict[str, list[Turn]]:
             recording, first, length, speaker = fields[1], fields[3], fields[4], fields[7]
         else:
             raise HubbubError(f"{where}: this is not a line of RTTM: write '{_EXAMPLE}'")
-        if not match and not all(f == "<NA>" or is_number(f) for f in fields[8:]):
+        if not match and not all(f in _EMPTY or is_number(f) for f in fields[8:]):
             raise HubbubError(f"{where}: '{' '.join(fields[7:])}' has a space: write '{_EXAMPLE}'")
         if not match and fields[5:7] != ["<NA>"] * 2 and any(map(is_number, fields[5:7])):
             raise HubbubError(f"{where}: this line has a number too many: write '{_EXAMPLE}'")

@@ -55,7 +55,8 @@ def align(
     known = dictionary.at_any_cost(spoken, phones, lexicon)
     noise: dict[tuple[str, ...], float] = {(phones.noise,): 1.0}
     if mute := sorted(word for word in spoken if word not in known and not is_tag(word)):
-        log.warning("%s cannot be pronounced, and count as noise: give --lexicon", some(mute))
+        told = "%s cannot be pronounced, and count as noise: write numbers out, or give --lexicon"
+        log.warning(told, some(mute))
     vocabulary = Vocabulary.of(dict.fromkeys(spoken, noise) | known, phones, spoken)
     aligner = _TimedAligner(acoustic, Aligner(acoustic.system, vocabulary), dictionary.g2p)
     found = in_order("aligning", aligner, acoustic, utterances, Machines(cluster), workers)

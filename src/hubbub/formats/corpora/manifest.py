@@ -62,12 +62,16 @@ def read_manifest(path: Path, transcribed: bool) -> list[Utterance]:
             raise HubbubError(
                 f"{path} has no column for the {role}, only {some(names, 9)}: name it '{usual}'"
             )
+    if any(not _is_channel(row.get(columns.get("channel", ""))) for _, row in rows):
+        columns.pop("channel", None)  # such as a broadcaster's name
     if unused := [name for name in names if name and name not in columns.values()]:
         remark(f"{path}: columns that are not used: {some(unused, 12)}")
     reader, found = _Reader(path, columns, rows), []
     for line, row in rows:
         with tolerated():
             found.append(reader.utterance(f"{path}:{line}", row))
+    if reader.shortened:
+        remark(f"{path}: {some(reader.shortened)} last longer than their durations, and are cut")
     if doubtful := [u for u in found if u.words and " ".join(u.words) in MAYBE_MISSING]:
         remark(
             f"{some([u.where for u in doubtful])}: '{doubtful[0].words[0]}' is taken for a word "  # type: ignore[index]
@@ -75,7 +79,10 @@ def read_manifest(path: Path, transcribed: bool) -> list[Utterance]:
         )
     note_stray_quotes(path, (name for u in found for name in (u.key, u.speaker)))
     ids = ids_of([u.audio for u in found if isinstance(u.audio, Path)])
-    return [_named(u, ids[u.audio]) for u in found if isinstance(u.audio, Path)]
+    channels = Counter(audio for audio, _ in {(u.audio, u.channel) for u in found})
+    return [
+        _named(u, ids[u.audio], channels[u.audio] > 1) for u in found if isinstance(u.audio, Path)
+    ]
 
 
 def names_audio(heading: list[str]) -> bool:
@@ -84,8 +91,12 @@ def names_audio(heading: list[str]) -> bool:
     )
 
 
-def _named(u: Utterance, recording: str) -> Utterance:
-    cut, own = u.start > 0 or u.end is not None, [] if u.channel is None else [str(u.channel)]
+def _is_channel(cell: Any) -> bool:
+    return (_text(cell, True) or "0").removesuffix(".0").isdecimal()
+
+
+def _named(u: Utterance, recording: str, by_channel: bool) -> Utterance:
+    cut, own = u.start > 0 or u.end is not None, [str(u.channel)] * by_channel
     key = u.key or (part_id(recording, u.start, *own) if cut else "-".join([recording, *own]))
     speaker = u.speaker or "-".join([recording, *own])
     return replace(u, key=key, speaker=speaker, recording=recording * (cut or bool(own)))
@@ -94,6 +105,7 @@ def _named(u: Utterance, recording: str) -> Utterance:
 class _Reader:
     def __init__(self, path: Path, columns: dict[str, str], rows: list[_Row]) -> None:
         self._columns, self._uses = columns, Counter(str(r.get(columns["audio"])) for _, r in rows)
+        self.shortened: list[str] = []
         self._homes = [*(path.parent / n for n in _HOMES if (path.parent / n).is_dir()), Path()]
 
     def utterance(self, where: str, row: dict[str, Any]) -> Utterance:
@@ -103,7 +115,7 @@ class _Reader:
             raise HubbubError(f"{where}: this row names no audio file: add its path")
         if isinstance(cells["text"], list | dict):
             raise HubbubError(f"{where}: the text is a list or an object: write it as one string")
-        text = {role: _text(cell, role != "text") for role, cell in cells.items()}
+        text = {role: _text(cell, role not in ("text", "id")) for role, cell in cells.items()}
         audio = locate(name, *self._homes)
         if audio.suffix.lower() not in AUDIO_SUFFIXES:  # as in LJSpeech
             others = (locate(name + suffix, *self._homes) for suffix in (".wav", ".flac", ".mp3"))
@@ -114,8 +126,7 @@ class _Reader:
             text["text"] = " ".join(
                 own for _, own in lines(locate(text["text file"], *self._homes))
             )
-        if (channel := (text["channel"] or "").removesuffix(".0")) and not channel.isdecimal():
-            raise HubbubError(f"{where}: the channel is '{channel}': give a number, counted from 0")
+        channel = (text["channel"] or "").removesuffix(".0")
         try:
             start, end = self._times(text, audio, self._uses[str(cells["audio"])] > 1)
         except ValueError:
@@ -138,7 +149,12 @@ class _Reader:
             units = _PER_SECOND[plain(self._columns[role])] or _header(audio).rate
             return float(cell.replace(",", ".")) / units
 
-        start, end, duration = map(seconds, _TIMES)
+        start, end, duration = seconds("start"), seconds("end"), None
+        try:
+            duration = seconds("duration")
+        except ValueError:
+            if start is not None and end is None:  # else it is only a note
+                raise
         # SpeechBrain counts samples from start to stop, and seconds in the duration.
         if end and duration and (ratio := (end - (start or 0)) / duration) > 100:
             if not math.isclose(ratio, rate := _header(audio).rate, rel_tol=0.05):
@@ -147,6 +163,8 @@ class _Reader:
         if end is None and duration is not None:
             part = start is not None or shared or duration < _header(audio).seconds - _ROUNDED
             end = (start or 0) + duration if part and (duration or start is not None) else None
+            if end and start is None and not shared:
+                self.shortened.append(audio.name)
         if not 0 <= (start := start or 0.0) <= (start if end is None else end) < math.inf:
             raise ValueError
         return start, end

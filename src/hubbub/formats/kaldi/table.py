@@ -80,7 +80,7 @@ def table_writer(
     """Yield ``add(key, value)``. A plain ``.txt`` is text, and an ``.scp`` gets an ``.ark``."""
     archive, script, binary = _outputs(table)
     if not str(archive).startswith("|"):
-        check_ending(Path(archive), (".ark", ".scp", ".txt", ".gz"))
+        check_ending(Path(archive), (".ark", ".scp", ".txt", ".gz", ".mat"))
     with ExitStack() as stack:
         listing = stack.enter_context(open_output(script)) if script else None
         file, position = stack.enter_context(open_output(archive)), 0
