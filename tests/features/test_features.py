@@ -4,6 +4,7 @@ import pytest
 
 from hubbub.features.augment import Augmentation, distorted
 from hubbub.features.fbank import fbank
+from hubbub.features.masking import masked, unmasked_frames
 from hubbub.features.transform import InputTransform, Moments, splice, without_running_mean
 from hubbub.formats.audio import decode_audio, read_audio_file
 from hubbub.formats.kaldi.table import read_table
@@ -80,3 +81,13 @@ def test_each_distortion_has_an_effect(name):
     settings = NOTHING.model_copy(update={name: 0.2 if name in ("tempo", "warp") else 1})
     augmented, _ = distorted(feats, settings, rng)
     assert augmented.dtype == np.float32 and 0.05 < np.abs(augmented - feats).mean() < 5
+
+
+def test_masking_keeps_the_mean_and_much_of_the_utterance():
+    rng = np.random.default_rng(0)
+    feats, other = (5 + rng.standard_normal((400, 200))).astype("f2"), np.eye(2, 200, dtype="f2")
+    found = masked(feats, 9 * other, rng)
+    assert found.dtype == feats.dtype and 0.3 < np.mean(np.ptp(found, axis=0) == 0) < 0.6
+    np.testing.assert_allclose(found.mean(0, "f4"), feats.mean(0, "f4"), atol=0.2)
+    assert 0.5 < np.corrcoef(found.ravel(), feats.ravel())[0, 1] < 0.8
+    assert 0.02 < 1 - unmasked_frames(50, 400, 0.07, rng).mean() < 0.08

@@ -11,13 +11,14 @@ from hubbub.asr.models import transformer
 from hubbub.asr.models.network import Network
 from hubbub.asr.models.pretrained import width_of
 from hubbub.base.arrays import Array
+from hubbub.features.masking import unmasked_frames
 from hubbub.hmm.topology import CTC
 from hubbub.training.compute import Compute
 
 _KERNEL = 9
 _LEAST_SPREAD = 0.2  # of its layer's mean: a channel that is nearly constant must not be blown up
 _PRIOR_FRAMES = 25  # of the corpus's mean, which steady that of a short utterance
-_CHANNELS_MASKED, _FRAMES_MASKED, _MASK_FRAMES = 2 / 3, 1 / 3, 3  # the shares are of the dropout
+_CHANNELS_MASKED, _FRAMES_MASKED = 2 / 3, 1 / 3  # of the dropout
 
 
 class EncoderHead(Network):
@@ -56,11 +57,11 @@ class EncoderHead(Network):
             "ce.dropout": 0.2,
             "lattices.beam": 12,
             "lattices.lattice_beam": 7,
-            "lattices.acoustic_scale": 0.4,
+            "lattices.acoustic_scale": 0.6,
             "sequence.silence": "plain",
             "sequence.minibatch": 2000,
             "sequence.buffer": 2000,
-            "sequence.dropout": 0.1,
+            "sequence.dropout": 0.0,
             "sequence.smoothing": 0.0,
             "sequence.least_gradient": 0.2,
             "decoding.beam": 16,
@@ -69,6 +70,11 @@ class EncoderHead(Network):
     @property
     def head(self) -> tuple[Tensor, Tensor]:
         return self.output.weight, self.output.bias
+
+    @property
+    def bears_masks(self) -> bool:
+        """Pretrained layers have never met a mask in their inputs."""
+        return not (self.upper or self.config["direct"])
 
     def hidden(self, feats: Tensor, lengths: Tensor) -> Tensor:
         lengths = lengths.to(feats.device, non_blocking=True)
@@ -125,9 +131,7 @@ class EncoderHead(Network):
             return values * self.scale
         (rows, frames, width), share = values.shape, _CHANNELS_MASKED * self.dropout
         channels = (self.rng.random((rows, 1, width), "f4") >= share) / np.float32(1 - share)
-        starts = self.rng.random((rows, frames + _MASK_FRAMES - 1))
-        runs = np.lib.stride_tricks.sliding_window_view(starts, _MASK_FRAMES, 1)
-        kept = runs.min(2, keepdims=True) >= _FRAMES_MASKED * self.dropout / _MASK_FRAMES
+        kept = unmasked_frames(rows, frames, _FRAMES_MASKED * self.dropout, self.rng)
         return values * (self.scale * self.compute.tensor(channels)) * self.compute.tensor(kept)
 
 

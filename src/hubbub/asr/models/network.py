@@ -51,6 +51,11 @@ class Network(nn.Module, ABC):
     def head(self) -> tuple[Tensor, Tensor] | None:
         """The output layer's weight (pdfs, units) and bias. With None, ``hidden`` is the logits."""
 
+    @property
+    def bears_masks(self) -> bool:
+        """Whether its lattices are to be made from masked inputs."""
+        return False
+
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         """Defaults of the recipe's settings for this network, by dotted name."""

@@ -15,6 +15,7 @@ from hubbub.asr.models.scorer import DeviceScorer, Scorer
 from hubbub.asr.settings import Lattices
 from hubbub.base.arrays import Array, offsets_of
 from hubbub.base.errors import UtteranceError
+from hubbub.features.masking import masked
 from hubbub.formats.automata import Lattice
 from hubbub.formats.store import Record
 from hubbub.hmm.aligner import Aligner
@@ -82,6 +83,7 @@ class LatticeMaker:
     settings: Lattices
     aligner: Aligner | None = None
     """Makes the references from words, with the same scores. CTC's spikes move as it learns."""
+    masks: bool = False
 
     def __call__(self, scorer: Scorer, seed: int | None, batch: Aligned) -> LatticeBatch:
         return self.searched(scorer, seed, self.scored(scorer, seed, batch))
@@ -91,7 +93,9 @@ class LatticeMaker:
         settings, rng = self.settings, np.random.default_rng(seed)
         cmvn_feats, references = [], []
         for feats, reference in batch:
-            if seed is not None and not self.aligner:
+            if seed is not None and self.masks:
+                feats = masked(feats, batch[rng.integers(len(batch))][0], rng)
+            elif seed is not None and not self.aligner:
                 feats, source = self.front_end.augment(feats, settings.augmentation, rng)
                 reference = scorer.batcher.resampled(reference, source)
             cmvn_feats.append(scorer.batcher.cmvn(feats))

@@ -45,7 +45,7 @@ class EncoderSize:
             "ce.minibatch": 2000 if hours > 0.4 else 1000,
             "ce.rate": 4e-3,
             "sequence.passes": 3 if hours < 2 else 2,
-            "sequence.rate": 2e-4 * max(hours, 1) ** -0.5,
+            "sequence.rate": 3e-4 * max(hours, 1) ** -0.25,
         }
         return resolved(settings, defaults)
 

@@ -63,11 +63,11 @@ class RecipeSequenceTrainer(SequenceTrainer):
             vocabulary = ctx.language.vocabulary(sentences(ctx.train + ctx.held_out))
             aligner = Aligner(model.system, vocabulary)
         graph = SearchGraph.build(denominator, hmm.pdf)
-        self._maker = LatticeMaker(graph, model.front_end, lattices, aligner)
         self._criterion = Criterion.of(
             settings, lattices.acoustic_scale, hmm.pdf, hmm.phone, silence
         )
         network = trainable(model.network).use(ctx.compute, settings.dropout)
+        self._maker = LatticeMaker(graph, model.front_end, lattices, aligner, network.bears_masks)
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         stepper = Stepper(network, torch.optim.Adam(trained, settings.rate, fused=True))
         batcher = network.batcher(model.transform, model.usual_frames)
