@@ -79,6 +79,7 @@ def test_what_a_manifest_leaves_unused_is_named(caplog):
         ("m.csv", "a.wav,hello, world\nb.wav,yes\nc.wav,no", "m.csv:1: this row has 3 cells"),
         ("m.csv", "a.wav|anna|hello there\nb.wav|boris|good morning", "no heading says which"),
         ("m.csv", "path,text,speaker\na.wav,anna\nb.wav,hi,bo", "m.csv:2: .* 2 of the table's 3"),
+        ("m.csv", "path,text,start,end\na.wav,x,#N/A,2", "the start is '#N/A'"),
         ("m.csv", "path,text,text\na.wav,x,y", "two columns are named 'text'"),
         ("m.csv", b"PK\3\4\x14\0", "is a zip archive"),
         ("book.xlsx", b"PK\3\4\x14\0", "is a workbook"),

@@ -126,6 +126,8 @@ class _Reader:
             text["text"] = " ".join(
                 own for _, own in lines(locate(text["text file"], *self._homes))
             )
+        if text["end"] and text["start"] is None and cells["start"] is not None:
+            raise HubbubError(f"{where}: the start is '{cells['start']}': give it in seconds")
         channel = (text["channel"] or "").removesuffix(".0")
         try:
             start, end = self._times(text, audio, self._uses[str(cells["audio"])] > 1)
