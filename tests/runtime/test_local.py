@@ -1,12 +1,15 @@
 import os
+import platform
 import subprocess
 import sys
+import time
 from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
 
+from hubbub.base.heap import keep_freed
 from hubbub.runtime import local, shared_memory
 from hubbub.runtime.local import LocalTeam
 from hubbub.runtime.mapping import parallel_map
@@ -109,3 +112,20 @@ def test_kernels_run_where_nothing_can_be_written(tmp_path):
     )  # fmt: skip
     tmp_path.chmod(0o755)
     assert done.stdout == "2\n" and "NUMBA_CACHE_DIR" in done.stderr
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's heap is trimmed")
+def test_an_idle_worker_hands_back_what_it_has_freed():
+    def hoard(*_):
+        keep_freed()
+        blocks = [np.ones(1 << 20) for _ in range(40)]
+        sys.pin = np.ones(1 << 20)  # above them, so that the heap cannot shrink at its end
+        del blocks
+        return os.getpid(), psutil.Process().memory_info().rss
+
+    with LocalTeam(1) as team:
+        ((pid, busy),) = parallel_map(team, hoard, None, [0])
+        limit, size = time.monotonic() + 30, psutil.Process(pid).memory_info
+        while size().rss > busy - (250 << 20) and time.monotonic() < limit:
+            time.sleep(0.1)
+        assert size().rss <= busy - (250 << 20)

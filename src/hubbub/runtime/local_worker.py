@@ -8,8 +8,11 @@ import threading
 import traceback
 from typing import Any
 
+from hubbub.base.heap import release_holes
 from hubbub.runtime import shared_memory
 from hubbub.runtime.team import Answer, Worker
+
+_IDLE_SECONDS = 3
 
 
 class _LocalWorker(Worker):
@@ -79,7 +82,11 @@ class _LocalWorker(Worker):
 
     def work(self) -> None:
         while True:
-            ticket, descriptor = self._tasks.get()
+            try:
+                ticket, descriptor = self._tasks.get(timeout=_IDLE_SECONDS)
+            except queue.Empty:  # the trainer may need the memory meanwhile
+                release_holes(0)
+                ticket, descriptor = self._tasks.get()
             for outdated in list(self._undecoded):  # frees it, even if no task asks for the new one
                 self._values.pop(outdated, None)
             try:

@@ -1,7 +1,5 @@
 """The device, and the fastest matrix product that it has. Master weights are always float32."""
 
-import ctypes
-import platform
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -9,19 +7,17 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, Self
 
-import psutil
 import torch
 from torch import Tensor
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
+from hubbub.base.heap import keep_freed
 from hubbub.runtime.local import usable_cores
 from hubbub.runtime.machines import Machines
 
 Precision = Literal["auto", "bf16", "float32"]
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
-_MOST_GROWTH, _last_size = 400 << 20, 0
 _WORTHWHILE = 1.3  # a clear margin, so that timing noise does not change the choice between runs
 
 
@@ -108,32 +104,9 @@ class Compute:
 
 
 def prepare_process() -> None:
-    """Fit torch's threads to this process's cores, and have glibc keep the memory that is freed.
-
-    Each step frees its gradients. Handing them back to the system and faulting them in again
-    takes a third of a large network's step.
-    """
+    """Fit torch's threads to this process's cores, and keep the memory that steps free."""
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
-    if libc := _glibc():
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-
-
-def release_holes() -> None:
-    """Hand the heap's free pages back, if the process has grown much since that was last done.
-
-    oneDNN keeps a small kernel for each shape, and these pin the large blocks freed around them.
-    """
-    global _last_size
-    size = psutil.Process().memory_info
-    if (libc := _glibc()) and size().rss > _last_size + _MOST_GROWTH:
-        libc.malloc_trim(0)
-        _last_size = size().rss
-
-
-@cache
-def _glibc() -> Any:
-    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+    keep_freed()
 
 
 def devices_of(names: str, workers: int | None = None) -> list[str]:

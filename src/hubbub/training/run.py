@@ -15,6 +15,7 @@ from hubbub.base.errors import Damaged, HubbubError
 from hubbub.base.files import read_json_lines, remove, stamp, write_json, write_text
 from hubbub.base.fingerprint import Fingerprint
 from hubbub.base.guard import check_output, may_replace
+from hubbub.base.heap import release_holes
 from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.formats.run_files import ACTIVITY, KIND, MANIFEST, METRICS, VERSION, read_manifest
@@ -105,6 +106,7 @@ class Run:
             result = json.loads(json.dumps(make(folder)))
         stages[index] |= {"result": result, "seconds": round(time.perf_counter() - started, 2)}
         self._write()
+        release_holes(0)
         return result
 
     def begin(self, config: str | None, *outdated: str) -> None:

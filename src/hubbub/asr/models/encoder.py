@@ -15,10 +15,11 @@ from hubbub.asr.models.front_ends import Fbank, FrontEnd, Pieces
 from hubbub.asr.models.pretrained import Architecture, shift_of, width_of
 from hubbub.base.arrays import Array
 from hubbub.base.fingerprint import digest
+from hubbub.base.heap import release_holes
 from hubbub.features import pauses
 from hubbub.features.augment import Augmentation
 from hubbub.formats.store import Record, part, prefixed
-from hubbub.training.compute import Compute, Precision, release_holes
+from hubbub.training.compute import Compute, Precision
 
 _LONGEST = 1500  # frames: Whisper knows no more, and attention's cost grows with their square
 _BATCH_FRAMES, _GPU_BATCH_FRAMES = 1000, 16_000

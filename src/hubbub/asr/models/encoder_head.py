@@ -11,6 +11,7 @@ from hubbub.asr.models import transformer
 from hubbub.asr.models.network import Network
 from hubbub.asr.models.pretrained import width_of
 from hubbub.base.arrays import Array
+from hubbub.base.heap import release_holes
 from hubbub.features.masking import unmasked_frames
 from hubbub.hmm.topology import CTC
 from hubbub.training.compute import Compute
@@ -77,6 +78,7 @@ class EncoderHead(Network):
         return not (self.upper or self.config["direct"])
 
     def hidden(self, feats: Tensor, lengths: Tensor) -> Tensor:
+        release_holes()  # every batch has a shape of its own
         lengths = lengths.to(feats.device, non_blocking=True)
         values, top = self._tapped(feats, lengths)
         parts = [self.norm(top)] if self.config["direct"] else []

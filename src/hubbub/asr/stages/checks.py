@@ -49,7 +49,7 @@ class Estimate:
             settings = size.sized(settings, hours)
             on_one_core = size.flops(settings, hours) / _FLOPS_A_CORE + 240
             disk = size.gib(hours) * (1 + settings.encoder.copies) + 2 * size.weights_gib
-            memory = 1.2 + 0.7 * default_workers() + 4 * size.weights_gib
+            memory = 1.4 + 1.1 * default_workers() + 4 * size.weights_gib
             minutes = on_one_core / min(usable_cores(), 8) / 60
             return cls(minutes, disk, memory, settings.encoder.cache_gib)
         frames = max(round(seconds * FRAMES_PER_SECOND), 1)

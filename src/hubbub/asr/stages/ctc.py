@@ -24,7 +24,7 @@ from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.topology import BLANK, DELIMITER
 from hubbub.runtime.mapping import parallel_map
 from hubbub.scoring.wer import edits
-from hubbub.training.compute import Compute, release_holes
+from hubbub.training.compute import Compute
 from hubbub.training.job import ReplicaSpec
 from hubbub.training.step import Stepper
 
@@ -74,7 +74,6 @@ class CtcJob:
         return [data]
 
     def loss(self, batch: _Batch) -> Tensor:
-        release_holes()
         feats, labels = zip(*batch, strict=True)
         bounds = offsets_of(np.array([len(own) for own in feats]))
         rows = self.batcher.rows(np.concatenate(feats), bounds, self.batcher.starts(bounds))
