@@ -9,6 +9,7 @@ from torch_geometric.data import Data
 
 from hubbub import HubbubError
 from hubbub.formats.graphs.columns import Columns
+from hubbub.formats.graphs.graph import natural_order
 from hubbub.formats.graphs.reading import read_graph
 from support.graphs import planted, write
 
@@ -285,3 +286,19 @@ def test_bad_arrays_are_refused(tmp_path, change, message):
     np.savez(tmp_path / "g.npz", **{k: v for k, v in (arrays | change).items() if v is not None})
     with pytest.raises(HubbubError, match=message):
         read_graph(tmp_path / "g.npz", Columns())
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [],
+        ["-3", "2", "10"],
+        ["007", "7", "10"],
+        ["-0", "0"],
+        ["9", "1" + "0" * 20],
+        ["10", "9", "a"],
+    ],
+)
+def test_ids_sort_as_numbers_if_all_are_and_then_as_text(names):
+    given = names[::-1]
+    assert [given[at] for at in natural_order(given)] == names

@@ -5,6 +5,8 @@ import numpy as np
 from hubbub.base.arrays import Array
 from hubbub.base.kernel import grown, kernel
 
+_BATCH = 256
+
 
 class Interner:
     """Strings are numbered as they first come. None may hold a NUL."""
@@ -35,23 +37,30 @@ def _intern(
     data: Array, slots: Array, arena: Array, starts: Array, count: int, found: Array
 ) -> int:
     end, mask = 0, len(slots) - 1
-    for index in range(len(found)):
-        first, code = end, 0
-        while data[end]:
-            code, end = (code ^ data[end]) * 0x100000001B3 + 1, end + 1
-        end += 1
-        slot = (code * 0x2545F4914F6CDD1D >> 32) & mask
-        while slots[slot] >= 0:
-            at, shift = first, starts[slots[slot]] - first
-            while at < end and arena[at + shift] == data[at]:
-                at += 1
-            if at == end:
-                break
-            slot = (slot + 1) & mask
-        if slots[slot] < 0:
-            for at in range(first, end):
-                arena[starts[count] + at - first] = data[at]
-            slots[slot], starts[count + 1] = count, starts[count] + end - first
-            count += 1
-        found[index] = slots[slot]
+    ends, homes = np.zeros(_BATCH + 1, np.int64), np.empty(_BATCH, np.int64)
+    for done in range(0, len(found), _BATCH):
+        size, ends[0] = min(_BATCH, len(found) - done), end
+        for index in range(size):
+            code = 0
+            while data[end]:
+                code, end = (code ^ data[end]) * 0x100000001B3 + 1, end + 1
+            end += 1
+            ends[index + 1], homes[index] = end, (code * 0x2545F4914F6CDD1D >> 32) & mask
+        for index in range(size):  # only fills the cache: with no branch, the misses overlap
+            found[done + index] = arena[starts[max(slots[homes[index]], 0)]]
+        for index in range(size):
+            first, last, slot = ends[index], ends[index + 1], homes[index]
+            while slots[slot] >= 0:
+                at, shift = first, starts[slots[slot]] - first
+                while at < last and arena[at + shift] == data[at]:
+                    at += 1
+                if at == last:
+                    break
+                slot = (slot + 1) & mask
+            if slots[slot] < 0:
+                for at in range(first, last):
+                    arena[starts[count] + at - first] = data[at]
+                slots[slot], starts[count + 1] = count, starts[count] + last - first
+                count += 1
+            found[done + index] = slots[slot]
     return count

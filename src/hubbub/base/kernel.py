@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -40,7 +40,6 @@ def _cached(function: Function, **options: Any) -> Function:
         return jit()(function)
 
 
-@cache
 def _warn_uncached() -> None:
     if not os.environ.get(_WARNED):  # workers inherit it
         os.environ[_WARNED] = "1"

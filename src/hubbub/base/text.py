@@ -29,7 +29,8 @@ _NOT_TEXT = re.compile("[\x00\udc80-\udcff]")
 _BLOCK = 1 << 14
 _LONE_RETURN = re.compile(rb"\r(?!\0*[\r\n])")
 # Byte-order marks of joined files, zero-width spaces, and the end-of-file mark of DOS.
-_INVISIBLE = re.compile("[\ufeff\u200b\x1a]")
+_INVISIBLE = "\ufeff\u200b\x1a"
+_CLEANED = str.maketrans("\r", " ", _INVISIBLE)
 
 
 def _encoding(head: bytes) -> str:
@@ -75,7 +76,7 @@ def _blocks(file: Any, name: str) -> Iterator[list[str]]:
         text = io.TextIOWrapper(stream, encoding, "surrogateescape", "\n" if by_feeds else None)
         while block := text.read(_BLOCK) + text.readline():
             block = block.replace("\r\n", "\n").removesuffix("\n")
-            if not any(map(block.__contains__, "\0\x1a\r")) and block.isascii():
+            if _is_clean(block):
                 number += len(found := block.split("\n"))
                 yield found
                 continue
@@ -86,7 +87,7 @@ def _blocks(file: Any, name: str) -> Iterator[list[str]]:
                 if "\r" in line and not noted:
                     noted = True
                     remark(f"{name}:{number}: a carriage return (CR) in a line is read as a space")
-                yield [_INVISIBLE.sub("", line).replace("\r", " ")]
+                yield [line.translate(_CLEANED)]
     except UnicodeError:
         raise HubbubError(
             f"{name}:{max(number, 1)}: this is not UTF-8 or UTF-16 text: save the file as UTF-8"
@@ -96,6 +97,12 @@ def _blocks(file: Any, name: str) -> Iterator[list[str]]:
     finally:
         if text and not text.closed:
             text.detach()
+
+
+def _is_clean(block: str) -> bool:
+    return not any(map(block.__contains__, f"\0\r{_INVISIBLE}")) and (
+        block.isascii() or not _NOT_TEXT.search(block)
+    )
 
 
 def own_lines(path: Path, cure: str) -> Iterator[tuple[int, str]]:

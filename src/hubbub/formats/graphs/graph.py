@@ -89,8 +89,14 @@ def one_hot(columns: Array, width: int) -> Any:
 def natural_order(names: Sequence[str]) -> list[int]:
     """Indices that sort the names: as numbers if all are whole numbers, else as text."""
     whole = all(len(name) < 40 and name.removeprefix("-").isdecimal() for name in names)
-    order = sorted(range(len(names)), key=names.__getitem__)
-    return sorted(order, key=list(map(int, names)).__getitem__) if whole else order
+    if not whole:
+        return sorted(range(len(names)), key=names.__getitem__)
+    values = list(map(int, names))
+    if max(map(len, names), default=0) < 19:  # so that they fit 64 bits
+        order = np.argsort(array := np.array(values, np.int64))
+        if np.diff(array[order]).all():
+            return order.tolist()
+    return sorted(range(len(names)), key=lambda at: (values[at], names[at]))
 
 
 def ranks_of(order: Sequence[int]) -> Array:

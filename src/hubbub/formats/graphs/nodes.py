@@ -27,9 +27,7 @@ class _Numbers(dict[str, int]):
         self.ids: list[str] = []
 
     def __missing__(self, name: str) -> int:
-        self[name] = number = self.setdefault(
-            name if name.isascii() else composed(name), len(self.ids)
-        )
+        self[name] = number = self.setdefault(composed(name), len(self.ids))
         if number == len(self.ids):
             self.ids.append(name)
         return number
