@@ -87,6 +87,7 @@ def test_align_gives_reasons_and_odd_ids_stay_inside(trained, corpus, tmp_path):
     good = read_corpus(corpus / "train")[0]
     text = " ".join(good.words)
     entries = {"../../up": f'<script> "{text}" =1+1', "many": 30 * f"{text} ", "none": ""}
+    entries["year"] = entries["many"] + "1984"
     lines = (json.dumps({"id": k, "path": str(good.audio), "text": t}) for k, t in entries.items())
     (tmp_path / "m.jsonl").write_text("\n".join(lines))
     out = tmp_path / "a/b/out"
@@ -95,7 +96,9 @@ def test_align_gives_reasons_and_odd_ids_stay_inside(trained, corpus, tmp_path):
     assert [each["error"].partition(":")[0] for each in failed] == [
         "will not align",
         "empty transcript",
+        "will not align",
     ]
+    assert ["numbers out (1984)" in each["error"] for each in failed] == [False, False, True]
     (path,) = tmp_path.rglob("*.TextGrid")
     grid = parselmouth.read(str(path))
     labels = [

@@ -1,6 +1,7 @@
 """Transcribing files, folders and corpora, in parallel when there is enough to do."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,8 +31,8 @@ if TYPE_CHECKING:
 Recognition = Callable[[Utterance, Pieces], "Transcript"]
 """From scores to a transcript's text and words, timed from the utterance's start."""
 
-_BATCHES_WORTH_A_TEAM, _MOST_TEXTS = 4, 1000
-_INPUTS: dict[str, Inputs] = {}
+_BATCHES_WORTH_A_TEAM, _MOST_TEXTS, _MOST_IDS = 4, 1000, 100_000
+_INPUTS: OrderedDict[str, Inputs] = OrderedDict()
 """By id, what was read for the latest transcript that had it."""
 
 
@@ -86,7 +87,11 @@ def transcribe(
 
 
 def remember_inputs(utterances: list[Utterance], inputs: Inputs) -> None:
-    _INPUTS.update((utterance.key, inputs) for utterance in utterances)
+    for utterance in utterances[:_MOST_IDS]:
+        _INPUTS[utterance.key] = inputs
+        _INPUTS.move_to_end(utterance.key)
+    while len(_INPUTS) > _MOST_IDS:  # or a server would grow for ever
+        _INPUTS.popitem(last=False)
 
 
 def with_inputs_protected(transcripts: Iterable[Transcript]) -> Iterator[Transcript]:
