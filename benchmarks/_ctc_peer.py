@@ -1,10 +1,9 @@
 """The peers of ``pretrained.py``: plain CTC fine-tuning of Whisper, and faster-whisper."""
 
-import math
 import re
 import time
 from collections.abc import Callable
-from itertools import groupby
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -18,12 +17,19 @@ from hubbub.formats.corpora.utterance import Utterance
 from hubbub.training.compute import Compute
 
 BATCH_SECONDS, WARM_UP, HEAD_RATE = 24, 0.1, 1e-3
+Weights = tuple[float, ...]
+"""pyctcdecode's: of the language model, of a word, and of an unknown word."""
+_FIRST_WEIGHTS, _STEPS = (0.5, 1.5, -6.0), (0.15, 1.0, 3.0)
 
 
 def samples_of(utterance: Utterance) -> np.ndarray:
     samples, rate = soundfile.read(utterance.audio, dtype="float32")
     assert rate == 16000
     return samples
+
+
+def labels_of(train: list[Utterance]) -> list[str]:
+    return ["", *sorted({letter for u in train for letter in " ".join(u.words)})]
 
 
 class FineTuned(nn.Module):
@@ -38,9 +44,9 @@ class FineTuned(nn.Module):
         torch.manual_seed(0)
         self.encoder = transformers.WhisperModel.from_pretrained(name).encoder
         self.extractor = transformers.WhisperFeatureExtractor.from_pretrained(name)
-        self.labels = ["", *sorted({letter for u in train for letter in " ".join(u.words)})]
+        self.labels = labels_of(train)
         self.output = nn.Linear(self.encoder.config.d_model, len(self.labels))
-        self.compute, self.epochs = Compute.choose(), 0.0
+        self.compute = Compute.choose()
 
     def mel(self, utterance: Utterance) -> Tensor:
         found = self.extractor(samples_of(utterance), sampling_rate=16000, padding="longest")
@@ -86,35 +92,46 @@ class FineTuned(nn.Module):
                 ).backward()
                 nn.utils.clip_grad_norm_(self.parameters(), 1.0)
                 optimiser.step()
-                self.epochs += 1 / len(batches)
 
     @torch.no_grad()
     def scores(self, utterances: list[Utterance]) -> dict[str, np.ndarray]:
         return {u.key: self([self.mel(u)])[0][0].numpy() for u in utterances}
 
-    def decoders(self, arpa: Path, words: list[str]) -> dict[str, Callable[[np.ndarray], str]]:
-        """Greedy decoding, and pyctcdecode with KenLM at several weights, for dev to choose."""
-        from pyctcdecode import build_ctcdecoder
 
-        def greedy(scores: np.ndarray) -> str:
-            return "".join(self.labels[n] for n, _ in groupby(scores.argmax(1)))
+def with_kenlm(train: list[Utterance], arpa: Path) -> Callable[[Weights, np.ndarray], str]:
+    from pyctcdecode import build_ctcdecoder
 
-        # KenLM all but forbids unknown words unless the model lists them.
-        text = re.sub(r"(?<=ngram 1=)\d+", lambda count: str(int(count[0]) + 1), arpa.read_text())
-        arpa = arpa.with_suffix(".unk.arpa")
-        arpa.write_text(text.replace("\\1-grams:\n", "\\1-grams:\n-1\t<unk>\n"))
-        found = {"greedy": greedy}
-        for alpha, beta, unknown in (
-            (a, b, u) for a in (0.3, 0.5, 0.8) for b in (0, 1.5) for u in (-1, -3, -6)
-        ):
-            decoder = build_ctcdecoder(self.labels, str(arpa), words, alpha, beta, unknown)
-            found[f"alpha {alpha}, beta {beta}, unknown {unknown}"] = decoder.decode
-        return found
+    # KenLM all but forbids unknown words unless the model lists them.
+    text = re.sub(r"(?<=ngram 1=)\d+", lambda count: str(int(count[0]) + 1), arpa.read_text())
+    arpa = arpa.with_suffix(".unk.arpa")
+    arpa.write_text(text.replace("\\1-grams:\n", "\\1-grams:\n-1\t<unk>\n"))
+    words = sorted({word for u in train for word in u.words})
+    decoder = build_ctcdecoder(labels_of(train), str(arpa), words)
+
+    def decode(weights: Weights, scores: np.ndarray) -> str:
+        decoder.reset_params(*weights)
+        return decoder.decode(scores)
+
+    return decode
+
+
+def best_weights(errors: Callable[[Weights], float]) -> Weights:
+    """Step along each axis until no neighbour has fewer errors, so no grid's edge stops it."""
+    at = _FIRST_WEIGHTS
+    while True:
+        near = [
+            tuple(round(value + sign * step * (axis == n), 2) for n, value in enumerate(at))
+            for axis, step in enumerate(_STEPS)
+            for sign in (1, -1)
+        ]
+        if (best := min([at, *near], key=errors)) == at:
+            return at
+        at = best
 
 
 def _masked(mel: Tensor, rng: np.random.Generator) -> Tensor:
     mel, mean = mel.clone(), mel.mean()
-    for view, count, widest in ((mel.T, 2, 12), (mel, math.ceil(len(mel) / 100), 10)):
+    for view, count, widest in ((mel.T, 2, 12), (mel, ceil(len(mel) / 100), 10)):
         for width in rng.integers(min(widest, len(view)), size=count):
             view[(start := rng.integers(len(view) - width)) : start + width] = mean
     return mel

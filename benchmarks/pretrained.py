@@ -10,6 +10,7 @@ import time
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,14 @@ import threadpoolctl
 import torch
 import transformers
 from _common import CACHE, measure, parser, run_parts
-from _ctc_peer import FineTuned, fastest_whisper, samples_of
+from _ctc_peer import (
+    FineTuned,
+    Weights,
+    best_weights,
+    fastest_whisper,
+    samples_of,
+    with_kenlm,
+)
 
 from hubbub import asr, lm
 from hubbub.base.files import read_json, write_json
@@ -29,7 +37,7 @@ from hubbub.runtime.local import usable_cores
 from hubbub.scoring import wer_gain, word_errors
 
 WORK, BASE, ENGLISH = CACHE / "pretrained", "openai/whisper-base", "facebook/wav2vec2-base-960h"
-PEER_RATES = 1e-4, 3e-4, 1e-3
+PEER_RATES = 1e-4, 3e-4
 Results = tuple[dict[str, float], dict[str, Any]]
 
 
@@ -122,39 +130,35 @@ def librispeech(data: Path, _: Namespace) -> Results:
 def fine_tuning(data: Path, options: Namespace) -> Results:
     """Each rate gets the CPU seconds that all cores have in twice our time.
 
-    Dev chooses the rate and the decoder, for WER and for CER.
+    Dev chooses the rate and the decoder's weights, for WER and for CER.
     """
-    home, ours, tried = data / "data/mboshi", on_mboshi(data), []
+    home, ours, scores = data / "data/mboshi", on_mboshi(data), {}
     train, dev, test = (read_corpus(home / part) for part in ("train", "dev", "test"))
+    for rate in options.rates:
+        if not (kept := WORK / f"peer-{rate}.npz").exists():
+            seconds = 2 * 60 * ours["minutes"] * usable_cores()
+            np.savez(kept, **FineTuned(BASE, train).fit(train, rate, seconds).scores(dev + test))
+        scores[rate] = dict(np.load(kept))
     (WORK / "train.txt").write_text("".join(" ".join(u.words) + "\n" for u in train))
     lm.build(WORK / "train.txt", WORK / "train.arpa", order=3)
-    for rate in options.rates:
-        if not (kept := WORK / f"peer-{rate}.json").exists():
-            peer = FineTuned(BASE, train).fit(
-                train, rate, 2 * 60 * ours["minutes"] * usable_cores()
-            )
-            decoders = peer.decoders(
-                WORK / "train.arpa", sorted({w for u in train for w in u.words})
-            )
-            scores = {"dev": peer.scores(dev), "test": peer.scores(test)}
+    decode, parts = with_kenlm(train, WORK / "train.arpa"), {"dev": dev, "test": test}
 
-            def scored(part: str, name: str, decoders: Any = decoders, scores: Any = scores) -> Any:
-                return errors(home / part, {k: decoders[name](s) for k, s in scores[part].items()})
+    @cache
+    def scored(part: str, rate: float, weights: Weights) -> dict[str, float]:
+        found = {u.key: decode(weights, scores[rate][u.key]) for u in parts[part]}
+        return errors(home / part, found)
 
-            on_dev = {name: scored("dev", name) for name in decoders}
-            best = {min(on_dev, key=lambda name: on_dev[name][by]) for by in ("wer", "cer")}
-            facts = {"rate": rate, "epochs": peer.epochs}
-            write_json(
-                kept,
-                [facts | {"decoder": n, "dev": on_dev[n], "test": scored("test", n)} for n in best],
-            )
-        tried += read_json(kept)
-    chosen = {by: min(tried, key=lambda each: each["dev"][by]) for by in ("wer", "cer")}
-    ratios = {by: chosen[by]["test"][by] / ours["test"][by] for by in chosen}
+    def chosen(by: str) -> dict[str, Any]:
+        tuned = [(r, best_weights(lambda w, r=r: scored("dev", r, w)[by])) for r in scores]
+        best = min(tuned, key=lambda each: scored("dev", *each)[by])
+        return {"rate_and_weights": best} | {part: scored(part, *best) for part in parts}
+
+    peer = {by: chosen(by) for by in ("wer", "cer")}
+    ratios = {by: peer[by]["test"][by] / ours["test"][by] for by in peer}
     return {
         "errors_vs_ctc_finetuning": ratios["wer"],
         "letter_errors_vs_ctc_finetuning": ratios["cer"],
-    }, {"ours": ours["test"], "peer": tried}
+    }, {"ours": ours["test"], "peer": peer}
 
 
 def speed(data: Path, _: Namespace) -> Results:
@@ -203,9 +207,8 @@ def adapting(an4: Path, general: Path) -> dict[str, Any]:
 
 
 def main() -> None:
-    parts = {
-        f.__name__: f for f in (mboshi, speed, fine_tuning, sizes, amounts, librispeech, hub_model)
-    }
+    every = mboshi, speed, fine_tuning, sizes, amounts, librispeech, hub_model
+    parts = {part.__name__: part for part in every}
     arguments = parser(__doc__)
     arguments.add_argument("--rates", nargs="+", type=float, default=PEER_RATES, help="the peer's")
     run_parts(parts, arguments, WORK)
