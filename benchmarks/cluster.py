@@ -22,10 +22,12 @@ from _graphs import path_of
 from _hosts import ADDRESS, Hosts, obstacle
 from sequence import PLAIN, Ours
 
+from hubbub.asr.data.distortion import Distorter
 from hubbub.asr.sequence.lattices import LatticeMaker
 from hubbub.asr.sequence.worker import LatticeWorker, SequenceStats
 from hubbub.asr.settings import Lattices
 from hubbub.base.files import read_json_lines
+from hubbub.features.augment import Augmentation
 from hubbub.formats.kaldi.fst import read_fst
 from hubbub.runtime.local import LocalTeam, usable_cores
 from hubbub.runtime.machines import Machines
@@ -91,7 +93,7 @@ def fresh_rate(data: Path) -> dict[str, float]:
         ours = Ours(_systems.large(data), team)
         fst = read_fst(data / "kaldi/librispeech/HCLG.fst.gz")
         maker = LatticeMaker(
-            SearchGraph.build(fst, ours.transitions.pdf), ours.system.model.front_end, Lattices()
+            SearchGraph.build(fst, ours.transitions.pdf), Distorter(Augmentation()), Lattices()
         )
         worker = LatticeWorker(ours.criterion(PLAIN), maker)
         learner = ours.learner(PLAIN, Compute.choose())

@@ -20,6 +20,7 @@ from _common import parser, report
 from _learner import Learner
 
 from hubbub.asr.data.batches import Shuffler
+from hubbub.asr.data.distortion import Distorter
 from hubbub.asr.data.examples import Example
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Fbank
@@ -76,7 +77,7 @@ def cross_entropy(device: str, small: bool) -> Work:
     rng, model = np.random.default_rng(0), _model(small)
     network, settings = trainable(model.network), CrossEntropy(rate=1e-3)
     batcher, pdfs = network.batcher(model.transform), len(model.log_priors)
-    shuffler = Shuffler(batcher, model.front_end, settings.augmentation, 512 if small else 8192)
+    shuffler = Shuffler(batcher, Distorter(settings.augmentation), 512 if small else 8192)
     examples = [Example(str(n), "", (), UTTERANCE) for n in range(2 if small else 32)]
     data = [
         (rng.standard_normal((UTTERANCE, BINS), "f4"), rng.integers(pdfs, size=UTTERANCE))

@@ -155,7 +155,7 @@ def test_where_it_is_unknown_or_cannot_be_exported_the_message_says_so(conv, tmp
     with pytest.raises(HubbubError, match=r"network\.kind cannot be 'conv': use mlp"):
         asr.train(tmp_path, tmp_path / "run", overrides=["network.kind=conv"])
     monkeypatch.setitem(NETWORKS, Conv.kind, Conv)
-    with pytest.raises(HubbubError, match="only an MLP can be exported"):
+    with pytest.raises(HubbubError, match="only an MLP or a TDNN-F can be exported"):
         asr.export(conv[0], "vosk", tmp_path / "vosk")
 
 

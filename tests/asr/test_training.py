@@ -5,7 +5,6 @@ import signal
 import subprocess
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -60,9 +59,8 @@ def test_an_epoch_holds_every_output_frame_once_beside_its_input(batcher, replic
     rng, step = np.random.default_rng(0), batcher.subsampling
     examples = [Example(str(n), "", (), int(rng.integers(5, 400))) for n in range(50)]
     plain = InputTransform(np.zeros(1, int), np.zeros(1, "f4"), np.ones(1, "f4"))
-    unchanged = SimpleNamespace(augment=lambda feats, *_: (feats, np.arange(len(feats))))
     size = batcher.rows_in(64)
-    shuffler = Shuffler(replace(batcher, transform=plain), unchanged, None, size)
+    shuffler = Shuffler(replace(batcher, transform=plain), lambda *given: given[:2], size)
     pools = (
         shuffler.small_pools(examples, 2, rng) if replicas else shuffler.large_pools(examples, rng)
     )

@@ -10,6 +10,7 @@ import soxr
 
 from hubbub import HubbubError, asr
 from hubbub.asr.models import front_ends
+from hubbub.asr.models.front_ends import FbankStream
 from hubbub.features.fbank import fbank
 from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.formats.corpus import read_corpus
@@ -122,7 +123,7 @@ def test_a_front_end_gives_the_same_features_however_its_audio_is_cut(rate, monk
     samples = rng.normal(0, 3000, 5 * rate).astype("f4")
     blocks = np.split(samples, np.sort(rng.integers(len(samples), size=60)))
     np.testing.assert_allclose(
-        np.vstack([*front_end.stream(blocks)]), front_end(samples), atol=1e-4
+        np.vstack([*map(FbankStream(front_end), blocks)]), front_end(samples), atol=1e-4
     )
     np.testing.assert_allclose(front_end(samples), fbank(samples, rate, 23), atol=0.02)
     assert front_end(samples[:0]).shape == (0, 23)

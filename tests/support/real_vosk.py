@@ -10,20 +10,29 @@ import sys
 import soundfile
 
 
+def vosk_results(model, corpus, chunk=4000):
+    """For each utterance, its final results, each with the seconds that had been fed."""
+    command = [sys.executable, "-P", __file__, model, corpus, str(chunk)]
+    return json.loads(subprocess.check_output(command))
+
+
 def vosk_words(model, corpus):
     """For each utterance, its words with their times."""
-    return json.loads(subprocess.check_output([sys.executable, "-P", __file__, model, corpus]))
+    return {
+        key: [word for _, result in results for word in result.get("result", [])]
+        for key, results in vosk_results(model, corpus).items()
+    }
 
 
-def _heard(recognizer, samples):
+def _heard(recognizer, samples, rate, chunk):
     recognizer.SetWords(True)
     results = [
-        recognizer.Result()
-        for start in range(0, len(samples), 4000)
-        if recognizer.AcceptWaveform(samples[start : start + 4000].tobytes())
+        ((start + chunk) / rate, recognizer.Result())
+        for start in range(0, len(samples), chunk)
+        if recognizer.AcceptWaveform(samples[start : start + chunk].tobytes())
     ]
-    results.append(recognizer.FinalResult())
-    return [word for text in results for word in json.loads(text).get("result", [])]
+    results.append((len(samples) / rate, recognizer.FinalResult()))
+    return [(seconds, json.loads(text)) for seconds, text in results]
 
 
 if __name__ == "__main__":
@@ -35,7 +44,9 @@ if __name__ == "__main__":
 
     vosk.SetLogLevel(-1)
     loaded, found = vosk.Model(sys.argv[1]), {}
-    for utterance in read_corpus(Path(sys.argv[2])):
+    for utterance in read_corpus(Path(sys.argv[2]), transcribed=False):
         audio, rate = soundfile.read(utterance.audio, dtype="int16")
-        found[utterance.key] = _heard(vosk.KaldiRecognizer(loaded, rate), audio)
+        found[utterance.key] = _heard(
+            vosk.KaldiRecognizer(loaded, rate), audio, rate, int(sys.argv[3])
+        )
     print(json.dumps(found))

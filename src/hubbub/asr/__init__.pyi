@@ -3,6 +3,8 @@ from .decoding.output import write as write
 from .decoding.output import write_alignments as write_alignments
 from .decoding.recognizer import Recognizer as Recognizer
 from .decoding.recognizer import Word as Word
+from .decoding.stream import Stream as Stream
+from .decoding.stream import StreamResult as StreamResult
 from .decoding.transcription import Transcript as Transcript
 from .decoding.transcription import transcribe as transcribe
 from .demos.run import demo as demo

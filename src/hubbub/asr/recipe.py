@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from hubbub.asr.data.corpus import Sources
-from hubbub.asr.data.examples import sentences, total_frames
+from hubbub.asr.data.examples import TAUGHT, sentences, total_frames
 from hubbub.asr.decoding.ctc_models import ctc_model
 from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder, check_whole, is_pretrained
 from hubbub.asr.lang.dictionary import Dictionary
@@ -17,6 +18,7 @@ from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.pretrained import Pretrained
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages import first_stage
+from hubbub.asr.stages.acoustics import recordings_of
 from hubbub.asr.stages.alignments import Alignments
 from hubbub.asr.stages.checks import checked_sources
 from hubbub.asr.stages.context import StageContext
@@ -28,13 +30,15 @@ from hubbub.asr.stages.language_model import GraphMaker, fingerprint, novelty
 from hubbub.asr.stages.prepare import ALIGNMENTS, prepare
 from hubbub.asr.stages.sequence import RecipeSequenceTrainer
 from hubbub.asr.stages.start import FlatStart, ModelStart, Start
+from hubbub.asr.stages.teaching import UNTRANSCRIBED, Teacher
+from hubbub.asr.stages.tuning import with_calibration
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
 from hubbub.base.fingerprint import digest
 from hubbub.base.guard import guarded
 from hubbub.base.progress import log
-from hubbub.base.skips import Skips
+from hubbub.base.skips import Skip, Skips
 from hubbub.runtime.machines import Machines
 from hubbub.training.compute import Compute, devices_of, prepare_process, replica_devices
 from hubbub.training.run import open_run
@@ -42,7 +46,7 @@ from hubbub.training.run import open_run
 
 @guarded()
 def train(
-    corpus: StrPath,
+    corpus: StrPath | None,
     out: StrPath,
     *,
     dev: StrPath | None = None,
@@ -53,7 +57,12 @@ def train(
     lm: StrPath | Sequence[StrPath] | None = None,
     open_vocabulary: bool = False,
     encoder: StrPath | None = None,
+    network: str | None = None,
     init: StrPath | None = None,
+    teacher: StrPath | None = None,
+    untranscribed: StrPath | Sequence[StrPath] = (),
+    rooms: StrPath | None = None,
+    noises: StrPath | None = None,
     config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     workers: int | None = None,
@@ -70,21 +79,33 @@ def train(
     ``lm`` is an ARPA model, or texts to mix with the transcripts. ``open_vocabulary`` spells unseen
     words. ``encoder`` is a pretrained one to train on: a hub's name, or a folder. ``init`` is a
     trained model to go on from, ours or a hub's CTC model, which keeps its phones and words.
+    ``network`` is ``mlp`` or ``tdnnf``, which hear ``rooms`` (impulse responses) and ``noises``.
+    A ``teacher`` model labels the ``untranscribed`` recordings, and ``corpus`` may then be None.
     ``config`` is a YAML file or a mapping, and ``overrides`` are ``section.key=value`` strings.
     ``cluster`` is a Ray cluster's address.
     """
     started = time.perf_counter()
-    if init and Path(init).resolve().is_relative_to(Path(out).resolve()):
-        raise HubbubError(f"the run would replace {init}, which it reads: name another --out")
+    for read in filter(None, (init, teacher)):
+        if Path(read).resolve().is_relative_to(Path(out).resolve()):
+            raise HubbubError(f"the run would replace {read}, which it reads: name another --out")
+    if not (corpus or teacher):
+        raise HubbubError("there is nothing to train on: name a corpus, or give --teacher")
     flags = {
         "seed": seed,
         "encoder.name": encoder and str(encoder),
+        "network.kind": network,
+        "acoustics.rooms": rooms and str(rooms),
+        "acoustics.noises": noises and str(noises),
         "sync.method": sync,
         "decoding.vocabulary": "open" if open_vocabulary else None,
     }
     devices = devices_of(device)
     start, settings = _start(init, partial(read_settings, config, overrides, flags))
     settings = start.constrained(settings, devices[0] != "cpu")
+    if network not in (None, settings.network.kind):
+        raise HubbubError(
+            f"--init keeps its '{settings.network.kind}' network: leave out --network"
+        )
     if "," in device and settings.sync.method == "none":
         settings = load_settings(TrainSettings, settings, ["sync.method=gossip"])
     machines, replicas = Machines(cluster, settings.faults), []
@@ -98,22 +119,33 @@ def train(
     compute = Compute.choose(devices[0], settings.precision)
     prepare_process()
     files = corpus, dev, lexicon, lm, language, digraphs, tier, start.words
-    sources = checked_sources(settings, start.encoder_size(settings), *files)
-    with (
-        open_run(Path(out), "asr", TrainSettings, redo=redo) as run,
-        machines.team(workers, gpus=bool(replicas) and devices[0] != "cpu") as team,
-    ):
-        totals = {"train": len(sources.train)} | ({"dev": len(sources.dev)} if dev else {})
+    recordings_of(settings.acoustics)
+    read_files = partial(checked_sources, settings, start.encoder_size(settings), *files)
+    sources = read_files(quietly=bool(teacher))
+    labeller = Teacher.of(teacher, untranscribed, lm)
+    with open_run(Path(out), "asr", TrainSettings, redo=redo) as run, ExitStack() as stack:
+        totals, unread = {"train": len(sources.train), "dev": len(sources.dev)}, list[Skip]()
+        if labeller:
+            least = settings.teacher.confidence
+            taught, unread = labeller.taught(run, least, machines, workers, compute.device)
+            totals |= {UNTRANSCRIBED: len(labeller.recordings), TAUGHT: len(taught)}
+            sources = read_files(taught=taught)
+        totals = {name: count for name, count in totals.items() if count}
         skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
+        skips.add(unread)
+        gpus = bool(replicas) and devices[0] != "cpu"
+        team = stack.enter_context(machines.team(workers, gpus=gpus))
         ctx, model = prepare(run, team, start, sources, settings, compute, skips)
         log.info("%s", dev_novelty := novelty(ctx, sources))
         summary = _train(replace(ctx, replicas=replicas), start, model, sources)
         summary |= {
             "train_utterances": len(ctx.train),
             "train_hours": total_frames(ctx.train) * model.front_end.frame_seconds / 3600,
+            "taught_utterances": sum(e.key.startswith(f"{TAUGHT}/") for e in ctx.train),
             "dev_utterances": len(ctx.dev),
+            "dev_is_taught": not (corpus or dev),
             "sample_rate": model.front_end.sample_rate,
-            "first_criterion": "CTC" if start.ctc else "cross-entropy",
+            "first_criterion": "CTC" if start.ctc else _criterion(settings),
             "states": model.system.pdfs,
             "skipped": skips.counts,
             "unknown_words": len(sources.unknown),
@@ -123,6 +155,10 @@ def train(
         summary = run.finish(summary, started)
         skips.report()
         return summary
+
+
+def _criterion(settings: TrainSettings) -> str:
+    return "lattice-free MMI" if settings.ce.lattice_free else "cross-entropy"
 
 
 def _start(init: StrPath | None, read: Callable[..., TrainSettings]) -> tuple[Start, TrainSettings]:
@@ -198,6 +234,7 @@ def _train(
             trainer = RecipeSequenceTrainer(ctx, decoder, references, denominator, folder)
             decoder, result = trainer.train(before)
         maker = GraphMaker(ctx, sources, model, dictionary(), start.graph)
+        decoder = with_calibration(ctx.team, decoder, ctx.dev, ctx.feats)
         save(maker.with_dev_words(decoder), "model")
         return result
 

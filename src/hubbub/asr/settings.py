@@ -6,6 +6,7 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from hubbub.base.config import Auto, Settings, auto
 from hubbub.features.augment import Augmentation
+from hubbub.features.surroundings import Acoustics
 from hubbub.runtime.faults import Faults
 from hubbub.training.replicas.sync import Sync
 
@@ -70,6 +71,11 @@ class EncoderSettings(Settings):
         return layers
 
 
+class Teacher(Settings):
+    confidence: float = Field(default=0.7, ge=0, le=1)
+    """A phrase that `--teacher` labels is kept if its words' mean confidence is at least this."""
+
+
 class Hmm(Settings):
     states: Auto[int] = auto(ge=1, le=30000)
     """The most tied states."""
@@ -77,9 +83,9 @@ class Hmm(Settings):
 
 class NetworkSettings(Settings):
     kind: str = "mlp"
-    """`mlp` is affine layers and ReLUs on spliced frames. `--encoder` brings its own kind."""
+    """As `--network`: `mlp` or `tdnnf`. `--encoder` brings its own kind."""
     layers: int = Field(default=4, ge=1, le=16)
-    """Hidden layers."""
+    """Hidden layers, or a TDNN-F's blocks."""
     width: Auto[int] = auto(ge=8, le=8192)
     """Units in each hidden layer."""
     last_width: Auto[int] = auto(ge=8, le=8192)
@@ -104,6 +110,8 @@ class CrossEntropy(Settings):
     """Share of hidden units dropped."""
     realignments: int = Field(default=3, ge=0)
     """How often the network replaces its own targets."""
+    lattice_free: float = Field(default=0.0, ge=0)
+    """The weight of lattice-free MMI beside cross-entropy. It needs phones of one state."""
     augmentation: Augmentation = Augmentation()
 
 
@@ -217,6 +225,8 @@ class TrainSettings(Settings):
     data: Data = Data()
     features: Features = Features()
     encoder: EncoderSettings = EncoderSettings()
+    teacher: Teacher = Teacher()
+    acoustics: Acoustics = Acoustics()
     inputs: Inputs = Inputs()
     hmm: Hmm = Hmm()
     network: NetworkSettings = NetworkSettings()

@@ -82,7 +82,7 @@ def check_readable(path: Path, cure: str, first_line: str = "") -> None:
     kind = _KINDS.get(Path(path.name.lower().removesuffix(".gz").removesuffix(".xz")).suffix)
     kind = kind or next((k for k, start in _FIRST_LINES.items() if start.match(first_line)), None)
     if kind:
-        cure = "--grammar is yet to come, so list its sentences" if "JSGF" in kind else cure
+        cure = "give it to --grammar" if "JSGF" in kind else cure
         raise HubbubError(f"{path} is {kind}, which is not read here: {cure}")
 
 

@@ -1,7 +1,10 @@
 """``hubbub asr``."""
 
+import json
 import shlex
+import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from enum import StrEnum
 from itertools import chain, islice
 from pathlib import Path
@@ -10,6 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from hubbub import asr
+from hubbub.asr.decoding.endpoints import PAUSE
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import file_for
 from hubbub.base.guard import check_output
@@ -48,6 +52,17 @@ OtherLm = Annotated[
 MoreWords = Annotated[
     Path | None, typer.Option(metavar="FILE", help="More words, in the model's phones.")
 ]
+Hotwords = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Phrases to favour: 'phrase :boost' lines.")
+]
+Grammar = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="All that can be said: JSGF, or a phrase a line."),
+]
+Rejection = Annotated[
+    float | None,
+    typer.Option(metavar="0..1", help="How readily other speech is rejected. By default 0.5."),
+]
 
 
 def _table(description: str) -> Any:
@@ -60,8 +75,13 @@ def _file(description: str) -> Any:
 
 @app.command()
 def train(
-    corpus: options.Corpus,
     out: options.Out,
+    corpus: Annotated[
+        Path | None,
+        typer.Argument(
+            help="A folder of audio and transcripts, or a manifest. With --teacher, or none."
+        ),
+    ] = None,
     dev: options.Dev = None,
     lexicon: options.Lexicon = None,
     language: options.Language = None,
@@ -72,9 +92,22 @@ def train(
         bool, typer.Option("--open-vocabulary", help="Spell the words that no text has.")
     ] = False,
     encoder: Encoder = None,
+    network: Annotated[
+        str | None,
+        typer.Option(metavar="KIND", help="mlp, or tdnnf: small, robust and for streams."),
+    ] = None,
     init: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="A run or a CTC model to go on from.")
     ] = None,
+    teacher: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="A run or a CTC model that labels audio.")
+    ] = None,
+    untranscribed: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="AUDIO", help="Files or folders for the teacher. Repeatable."),
+    ] = None,
+    rooms: options.Rooms = None,
+    noises: options.Noises = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
     workers: options.Workers = None,
@@ -91,6 +124,8 @@ def train(
         summary = asr.train(
             corpus, out, dev=dev, lexicon=lexicon, language=language, digraphs=digraphs,
             tier=tier or (), lm=lm, open_vocabulary=open_vocabulary, encoder=encoder, init=init,
+            network=network, teacher=teacher, untranscribed=untranscribed or (), rooms=rooms,
+            noises=noises,
             config=config, overrides=overrides or (), workers=workers, sync=sync and sync.value,
             device=device, cluster=cluster, seed=seed, redo=redo,
         )  # fmt: skip
@@ -110,9 +145,9 @@ def transcribe(
     ] = None,
     lm: OtherLm = None,
     lexicon: MoreWords = None,
-    hotwords: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Phrases to favour: 'phrase :boost' lines.")
-    ] = None,
+    hotwords: Hotwords = None,
+    grammar: Grammar = None,
+    rejection: Rejection = None,
     nbest: Annotated[
         int, typer.Option(metavar="N", help="Give up to N texts for each, as text or JSON.")
     ] = 0,
@@ -140,7 +175,7 @@ def transcribe(
     with options.pipes(allow_pipes):
         found = asr.transcribe(
             model, inputs, lm=lm, lexicon=lexicon, hotwords=hotwords, nbest=nbest, tier=tier or (),
-            workers=workers, cluster=cluster, device=device,
+            grammar=grammar, rejection=rejection, workers=workers, cluster=cluster, device=device,
         )  # fmt: skip
         _check_outputs(inputs, out, form)
         if diarize:
@@ -156,6 +191,40 @@ def transcribe(
         raise HubbubError(
             f"{sum(errors)} of {len(errors)} inputs were skipped: the rest are written"
         )
+
+
+@app.command()
+def stream(
+    model: Annotated[Path, typer.Argument(help="The run folder of a TDNN-F or an MLP.")],
+    rate: Annotated[
+        int, typer.Option(metavar="HZ", help="The sample rate of standard input.")
+    ] = 16000,
+    pause: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The silence that ends an utterance.")
+    ] = PAUSE,
+    grammar: Grammar = None,
+    rejection: Rejection = None,
+    lm: OtherLm = None,
+    lexicon: MoreWords = None,
+    hotwords: Hotwords = None,
+) -> None:
+    """Recognize 16-bit mono PCM from standard input as it comes. Each result is a line of JSON."""
+    from hubbub.formats.pcm import pcm_blocks
+
+    recognizer = asr.Recognizer(
+        model, lm=lm, lexicon=lexicon, hotwords=hotwords, grammar=grammar, rejection=rejection
+    )
+    heard = asr.Stream(recognizer, rate, pause=pause)
+
+    def show(results: list[Any]) -> None:
+        for result in results:
+            print(json.dumps(asdict(result), ensure_ascii=False), flush=True)
+
+    try:
+        for block in pcm_blocks(sys.stdin.buffer, "standard input"):
+            show(heard.accept(block))
+    finally:
+        show(heard.finish())
 
 
 @app.command()
@@ -287,9 +356,14 @@ def export(
     size: Annotated[
         float | None, typer.Option(metavar="MB", help="Prune the graph's model to fit in this.")
     ] = None,
+    grammar: Grammar = None,
+    rejection: Rejection = None,
 ) -> None:
     """Write a recognizer for Vosk, Kaldi or ONNX Runtime."""
-    asr.export(model, to.value, out, every_frame=every_frame, lm=lm, lexicon=lexicon, size=size)
+    asr.export(
+        model, to.value, out, every_frame=every_frame, lm=lm, lexicon=lexicon, size=size,
+        grammar=grammar, rejection=rejection,
+    )  # fmt: skip
 
 
 def _describe(summary: dict[str, Any], out: Path) -> str:
@@ -303,7 +377,9 @@ def _describe(summary: dict[str, Any], out: Path) -> str:
     if summary["chosen"] == "sequence":
         lines.append(line(f"sequence, pass {summary['sequence']['best_pass']}:", summary["dev"]))
     lines.append(str(DevNovelty(**summary["dev_novelty"])))
-    if summary["first_criterion"] != "CTC":
+    if summary["dev_is_taught"]:
+        lines.append("Dev's words are the teacher's, so this is how far the two differ: give --dev")
+    if summary["first_criterion"] == "cross-entropy":
         lines.append("For far fewer errors, train with --encoder openai/whisper-base")
     lines.append(f"To use the model: hubbub asr transcribe {shlex.quote(str(out))} AUDIO")
     return "\n".join(lines)

@@ -28,8 +28,6 @@ class Preset(StrEnum):
 Turns = Annotated[
     Path | None, typer.Option(metavar="RTTM", help="Real turn-taking to imitate: a file or folder.")
 ]
-Rooms = Annotated[Path | None, typer.Option(metavar="DIR", help="Impulse responses, or their scp.")]
-Noises = Annotated[Path | None, typer.Option(metavar="DIR", help="Noises, or their scp.")]
 
 
 ModelPath = Annotated[
@@ -119,8 +117,8 @@ def train(
     ] = None,
     overrides: options.Overrides = None,
     turns: Turns = None,
-    rooms: Rooms = None,
-    noises: Noises = None,
+    rooms: options.Rooms = None,
+    noises: options.Noises = None,
     workers: options.Workers = None,
     sync: options.Sync = None,
     device: options.Devices = "auto",
@@ -155,8 +153,8 @@ def simulate(
         str | None, typer.Option(metavar="X-Y", help="Overlapped share of speech, as 0.15-0.25.")
     ] = None,
     turns: Turns = None,
-    rooms: Rooms = None,
-    noises: Noises = None,
+    rooms: options.Rooms = None,
+    noises: options.Noises = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
     workers: options.Workers = None,

@@ -73,6 +73,8 @@ Speakers = Annotated[
 Enroll = Annotated[
     list[str] | None, typer.Option(metavar="NAME=AUDIO", help="A known voice. Repeatable.")
 ]
+Rooms = Annotated[Path | None, typer.Option(metavar="DIR", help="Impulse responses, or their scp.")]
+Noises = Annotated[Path | None, typer.Option(metavar="DIR", help="Noises, or their scp.")]
 SilencePhones = Annotated[str | None, typer.Option(metavar="1:2:3", help="By their numbers.")]
 
 

@@ -90,6 +90,11 @@ def _filter(power: Array, spans: Array, banks: Array, energies: Array) -> None:
             energies[f, bank] = sums[f]
 
 
+def mel_filters(rate: int, bins: int) -> Array:
+    """Those of ``fbank``: (bins, frequencies), from 0 up to but without half the rate."""
+    return _tables(_usual_options(rate, bins, 0.0))[3]
+
+
 def cepstra(banks: Array, count: int = 13) -> Array:
     """The first cosine coefficients of filter banks: MFCC without the lifter."""
     return banks @ _cosines(banks.shape[1])[:, :count]

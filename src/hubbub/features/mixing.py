@@ -56,6 +56,12 @@ def at_speed(samples: Array, speed: float) -> Array:
     return samples if speed == 1 else soxr.resample(samples, speed, 1, "LQ")
 
 
+def from_direct_sound(response: Array, rate: int) -> Array:
+    """So that a room delays nobody against the labels."""
+    sizes = np.abs(response)
+    return response[max(int(np.argmax(sizes > sizes.max() / 2)) - rate // 1000, 0) :]
+
+
 def synthetic_room(places: int, rate: int, rng: np.random.Generator) -> list[Array]:
     """Impulse responses for places in one room: direct sound, decaying tail, uneven microphone."""
     decay = np.geomspace(1, 1e-3, int(rng.uniform(*_ECHO_SECONDS) * rate))

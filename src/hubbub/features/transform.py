@@ -1,5 +1,6 @@
 """From filter banks to a network's input: running mean, splicing and the global transform."""
 
+from collections import deque
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,6 +10,9 @@ from hubbub.base.arrays import Array
 
 # The defaults of Kaldi's online CMVN.
 WINDOW_FRAMES, PRIOR_FRAMES = 600, 200
+LEVEL_LAG, LEVEL_CHANGE = 10, 0.7
+"""Speech moves the log filter banks' mean by so much within so many frames. A hum does not."""
+_LONGEST_LULL = 100  # frames
 
 
 class Moments:
@@ -54,6 +58,32 @@ def without_running_mean(features: Array, global_mean: Array) -> Array:
     seen = np.minimum(np.arange(1, len(features) + 1), WINDOW_FRAMES)[:, None]
     borrowed = np.minimum(WINDOW_FRAMES - seen, PRIOR_FRAMES)
     return (features - (sums + borrowed * global_mean) / (seen + borrowed)).astype(np.float32)
+
+
+class RunningMean:
+    """``without_running_mean`` for frames as they come, but it stands still in a long silence.
+
+    Training has no such silence, whose own spectrum would become the mean.
+    """
+
+    def __init__(self, global_mean: Array) -> None:
+        self._global_mean, self._count, self._lull = global_mean, 0, 0
+        self._window = np.zeros((WINDOW_FRAMES, len(global_mean)))
+        self._sum, self._levels = np.zeros(len(global_mean)), deque[float](maxlen=LEVEL_LAG + 1)
+
+    def __call__(self, features: Array) -> Array:
+        result = np.empty_like(features)
+        for row, level, out in zip(features, features.mean(axis=1).tolist(), result, strict=True):
+            self._levels.append(level)
+            self._lull = 0 if abs(level - self._levels[0]) > LEVEL_CHANGE else self._lull + 1
+            if self._lull <= _LONGEST_LULL:
+                oldest = self._window[self._count % WINDOW_FRAMES]
+                self._sum += row - oldest
+                oldest[:], self._count = row, self._count + 1
+            seen = min(self._count, WINDOW_FRAMES)
+            borrowed = min(WINDOW_FRAMES - seen, PRIOR_FRAMES)
+            out[:] = row - (self._sum + borrowed * self._global_mean) / (seen + borrowed)
+        return result
 
 
 def splice(

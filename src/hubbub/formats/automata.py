@@ -38,6 +38,24 @@ class Fst:
         cost = table[:, 4].astype(np.float32)
         return cls(source, target, label, word, cost, final.astype(np.float32), start)
 
+    @classmethod
+    def union(cls, parts: Sequence[Self]) -> Self:
+        """A new start, with an epsilon arc to each part's."""
+        firsts = 1 + offsets_of(np.array([part.states for part in parts]))[:-1]
+        shift, nothing = firsts.repeat([len(p.source) for p in parts]), np.zeros(len(parts), "i4")
+
+        def joined(name: str) -> Array:
+            return np.concatenate([getattr(part, name) for part in parts])
+
+        return cls(
+            np.append(nothing, joined("source") + shift).astype(np.int32),
+            np.append(firsts + [p.start for p in parts], joined("target") + shift).astype(np.int32),
+            np.append(nothing, joined("label")),
+            np.append(nothing, joined("word")),
+            np.append(nothing, joined("cost")).astype(np.float32),
+            np.append(np.inf, joined("final")).astype(np.float32),
+        )
+
     @property
     def states(self) -> int:
         return len(self.final)

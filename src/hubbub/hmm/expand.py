@@ -18,7 +18,7 @@ def expand_hmms(fst: Fst, triphones: Array, system: HmmSystem) -> Fst:
     stays epsilon, or moves past the tids, as the number of tids plus itself.
     """
     model, centres = system.transitions, triphones[:, CENTRE]
-    staying = _staying(model)
+    leaving = leaving_costs(model)
     passing = np.flatnonzero(centres[fst.label] == 0)
     moved = np.where(fst.label[passing] > 0, fst.label[passing] + len(model.row) - 1, 0)
     parts = [
@@ -42,7 +42,7 @@ def expand_hmms(fst: Fst, triphones: Array, system: HmmSystem) -> Fst:
         nodes = np.column_stack([fst.source[arcs], inner, fst.target[arcs]])
         tids = (first_tids[:, state] + choice)[np.searchsorted(labels, fst.label[arcs])]
         entering = state == 0
-        costs = np.log1p(-staying[tids]) - model.log_probs[tids] + fst.cost[arcs, None] * entering
+        costs = leaving[tids] + fst.cost[arcs, None] * entering
         allowed: Array | slice = slice(None)
         if system.topology.blank and speech:  # a blank must part a phone from its like
             centre, right = system.phones.base[triphones[fst.label[arcs], CENTRE:]].T
@@ -62,10 +62,7 @@ def expand_hmms(fst: Fst, triphones: Array, system: HmmSystem) -> Fst:
 def add_self_loops(fst: Fst, system: HmmSystem) -> Fst:
     """Let each transition be followed by its state's self-loop, any number of times."""
     model, scale = system.transitions, system.topology.self_loop_scale
-    loops = np.zeros(len(model.tuples), np.int64)
-    loop_tids = np.flatnonzero(model.is_self_loop)
-    loops[model.row[loop_tids]] = loop_tids
-    loop = np.where(fst.label > 0, loops[model.row[fst.label]], 0)
+    loop = model.loop_tid[fst.label]
     cost = fst.cost - scale * np.log1p(-_staying(model))[fst.label]
 
     # A state that is entered in several ways gets an entry state for each loop, and an arc onwards.
@@ -87,14 +84,14 @@ def add_self_loops(fst: Fst, system: HmmSystem) -> Fst:
     return _assembled(parts, fst, fst.states + len(entrances))
 
 
+def leaving_costs(model: TransitionModel) -> Array:
+    """By tid, its cost among the transitions that leave its state."""
+    return np.log1p(-_staying(model)) - model.log_probs
+
+
 def _staying(model: TransitionModel) -> Array:
     """By tid, the probability of its state's self-loop."""
-    loop_tids = np.flatnonzero(model.is_self_loop)
-    by_row = np.zeros(len(model.tuples), np.float32)
-    by_row[model.row[loop_tids]] = np.exp(model.log_probs[loop_tids])
-    staying = by_row[model.row]
-    staying[0] = 0
-    return staying
+    return np.where(model.loop_tid > 0, np.exp(model.log_probs[model.loop_tid]), np.float32(0))
 
 
 def _assembled(parts: list[tuple[Array, Array, Array, Array, Array]], old: Fst, states: int) -> Fst:

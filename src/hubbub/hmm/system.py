@@ -81,6 +81,12 @@ class HmmSystem:
     def silence_phones(self) -> tuple[int, ...]:
         return tuple(np.flatnonzero(~self.phones.is_speech)[1:].tolist())
 
+    @cached_property
+    def pause_tid(self) -> int:
+        """The self-loop in the middle of a silence."""
+        (first,) = self.first_tids(np.array([[0, SILENCE, 0, len(self.topology.silence) // 2]]))
+        return int(self.transitions.loop_tid[first])
+
     def first_tids(self, contexts: Array) -> Array:
         """The first tid of each context's state; its other transitions follow in order."""
         keys = self._key(contexts[:, CENTRE], contexts[:, STATE], self.tree.pdfs_of(contexts))

@@ -20,6 +20,12 @@ _BEAM_MARGIN = 0.5  # lets max_active, rather than the beam it last implied, dec
 _TOKEN = np.dtype([("state", np.int32), ("cost", np.float32)])
 _NODE = np.dtype([("state", np.int32), ("cost", np.float32), ("slack", np.float32)])
 _LINK = np.dtype([(name, np.int32) for name in ("source", "target", "arc", "frame")])
+_LEVEL = np.dtype(
+    [("first", "i8"), ("end", "i8"), ("best", "i4")]
+    + [(name, "f4") for name in ("shift", "width", "cutoff")]
+)
+"""After so many frames: the span of the tokens, the best state and its cost, the beam, and the cost
+under which tokens went on."""
 
 
 @dataclass(frozen=True)
@@ -31,58 +37,86 @@ class Beams:
     max_active: int = 7000
 
 
+class Search:
+    """A search that takes its frames some at a time. How they are cut changes nothing."""
+
+    def __init__(self, graph: SearchGraph, acoustic_scale: float, beams: Beams) -> None:
+        self.graph, self.scale, self._beams = graph, np.float32(acoustic_scale), beams
+        states = graph.fst.states
+        self.costs = np.full(states, np.inf, np.float32)
+        """By state: scratch for the kernels, which leave it infinite."""
+        self._lists, self._stacked = np.empty((2, states + 1), np.int32), np.zeros(states, bool)
+        self.tokens, self.levels = np.empty(0, _TOKEN), np.zeros(0, _LEVEL)
+        self._rows, self._done = np.zeros((0, 0), np.float32), 0
+
+    @property
+    def frames(self) -> int:
+        return max(self._done - 1, 0)
+
+    @property
+    def loglik(self) -> Array:
+        """Of the frames so far."""
+        return self._rows[: self.frames]
+
+    @property
+    def last_tokens(self) -> Array:
+        return self.tokens[self.levels[self.frames]["first"] : self.levels[self.frames]["end"]]
+
+    def restart(self) -> None:
+        self._done = 0
+
+    def advance(self, loglik: Array) -> None:
+        graph, before, loglik = self.graph, self.frames, np.ascontiguousarray(loglik, np.float32)
+        if loglik.shape[1] < graph.columns:
+            raise ValueError(
+                f"the graph needs {graph.columns} scores a frame, not {loglik.shape[1]}"
+            )
+        after = before + len(loglik)
+        if before and after > len(self._rows):
+            self._rows = np.resize(self._rows, (2 * after, loglik.shape[1]))
+        if before:
+            self._rows[before:after] = loglik
+        else:
+            self._rows = loglik
+        if after >= len(self.levels):
+            self.levels = np.resize(self.levels, 2 * after + 1)
+        self.tokens = _forward(
+            graph.outgoing.bounds, graph.outgoing.arcs, int(graph.fst.start), self._rows[:after],
+            self.scale, np.float32(self._beams.beam), int(self._beams.max_active), self._done,
+            self.costs, self._lists[0], self._lists[1], self._stacked, self.tokens, self.levels,
+        )  # fmt: skip
+        self._done = after + 1
+
+    def lattice(self, *, partial: bool = False) -> Lattice | None:
+        """The state-level lattice, ordered, or None if no path survives to a final state.
+
+        With ``partial``, paths may end anywhere when none reaches a final state.
+        """
+        graph, last, beam = self.graph, self.last_tokens, self._beams.lattice_beam
+        final = graph.fst.final[last["state"]]
+        if partial and not np.isfinite(final).any():
+            final = np.zeros_like(final)
+        totals = last["cost"] + final
+        if not np.isfinite(totals).any():
+            return None
+        ends = np.flatnonzero(totals - totals.min() <= beam)
+        seeds = np.empty(len(ends), _NODE)
+        seeds["state"], seeds["cost"] = last["state"][ends], last["cost"][ends]
+        seeds["slack"] = totals[ends] - totals.min()
+        links, nodes, start = _backward(
+            graph.incoming.bounds, graph.incoming.arcs, graph.depth, int(graph.fst.start),
+            self.loglik, self.scale, np.float32(beam), self.tokens, self.levels, seeds, self.costs,
+            np.empty(8 * self._done, _LINK),
+        )  # fmt: skip
+        return ordered(_lattice(graph, self.loglik, links, nodes, start, final[ends]))
+
+
 def search(
     graph: SearchGraph, loglik: Array, acoustic_scale: float, beams: Beams, *, partial: bool = False
 ) -> Lattice | None:
-    """The state-level lattice, ordered, or None if no path survives to a final state.
-
-    With ``partial``, paths may end anywhere when none reaches a final state.
-    """
-    loglik = np.ascontiguousarray(loglik, np.float32)
-    if loglik.shape[1] < graph.columns:
-        raise ValueError(f"the graph needs {graph.columns} scores a frame, not {loglik.shape[1]}")
-    fst, scale = graph.fst, np.float32(acoustic_scale)
-    scratch = np.full(fst.states, np.inf, np.float32)
-    tokens, frame_start, cutoffs, shifts = _forward(
-        graph.outgoing.bounds,
-        graph.outgoing.arcs,
-        int(fst.start),
-        loglik,
-        scale,
-        np.float32(beams.beam),
-        int(beams.max_active),
-        scratch,
-        np.empty(64 * (len(loglik) + 1), _TOKEN),
-    )
-    last = tokens[frame_start[-2] : frame_start[-1]]
-    final = fst.final[last["state"]]
-    if partial and not np.isfinite(final).any():
-        final = np.zeros_like(final)
-    totals = last["cost"] + final
-    if not np.isfinite(totals).any():
-        return None
-    ends = np.flatnonzero(totals - totals.min() <= beams.lattice_beam)
-    seeds = np.empty(len(ends), _NODE)
-    seeds["state"], seeds["cost"] = last["state"][ends], last["cost"][ends]
-    seeds["slack"] = totals[ends] - totals.min()
-
-    links, nodes, start = _backward(
-        graph.incoming.bounds,
-        graph.incoming.arcs,
-        graph.depth,
-        int(fst.start),
-        loglik,
-        scale,
-        np.float32(beams.lattice_beam),
-        tokens,
-        frame_start,
-        cutoffs,
-        shifts,
-        seeds,
-        scratch,
-        np.empty(8 * (len(loglik) + 1), _LINK),
-    )
-    return ordered(_lattice(graph, loglik, links, nodes, start, final[ends]))
+    """``Search.lattice`` of a whole utterance."""
+    (whole := Search(graph, acoustic_scale, beams)).advance(loglik)
+    return whole.lattice(partial=partial)
 
 
 def align(graph: SearchGraph, loglik: Array, acoustic_scale: float, beam: float) -> Path | None:
@@ -127,44 +161,44 @@ def _forward(
     scale: np.float32,
     beam: np.float32,
     max_active: int,
+    done: int,
     cost: Array,
+    live: Array,
+    stack: Array,
+    stacked: Array,
     tokens: Array,
-) -> tuple[Array, Array, Array, Array]:
-    """Each frame's tokens, the cutoff under which they went on, and the best cost among them.
+    levels: Array,
+) -> Array:
+    """Fill in ``levels`` from ``done`` on, and return the tokens.
 
-    The best cost is taken off the next frame, which keeps float32 exact enough at any length.
-    ``cost`` is by state, and infinite before and after.
+    A level's best cost is taken off the next, which keeps float32 exact enough at any length.
     """
     frames = len(loglik)
-    frame_start = np.zeros(frames + 2, np.int64)
-    cutoffs, shifts = np.zeros(frames + 1, np.float32), np.zeros(frames + 1, np.float32)
-    live, stack = np.empty(len(cost) + 1, np.int32), np.empty(len(cost), np.int32)
-    stacked = np.zeros(len(cost), np.bool_)
     acoustic, histogram = np.empty(loglik.shape[1], np.float32), np.empty(_BINS, np.int32)
-    live[0], cost[start] = start, 0.0
-    count, limit = wide(1), beam
-    for frame in range(frames + 1):
-        count = _follow_epsilons(bounds, arcs, cost, live, count, limit, stack, stacked)
-        first = frame_start[frame]
-        tokens = grown(tokens, first + count)
-        if count == 0:
-            break
-        best_state, width = _narrow(cost, live, count, beam, max_active, histogram)
-        shift = shifts[frame] = cost[best_state]
-        cutoff = cutoffs[frame] = shift + width
-        end = _keep(bounds, cost, live, count, cutoff if frame < frames else limit, tokens, first)
-        frame_start[frame + 1] = end
-        if frame < frames:
+    for frame in range(done, frames + 1):
+        if frame:
+            old = levels[frame - 1]
             for column in range(len(acoustic)):
-                acoustic[column] = -scale * loglik[frame, column] - shift
-            width = min(beam, width + np.float32(_BEAM_MARGIN))
-            limit = np.float32(np.inf)
-            for index in range(bounds[2 * best_state], bounds[2 * best_state + 1]):
-                limit = min(limit, shift + arcs[index].cost + acoustic[arcs[index].column] + width)
+                acoustic[column] = -scale * loglik[frame - 1, column] - old.shift
+            width, limit = min(beam, old.width + np.float32(_BEAM_MARGIN)), np.float32(np.inf)
+            for index in range(bounds[2 * old.best], bounds[2 * old.best + 1]):
+                total = old.shift + arcs[index].cost + acoustic[arcs[index].column]
+                limit = min(limit, total + width)
+            first, going = old.end, tokens[old.first : old.end]
             count, limit = _emit(
-                bounds, arcs, tokens[first:end], cutoff, acoustic, width, limit, cost, live
+                bounds, arcs, going, old.cutoff, acoustic, width, limit, cost, live
             )
-    return tokens, frame_start, cutoffs, shifts
+        else:
+            live[0], cost[start] = start, 0.0
+            first, count, limit = wide(0), wide(1), beam
+        count = _follow_epsilons(bounds, arcs, cost, live, count, limit, stack, stacked)
+        tokens, level = grown(tokens, first + count), levels[frame]
+        level.best, level.width = _narrow(cost, live, count, beam, max_active, histogram)
+        level.shift = cost[level.best]
+        level.cutoff = level.shift + level.width
+        kept = level.cutoff if frame < frames else limit
+        level.first, level.end = first, _keep(bounds, cost, live, count, kept, tokens, first)
+    return tokens
 
 
 @kernel
@@ -289,9 +323,7 @@ def _backward(
     scale: np.float32,
     lattice_beam: np.float32,
     tokens: Array,
-    frame_start: Array,
-    cutoffs: Array,
-    shifts: Array,
+    levels: Array,
     nodes: Array,
     cost: Array,
     links: Array,
@@ -305,9 +337,10 @@ def _backward(
     count, linked = len(nodes), 0
     later = first = 0  # where the next frame's nodes start, and this frame's
     for frame in range(len(loglik), -1, -1):
-        for position in range(frame_start[frame], frame_start[frame + 1]):
+        own, cutoff, shift = levels[frame], levels[frame].cutoff, levels[frame].shift
+        for position in range(own.first, own.end):
             cost[np.uint32(tokens[position].state)] = tokens[position].cost
-        nodes = grown(nodes, count + frame_start[frame + 1] - frame_start[frame])
+        nodes = grown(nodes, count + own.end - own.first)
         for node in range(first, count):
             node_of[nodes[node].state] = node
 
@@ -325,11 +358,11 @@ def _backward(
                     links = grown(links, linked + bounds[group + 1] - bounds[group])
                 for index in range(bounds[group], bounds[group + 1]):
                     source = arcs[index].state
-                    if cost[source] == np.inf or (emitting and cost[source] > cutoffs[frame]):
+                    if cost[source] == np.inf or (emitting and cost[source] > cutoff):
                         continue
                     total = cost[source] + arcs[index].cost
                     if emitting:
-                        total += -scale * loglik[frame, arcs[index].column] - shifts[frame]
+                        total += -scale * loglik[frame, arcs[index].column] - shift
                     slack = nodes[node].slack + max(total - nodes[node].cost, np.float32(0))
                     if not slack <= lattice_beam:
                         continue
@@ -348,7 +381,7 @@ def _backward(
                     deepest = max(deepest, depth[nodes[node].state])
             level = deepest if emitting else level - 1
 
-        for position in range(frame_start[frame], frame_start[frame + 1]):
+        for position in range(own.first, own.end):
             cost[np.uint32(tokens[position].state)] = np.inf
         later, first = first, count
     return links[:linked], count, node_of[start]

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hubbub.asr.data.distortion import Distorter
 from hubbub.asr.data.examples import Example, total_frames
 from hubbub.asr.models.batcher import Batcher
-from hubbub.asr.models.front_ends import FrontEnd
 from hubbub.base.arrays import Array, offsets_of
-from hubbub.features.augment import Augmentation
 
 _POOL_FRAMES = 500_000
 _ITEM_FRAMES = 32_768  # enough utterances to mix
@@ -36,8 +35,7 @@ class Pool:
 @dataclass(frozen=True)
 class Shuffler:
     batcher: Batcher
-    front_end: FrontEnd
-    augmentation: Augmentation
+    distort: Distorter
     size: int
     """Rows in a minibatch."""
 
@@ -74,9 +72,9 @@ class Shuffler:
         assert batcher.transform
         feats, labels = np.empty((bounds[-1], batcher.transform.width), np.float32), []
         for (own, pdfs), start in zip(utterances, bounds[:-1], strict=True):
-            distorted, source = self.front_end.augment(own, self.augmentation, rng)
+            distorted, moved = self.distort(own, pdfs, rng)
             feats[start : start + len(own)] = batcher.transform.cmvn(distorted)
-            labels.append(batcher.resampled(pdfs, source))
+            labels.append(moved)
         targets = np.concatenate([*labels, [-1]], dtype=np.int64)
         order = rng.permutation(batcher.starts(bounds)[pool.rows.start : pool.rows.stop])
         for start in range(skipped * self.size, len(order), self.size):

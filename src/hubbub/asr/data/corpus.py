@@ -50,7 +50,7 @@ class Sources:
 
 
 def read_sources(
-    corpus: StrPath,
+    corpus: StrPath | None,
     dev: StrPath | None = None,
     lexicon: StrPath | None = None,
     lm: StrPath | Sequence[StrPath] | None = None,
@@ -61,8 +61,12 @@ def read_sources(
     *,
     order: int = 3,
     letter_names: bool = True,
+    taught: Sequence[Utterance] = (),
 ) -> Sources:
-    """With a model's dictionary and phones, its words stay, and new ones may bring new phones."""
+    """With a model's dictionary and phones, its words stay, and new ones may bring new phones.
+
+    The utterances that a teacher has ``taught`` join the corpus, and take on its spelling.
+    """
     parts: dict[str, list[Utterance]] = {"train": [], "dev": []}
     for name, place in zip(parts, (corpus, dev), strict=True):
         with tolerated():
@@ -74,11 +78,12 @@ def read_sources(
         given = read_lexicon(Path(lexicon)) if lexicon else None
     if inherited and (language or any(names(digraphs))):
         raise HubbubError("--init keeps its model's phones: leave out --language and --digraphs")
-    g2p = inherited[0].g2p if inherited else _g2p(parts["train"], bool(lexicon), language, digraphs)
+    own, parts["train"] = parts["train"], [*parts["train"], *taught]
+    g2p = inherited[0].g2p if inherited else _g2p(own or taught, bool(lexicon), language, digraphs)
     written = [word for part in parts.values() for u in part for word in u.words or ()]
     g2p = g2p.heeding(given or {}, written)
-    if parts["train"]:
-        check_transcripts(Path(corpus), parts["train"], given or {}, bool(g2p.language))
+    if corpus and own:
+        check_transcripts(Path(corpus), own, given or {}, bool(g2p.language))
     if spaced := [word for word in given or () if " " in word]:
         remark(f"{lexicon}: transcripts part at spaces, so these are not used: {some(spaced)}")
     train, held = (
@@ -103,7 +108,8 @@ def read_sources(
     unknown = Counter({word: count for word, count in counts.items() if word not in words})
     if unknown.total() > _MOST_UNKNOWN * counts.total() and (given or not lexicon):
         complain(
-            f"{lexicon or corpus} has no pronunciation for {unknown.total() / counts.total():.0%} "
+            f"{lexicon or corpus or 'the teacher'} has no pronunciation for "
+            f"{unknown.total() / counts.total():.0%} "
             f"of the words spoken ({some([word[:30] for word, _ in unknown.most_common()])}): "
             + (
                 "use the lexicon of this corpus"
@@ -135,7 +141,10 @@ def _with_new_phones(
 
 
 def _g2p(
-    train: list[Utterance], own_phones: bool, language: str | None, digraphs: str | Sequence[str]
+    train: Sequence[Utterance],
+    own_phones: bool,
+    language: str | None,
+    digraphs: str | Sequence[str],
 ) -> G2p:
     groups = " ".join(names(digraphs)).replace(",", " ").lower().split()
     if groups and (own_phones or language):

@@ -25,6 +25,9 @@ from hubbub.formats.store import Record, Store, store_writer
 from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.team import Team
 
+TAUGHT = "taught"
+"""The prefix of the utterances that a teacher has labelled."""
+
 _BATCH_FRAMES = 4000
 _FEWEST_SPEAKERS, _SHORTEST_SECONDS = 8, 0.065
 
@@ -35,7 +38,7 @@ _Found = list[tuple[str, Array | UtteranceError]]
 @dataclass(frozen=True)
 class Example:
     key: str
-    """``train/ID`` or ``dev/ID``, by the corpus that it came from."""
+    """``train/ID``, ``taught/ID`` or ``dev/ID``, by the corpus that it came from."""
     speaker: str
     words: tuple[str, ...]
     frames: int
@@ -221,7 +224,15 @@ def _through(front_end: FrontEnd, batch: _Found) -> _Found:
 def hold_out(
     examples: list[Example], share: float, most_frames: float
 ) -> tuple[list[Example], list[Example]]:
-    """A training and a dev set: whole speakers if there are enough, else utterances."""
+    """A training and a dev set: whole speakers if there are enough, else utterances.
+
+    A teacher's labels are no reference, unless there are no others.
+    """
+    taught = [example for example in examples if example.key.startswith(f"{TAUGHT}/")]
+    if 0 < len(taught) < len(examples):
+        own = [example for example in examples if not example.key.startswith(f"{TAUGHT}/")]
+        train, dev = hold_out(own, share, most_frames)
+        return train + taught, dev
     if len(examples) < 2:
         raise HubbubError("the corpus has one usable utterance: add more, or give --dev")
     wanted = min(share * total_frames(examples), most_frames)

@@ -1,13 +1,14 @@
 """A trained recognizer: an acoustic model, a decoding graph, and the options of the search."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from hubbub.asr.decoding.confidence import TERMS, calibrated, misfits_of, of_spelling
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel
@@ -35,7 +36,7 @@ from hubbub.formats.store import verify_arrays
 from hubbub.formats.timed import Word as Word
 from hubbub.hmm.vocabulary import SPELT
 from hubbub.search.confidence import confidences
-from hubbub.search.decoder import Beams, search
+from hubbub.search.decoder import Beams, Search
 from hubbub.search.determinize import determinize
 from hubbub.search.graph import SearchGraph
 from hubbub.search.lattice import Path as LatticePath
@@ -43,10 +44,12 @@ from hubbub.search.lattice import arc_costs, best_path, cheapest_paths, path_of,
 
 if TYPE_CHECKING:
     from hubbub.asr.lang.hotwords import Hotwords
+    from hubbub.asr.lang.sentences import Phrases
 
-_KIND, _VERSION = "hubbub-recognizer", 1
+_KIND, _VERSION = "hubbub-recognizer", 2
 _OPTION_KEYS = "lm_weight", "word_penalty", "beam", "max_active"
 _LATTICE_BEAM = 7.0
+_GRAMMAR_BEAM = 150.0  # the phone loop must outlast a sentence that begins as the grammar's do
 _PATHS_A_TEXT = 20  # that are looked at for an n-best list, since several may read alike
 
 Lms = StrPath | Sequence[StrPath] | None
@@ -60,6 +63,8 @@ class DecodeOptions:
     word_penalty: float
     beam: float
     max_active: int
+    calibration: tuple[float, ...] = ()
+    """As ``confidence.py`` fits it. Without, confidences are the lattice's posteriors."""
 
     def to_json(self) -> dict[str, Any]:
         values = self.lm_weight, self.word_penalty, self.beam, self.max_active
@@ -88,17 +93,23 @@ class Decoder:
         """The lattice's beam. A high weight flattens the scores, so it shrinks then."""
         return min(_LATTICE_BEAM, _LATTICE_BEAM * self.model.usual_weight / self.options.lm_weight)
 
+    def search(self, lattice_beam: float) -> Search:
+        beams = Beams(self.beam, lattice_beam, self.options.max_active)
+        return Search(self._search_graph, 1 / self.options.lm_weight, beams)
+
     def lattice(self, scores: Array, lattice_beam: float = 0.0) -> Lattice | None:
         """A piece's lattice of HMM states, or None if no path survives."""
-        if not len(scores):
-            return None
-        beams = Beams(self.beam, lattice_beam, self.options.max_active)
-        return search(self._search_graph, scores, 1 / self.options.lm_weight, beams, partial=True)
+        (search := self.search(lattice_beam)).advance(scores)
+        return self._states(search)
 
     def word_lattice(self, scores: Array) -> Lattice | None:
         """A piece's lattice with one path for each word sequence, under the whole model."""
+        (search := self.search(self.lattice_beam)).advance(scores)
+        return self.word_lattice_of(search)
+
+    def word_lattice_of(self, search: Search) -> Lattice | None:
         (scale, penalty), beam = self._weights, self.lattice_beam
-        if (states := self.lattice(scores, beam)) is None:
+        if (states := self._states(search)) is None:
             return None
         lattice = determinize(states, scale, beam, penalty)
         return (
@@ -107,9 +118,15 @@ class Decoder:
             else lattice
         )
 
+    def _states(self, search: Search) -> Lattice | None:
+        """Half a sentence is none of a grammar's."""
+        return search.lattice(partial=not self.graph.grammar) if search.frames else None
+
     def said(self, path: LatticePath) -> list[list[str]]:
         """The words behind each label of a path: one, a hot phrase's, or one that is spelt."""
         found = [self.graph.words[label].split(" ") for label in path.words.tolist()]
+        if self.graph.grammar and len(self.graph.words) - 1 in path.words:
+            return [[] for _ in found]
         if [SPELT] in found:
             system, letters = self.model.system, self.graph.letters
             bases = system.phones.base[system.transitions.phone[path.tids]]
@@ -149,44 +166,37 @@ class Decoder:
         for piece, scores in scored:
             if (lattice := self.word_lattice(scores)) is None:
                 continue
-            best, costs = best_path(lattice, *self._weights), arc_costs(lattice, *self._weights)
-            sure = confidences(lattice, costs, best.words.tolist()).tolist()
-            if self.graph.letters and self.model.system.topology.blank:
-                sure = self._spelling_confidences(best, scores, sure)
-            words = [(w, c) for own, c in zip(self.said(best), sure, strict=True) for w in own]
-            # Audio that breaks off may leave a word that has hardly begun.
-            last = [len(best.tids) - 1, len(best.tids)]
-            spans = [*self.model.system.word_spans(best.tids), *[last] * len(words)]
-            times = self.model.seconds(np.array(spans), piece).tolist()
-            found += [
-                Word(w, a, b, round(c, 2)) for (w, c), (a, b) in zip(words, times, strict=False)
-            ]
+            found += self.timed(lattice, scores, piece)
             if nbest:
-                own = self._best_texts(lattice, costs, nbest).items()
+                own = self._best_texts(lattice, nbest).items()
                 joined = [(a + b, text + more) for text, a in best_texts.items() for more, b in own]
                 best_texts = {text: cost for cost, text in sorted(joined)[:nbest][::-1]}
         ranked = sorted(best_texts.items(), key=lambda entry: entry[1])[:nbest]
         return found, tuple((self.text(words), round(cost, 3)) for words, cost in ranked)
 
-    def _spelling_confidences(
-        self, path: LatticePath, scores: Array, sure: list[float]
-    ) -> list[float]:
-        """A lattice cannot tell spelt words apart. One is only as sure as its weakest letter."""
-        system, at, logits = self.model.system, 0, scores + self.model.log_priors
-        own = logits[np.arange(len(logits)), system.transitions.pdf[path.tids]]
-        probs = np.exp(own - np.logaddexp.reduce(logits, axis=1))
-        starts = np.flatnonzero(system.phone_starts(path.tids))
-        peaks = np.maximum.reduceat(probs * (system.transitions.state[path.tids] == 0), starts)
-        spans, found = np.searchsorted(starts, system.word_spans(path.tids)), list(sure)
-        for n, word in enumerate(self.graph.words[label] for label in path.words.tolist()):
-            if word == SPELT and at < len(spans):
-                found[n] *= float(peaks[slice(*spans[at])].min(initial=1))
-            at += len(word.split(" "))
-        return found
+    def timed(self, lattice: Lattice, scores: Array, piece: slice) -> list[Word]:
+        """The best words of a piece's word lattice."""
+        words, spans, evidence = self.best_words(lattice, scores)
+        times = self.model.seconds(spans, piece).tolist()
+        sure = calibrated(evidence, self.options.calibration).round(2).tolist()
+        return [Word(w, a, b, c) for w, (a, b), c in zip(words, times, sure, strict=True)]
 
-    def _best_texts(
-        self, lattice: Lattice, costs: Array, count: int
-    ) -> dict[tuple[str, ...], float]:
+    def best_words(self, lattice: Lattice, scores: Array) -> tuple[list[str], Array, Array]:
+        """The words, each one's span of frames, and the evidence for its confidence."""
+        best, costs = best_path(lattice, *self._weights), arc_costs(lattice, *self._weights)
+        said, posteriors = self.said(best), confidences(lattice, costs, best.words.tolist())
+        words, counts = [word for own in said for word in own], list(map(len, said))
+        if self.graph.letters and self.model.system.topology.blank:
+            names = [self.graph.words[label] for label in best.words.tolist()]
+            posteriors = posteriors * of_spelling(self.model, names, best.tids, scores)
+        # Audio that breaks off may leave a word that has hardly begun.
+        last = np.tile([len(best.tids) - 1, len(best.tids)], (len(words), 1))
+        spans = np.vstack([self.model.system.word_spans(best.tids), last])[: len(words)]
+        misfits = misfits_of(self.model, best.tids, scores, spans)
+        return words, spans, np.column_stack([posteriors.repeat(counts), misfits])
+
+    def _best_texts(self, lattice: Lattice, count: int) -> dict[tuple[str, ...], float]:
+        costs = arc_costs(lattice, *self._weights)
         found: dict[tuple[str, ...], float] = {}
         for cost, arcs in islice(cheapest_paths(lattice, costs), _PATHS_A_TEXT * count):
             found.setdefault(
@@ -206,7 +216,8 @@ class Decoder:
             dictionary.save(partial)
             self.model.save(partial / "acoustic.safetensors")
             self.graph.save(partial / "graph.safetensors")
-            write_json(partial / "model.json", stamp(_KIND, _VERSION) | self.options.to_json())
+            options = self.options.to_json() | {"calibration": self.options.calibration}
+            write_json(partial / "model.json", stamp(_KIND, _VERSION) | options)
 
     @classmethod
     def load(
@@ -215,17 +226,34 @@ class Decoder:
         lm: Lms = None,
         lexicon: StrPath | None = None,
         hotwords: "Hotwords | None" = None,
+        grammar: "Phrases | None" = None,
+        rejection: float | None = None,
     ) -> Self:
-        if lexicon and not (lm or hotwords):
-            raise HubbubError("new words need a language model too: add --lm or --hotwords")
+        if grammar is not None and (lm or hotwords is not None):
+            raise HubbubError("--grammar says all that can be said: leave out --lm and --hotwords")
+        if grammar is None and rejection is not None:
+            raise HubbubError("--rejection is for what lies outside a grammar: add --grammar")
+        if lexicon and not (lm or hotwords or grammar):
+            raise HubbubError(
+                "new words need a language model too: add --lm, --hotwords or --grammar"
+            )
         folder = model_folder(path)
         header = read_json(folder / "model.json")
         check_stamp(folder / "model.json", header, _KIND, _VERSION)
-        values = [header.get(key) for key in _OPTION_KEYS]
+        calibration = header.get("calibration", [])  # version 1 has none
+        sound = isinstance(calibration, list) and len(calibration) in (0, TERMS)
+        values = [*map(header.get, _OPTION_KEYS), *(calibration if sound else [None])]
         if not all(isinstance(value, int | float) for value in values) or header["lm_weight"] <= 0:
             raise damaged(folder / "model.json", "a number in it is missing or wrong")
         model = AcousticModel.load(folder / "acoustic.safetensors")
-        if lm:
+        options = replace(DecodeOptions.of(header), calibration=tuple(calibration))
+        if grammar is not None:
+            from hubbub.asr.lang.grammars import grammar_graph
+
+            dictionary, penalty = Dictionary.load(folder).heeding(lexicon), options.word_penalty
+            graph = grammar_graph(grammar, rejection, dictionary, lexicon, model.system, penalty)
+            options = replace(options, beam=_GRAMMAR_BEAM)
+        elif lm:
             from hubbub.asr.lang.other_words import graph_of
 
             graph = graph_of(paths(lm), lexicon, folder, model.system)
@@ -236,7 +264,7 @@ class Decoder:
 
             dictionary = Dictionary.load(folder).heeding(lexicon)
             graph = with_hotwords(graph, hotwords, dictionary, lexicon, model.system)
-        return cls(model, graph, DecodeOptions.of(header))
+        return cls(model, graph, options)
 
 
 class Recognizer:
@@ -244,7 +272,9 @@ class Recognizer:
 
     ``lm`` replaces the vocabulary: it is a text or an ARPA model, or several to be mixed equally.
     ``hotwords`` are phrases to favour, known or new: a file, a list, or a mapping to their boosts.
-    ``lexicon`` adds pronunciations for either, in the model's phones. ``device`` runs an encoder.
+    ``grammar`` is all that can be said: a file of JSGF or of phrases, or a list of phrases. Other
+    sounds give no words, the more readily the nearer ``rejection`` is to 1; by default it is 0.5.
+    ``lexicon`` adds pronunciations for these, in the model's phones. ``device`` runs an encoder.
     """
 
     def __init__(
@@ -254,9 +284,11 @@ class Recognizer:
         lm: Lms = None,
         lexicon: StrPath | None = None,
         hotwords: "Hotwords | None" = None,
+        grammar: "Phrases | None" = None,
+        rejection: float | None = None,
         device: str = "cpu",
     ) -> None:
-        self._decoder = Decoder.load(Path(path), lm, lexicon, hotwords)
+        self._decoder = Decoder.load(Path(path), lm, lexicon, hotwords, grammar, rejection)
         self._model = self._decoder.model.on(chosen_device(device))
 
     @property

@@ -27,6 +27,7 @@ from hubbub.runtime.mapping import parallel_map
 
 if TYPE_CHECKING:
     from hubbub.asr.lang.hotwords import Hotwords
+    from hubbub.asr.lang.sentences import Phrases
 
 Recognition = Callable[[Utterance, Pieces], "Transcript"]
 """From scores to a transcript's text and words, timed from the utterance's start."""
@@ -63,6 +64,8 @@ def transcribe(
     lm: Lms = None,
     lexicon: StrPath | None = None,
     hotwords: "Hotwords | None" = None,
+    grammar: "Phrases | None" = None,
+    rejection: float | None = None,
     nbest: int = 0,
     tier: str | Sequence[str] = (),
     workers: int | None = None,
@@ -71,18 +74,19 @@ def transcribe(
 ) -> Iterator[Transcript]:
     """A transcript for each audio file, or each utterance of a corpus, in order.
 
-    ``lm``, ``lexicon`` and ``hotwords`` are as for ``Recognizer``. ``nbest`` asks for up to so many
-    texts. With ``tier``, only the stretches that such tiers annotate are transcribed. On a GPU
-    as ``device``, this process scores the audio and the workers search.
+    ``lm``, ``lexicon``, ``hotwords``, ``grammar`` and ``rejection`` are as for ``Recognizer``.
+    ``nbest`` asks for up to so many texts. With ``tier``, only the stretches that such tiers
+    annotate are transcribed. On a GPU as ``device``, this process scores the audio and the workers
+    search.
     """
     if not 0 <= nbest <= _MOST_TEXTS:
         raise HubbubError(f"--nbest cannot be {nbest}: give 1 to {_MOST_TEXTS}")
     with guarded() as read:
         utterances = read_inputs(paths(inputs), names(tier))
-        decoder = Decoder.load(Path(model), lm, lexicon, hotwords)
+        decoder = Decoder.load(Path(model), lm, lexicon, hotwords, grammar, rejection)
     remember_inputs(utterances, read)
     device = chosen_device(device)
-    recognize, machines = partial(_recognize, decoder, nbest), Machines(cluster)
+    recognize, machines = partial(recognized, decoder, nbest), Machines(cluster)
     return in_order("transcribing", recognize, decoder.model, utterances, machines, workers, device)
 
 
@@ -136,7 +140,7 @@ def in_order(
                 due += 1
 
 
-def _recognize(decoder: Decoder, nbest: int, _: Utterance, scored: Pieces) -> Transcript:
+def recognized(decoder: Decoder, nbest: int, _: Utterance, scored: Pieces) -> Transcript:
     words, texts = decoder.timed_words(scored, nbest)
     return Transcript("", decoder.text([w.text for w in words]), 0, words=tuple(words), nbest=texts)
 

@@ -1,13 +1,17 @@
-"""An MLP as an nnet3 model, and the other files that Kaldi's and Vosk's folders share."""
+"""A network as an nnet3 model, and the other files that Kaldi's and Vosk's folders share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.models.acoustic import AcousticModel
-from hubbub.asr.models.trained import Layers, MlpLayers
+from hubbub.asr.models.tdnnf_layers import BYPASS, REACH, STEP, TdnnfLayers, blocks_of
+from hubbub.asr.models.trained import Layers, NumpyNetwork
 from hubbub.base.arrays import Array
+from hubbub.features.transform import LEVEL_CHANGE, LEVEL_LAG
 from hubbub.formats.automata import Fst
 from hubbub.formats.kaldi.sink import Sink
 from hubbub.formats.kaldi.transitions import write_transition_model
@@ -16,10 +20,11 @@ from hubbub.hmm.phones import POSITIONS, PhoneSet
 _BOUNDARIES = {"B": "begin", "E": "end", "I": "internal", "S": "singleton"}
 _PRIOR_FRAMES = 1e6  # online CMVN uses only their mean
 _FADING_FRAMES = 290  # half the weight after two seconds, as in Kaldi's online CMVN
+_LASTING = 0.95  # of a change in the level, from frame to frame
 
 
 def layers_of(model: AcousticModel) -> Layers:
-    assert isinstance(model.network, MlpLayers)
+    assert isinstance(model.network, NumpyNetwork)
     return list(model.network.layers)
 
 
@@ -54,50 +59,115 @@ def graph_with_penalty(decoder: Decoder) -> Fst:
     return replace(fst, cost=fst.cost + penalty * (fst.word != 0))
 
 
-def nnet3_model(model: AcousticModel, frames_summed: int = 1, own_mean: bool = False) -> bytes:
-    """The transitions and the network, with the global transform and the priors folded in.
+class _Nodes:
+    """An nnet3 network in the making. Each method adds a component, and returns its name."""
 
-    With ``own_mean`` the network takes off the running mean too, as a recurrence that fades.
+    def __init__(self, inputs: int) -> None:
+        self._lines, self._sink = [f"input-node name=input dim={inputs}"], Sink(True)
+
+    def affine(self, name: str, source: str, weight: Array, bias: Array) -> str:
+        with self._component(name, "FixedAffine", source) as sink:
+            sink.put("<LinearParams>").reals(weight.astype(np.float32))
+            sink.put("<BiasParams>").reals(bias.astype(np.float32))
+        return name
+
+    def rectified(self, name: str, source: str, weight: Array, bias: Array) -> str:
+        source, nothing = self.affine(f"{name}.affine", source, weight, bias), np.zeros(0, "f4")
+        with self._component(name, "RectifiedLinear", source) as sink:
+            sink.put("<Dim>", len(bias), "<ValueAvg>").reals(nothing)
+            sink.put("<DerivAvg>").reals(nothing).put("<Count>", 0.0)
+        return name
+
+    def normalised(self, name: str, source: str, weight: Array, bias: Array) -> str:
+        source = self.affine(f"{name}.affine", source, weight, bias)
+        with self._component(name, "Normalize", source) as sink:
+            sink.put("<InputDim>", len(bias), "<TargetRms>", 1.0)
+        return name
+
+    def product(self, name: str, one: str, other: str, size: int) -> str:
+        with self._component(name, "ElementwiseProduct", f"Append({one}, {other})") as sink:
+            sink.put("<InputDim>", 2 * size, "<OutputDim>", size)
+        return name
+
+    def sum(self, name: str, one: str, other: str, size: int) -> str:
+        with self._component(name, "NoOp", f"Sum({one}, {other})") as sink:
+            sink.put("<Dim>", size, "<BackpropScale>", 1.0)
+        return name
+
+    def write(self, sink: Sink, output: str) -> None:
+        lines = [*self._lines, f"output-node name=output input={output} objective=linear"]
+        sink.put("<Nnet3>").raw("\n".join(["", *lines, "", ""]).encode())
+        sink.put("<NumComponents>", len(lines) - 2).raw(bytes(self._sink.data)).put("</Nnet3>")
+
+    @contextmanager
+    def _component(self, name: str, kind: str, source: str) -> Iterator[Sink]:
+        self._lines.append(f"component-node name={name} component={name} input={source}")
+        yield self._sink.put("<ComponentName>", name, f"<{kind}Component>")
+        self._sink.put(f"</{kind}Component>")
+
+
+def nnet3_model(
+    model: AcousticModel, frames_summed: int = 1, own_mean: bool = False, scale: float = 1.0
+) -> bytes:
+    """The transitions and the network, with the global transform, priors and ``scale`` folded in.
+
+    With ``own_mean`` the network takes off any running mean too.
     """
-    transform, layers = model.transform, layers_of(model)
+    transform, network, layers = model.transform, model.network, layers_of(model)
+    assert isinstance(network, NumpyNetwork)
+    window = range(-REACH, STEP + REACH) if isinstance(network, TdnnfLayers) else range(1)
+    shift, factor = (np.tile(each, len(window)) for each in (transform.shift, transform.scale))
     weight, bias = (array.astype(np.float64) for array in layers[0])
-    layers[0] = weight * transform.scale, bias + weight @ (transform.shift * transform.scale)
-    layers[-1] = layers[-1][0], layers[-1][1] - model.log_priors
-    components, nodes = Sink(True), [f"input-node name=input dim={model.transform.width}"]
+    first, (weight, bias) = (weight * factor, bias + weight @ (shift * factor)), layers[-1]
 
-    def begin(name: str, kind: str, source: str) -> Sink:
-        nodes.append(f"component-node name={name} component={name} input={source}")
-        return components.put("<ComponentName>", name, f"<{kind}>")
-
-    def affine(name: str, source: str, weight: Array, bias: Array) -> None:
-        begin(name, "FixedAffineComponent", source)
-        components.put("<LinearParams>").reals(weight.astype(np.float32))
-        components.put("<BiasParams>").reals(bias.astype(np.float32)).put("</FixedAffineComponent>")
-
-    source = "input"
-    if own_mean and (mean := transform.global_mean) is not None:
-        same, new = np.eye(len(mean)), 1 / _FADING_FRAMES
-        earlier = "Append(input, IfDefined(Offset(drift, -1)))"
-        affine("drift", earlier, np.hstack([new * same, (1 - new) * same]), -new * mean)
-        affine(source := "centred", "Append(input, drift)", np.hstack([same, -same]), -mean)
-    source = _joined("Append", source, transform.offsets.tolist())
-    for number, (weight, bias) in enumerate(layers, 1):
-        if number == len(layers):  # a sum of scores is the score of a sum, at less cost
-            source, bias = _joined("Sum", source, list(range(frames_summed))), frames_summed * bias
-        affine(f"affine{number}", source, weight, bias)
-        if number < len(layers):
-            begin(source := f"relu{number}", "RectifiedLinearComponent", f"affine{number}")
-            nothing = np.zeros(0, np.float32)
-            components.put("<Dim>", len(bias), "<ValueAvg>").reals(nothing).put("<DerivAvg>")
-            components.reals(nothing).put("<Count>", 0.0, "</RectifiedLinearComponent>")
-    nodes.append(f"output-node name=output input=affine{len(layers)} objective=linear")
+    nodes, source = _Nodes(transform.width), "input"
+    if own_mean and transform.global_mean is not None:
+        source = _without_running_mean(nodes, transform.global_mean)
+    spliced = _joined("Append", source, np.add.outer(window, transform.offsets).ravel().tolist())
+    source = nodes.rectified("layer1", spliced, *first)
+    if isinstance(network, TdnnfLayers):
+        source = _factored(nodes, source, layers)
+    else:
+        for number, layer in enumerate(layers[1:-1], 2):
+            source = nodes.rectified(f"layer{number}", source, *layer)
+    # A sum of scores is the score of a sum, at less cost.
+    source, bias = _joined("Sum", source, [*range(frames_summed)]), bias - model.log_priors
+    source = nodes.affine("scores", source, scale * weight, scale * frames_summed * bias)
 
     write_transition_model(sink := Sink(True), model.system.transitions)
-    sink.put("<Nnet3>").raw("\n".join(["", *nodes, "", ""]).encode())
-    sink.put("<NumComponents>", len(nodes) - 2).raw(bytes(components.data)).put("</Nnet3>")
-    left, right = -int(transform.offsets[0]), int(transform.offsets[-1]) + frames_summed - 1
+    nodes.write(sink, source)
+    left = network.context[0] - int(transform.offsets[0])
+    right = (
+        network.context[1] + int(transform.offsets[-1]) + frames_summed + network.subsampling - 2
+    )
     sink.put("<LeftContext>", max(left, 0), "<RightContext>", max(right, 0), "<Priors>")
     return bytes(sink.reals(np.zeros(0, np.float32)).data)
+
+
+def _factored(nodes: _Nodes, source: str, layers: Layers) -> str:
+    for number, (down, up, ahead) in enumerate(blocks_of(layers), 2):
+        name, offsets = f"tdnnf{number}", [0, STEP] if ahead else [-STEP, 0]
+        narrow = nodes.normalised(f"{name}.linear", _joined("Append", source, [-STEP, 0]), *down)
+        new = nodes.rectified(f"{name}.relu", _joined("Append", narrow, offsets), *up)
+        source = nodes.sum(name, f"Scale({BYPASS}, {source})", new, len(up[1]))
+    return nodes.normalised("prefinal", source, *layers[-2])
+
+
+def _without_running_mean(nodes: _Nodes, mean: Array) -> str:
+    """As a recurrence that fades. Like ``RunningMean``, it stands still while the level does."""
+    size, same, level = len(mean), np.eye(len(mean)), np.full(len(mean), 1 / len(mean))
+    rise, lagged = np.append(-level, level), _joined("Append", "input", [-LEVEL_LAG, 0])
+    change = nodes.rectified("change", lagged, np.stack([rise, -rise]), np.full(2, -LEVEL_CHANGE))
+    earlier = f"Append({change}, IfDefined(Offset(activity, -1)))"
+    activity = nodes.affine("activity", earlier, np.array([[1, 1, _LASTING]]), np.zeros(1))
+    idle = nodes.rectified("idle", activity, -np.ones((1, 1)), np.ones(1))
+    rate = nodes.affine(
+        "rate", idle, -np.ones((size, 1)) / _FADING_FRAMES, np.ones(size) / _FADING_FRAMES
+    )
+    earlier, less = "IfDefined(Offset(drift, -1))", np.hstack([same, -same])
+    gap = nodes.affine("gap", f"Append(input, {earlier})", less, -mean)
+    nodes.sum("drift", nodes.product("step", gap, rate, size), earlier, size)
+    return gap
 
 
 def _joined(how: str, source: str, offsets: list[int]) -> str:

@@ -9,6 +9,15 @@ import numpy as np
 import hubbub
 from hubbub.asr.exports.nnet3 import fbank_options, layers_of
 from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.tdnnf_layers import (
+    BYPASS,
+    EPSILON,
+    REACH,
+    STEP,
+    WINDOW,
+    TdnnfLayers,
+    blocks_of,
+)
 from hubbub.base.errors import missing_extra
 from hubbub.base.files import write_bytes
 from hubbub.features.transform import PRIOR_FRAMES, WINDOW_FRAMES
@@ -61,8 +70,11 @@ def write_onnx(model: AcousticModel, path: Path) -> None:
     values = op("Flatten", op("Gather", values, places))
     values = op("Mul", op("Add", values, transform.shift), transform.scale)
     *hidden, last = layers_of(model)
-    for weight, bias in hidden:
-        values = op("Relu", op("Gemm", values, weight, bias, transB=1))
+    if isinstance(model.network, TdnnfLayers):
+        values = _factored(op, model.network, values, count)
+    else:
+        for weight, bias in hidden:
+            values = op("Relu", op("Gemm", values, weight, bias, transB=1))
     weight, bias = last
     op(
         "Gemm",
@@ -74,8 +86,14 @@ def write_onnx(model: AcousticModel, path: Path) -> None:
     )
 
     ends = (
-        [onnx.helper.make_tensor_value_info(name, kinds.FLOAT, ["frames", width])]
-        for name, width in (("fbank", transform.width), ("log_likelihoods", len(bias)))
+        [onnx.helper.make_tensor_value_info(name, kinds.FLOAT, shape)]
+        for name, shape in (
+            ("fbank", ["frames", transform.width]),
+            (
+                "log_likelihoods",
+                ["frames" if model.network.subsampling == 1 else "outputs", len(bias)],
+            ),
+        )
     )
     made = onnx.helper.make_model(
         onnx.helper.make_graph(op.nodes, "hubbub", next(ends), next(ends), op.constants),
@@ -86,3 +104,26 @@ def write_onnx(model: AcousticModel, path: Path) -> None:
     )
     onnx.helper.set_model_props(made, {"fbank.conf": fbank_options(model)})
     write_bytes(path, made.SerializeToString())
+
+
+def _factored(op: _Graph, network: TdnnfLayers, inputs: str, count: str) -> str:
+    def rows(values: str, first: int, dropped: int) -> str:
+        return op("Slice", values, [first], [-dropped or np.iinfo(np.int64).max], [0])
+
+    def paired(values: str) -> str:
+        return op("Concat", rows(values, 0, 1), rows(values, 1, 0), axis=1)
+
+    def normalised(values: str) -> str:
+        squares = op("ReduceMean", op("Mul", values, values), axes=[1])
+        return op("Div", values, op("Sqrt", op("Add", squares, np.float32(EPSILON))))
+
+    (left, right), layers = network.context, network.layers
+    starts = op("Unsqueeze", op("Range", -left, op("Add", count, right - 2 * REACH), STEP), [1])
+    places = op("Clip", op("Add", starts, np.arange(WINDOW)), 0, op("Sub", count, 1))
+    values = op("Flatten", op("Gather", inputs, places))
+    values = op("Relu", op("Gemm", values, *layers[0], transB=1))
+    for down, up, ahead in blocks_of(layers):
+        narrow = normalised(op("Gemm", paired(values), *down, transB=1))
+        kept = op("Mul", rows(values, 1, 1) if ahead else rows(values, 2, 0), np.float32(BYPASS))
+        values = op("Add", op("Relu", op("Gemm", paired(narrow), *up, transB=1)), kept)
+    return normalised(op("Gemm", values, *layers[-2], transB=1))

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from hubbub.asr.decoding.endpoints import HESITATION, LONGEST, PAUSE, UNFINISHED
 from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.exports import nnet3
+from hubbub.asr.models.streaming import STEP_FRAMES
 from hubbub.base.files import write_bytes, write_text
 from hubbub.formats.automata import Fst
 from hubbub.formats.kaldi.fst import write_fst
@@ -20,19 +22,20 @@ _SHARPNESS = 4.0  # on all costs: Vosk sums over paths, and our balance is for t
 
 def write_vosk_folder(decoder: Decoder, folder: Path, every_frame: bool) -> None:
     model, options, frames = decoder.model, decoder.options, 1 if every_frame else _VOSK_FRAMES
+    chain, scale = _is_chain(decoder), _VOSK_GRAPH_SCALE / options.lm_weight
     search = {
-        "acoustic-scale": _SHARPNESS * _VOSK_GRAPH_SCALE / options.lm_weight,
-        "beam": _SHARPNESS * decoder.beam,
+        "acoustic-scale": 1.0 if chain else _SHARPNESS * scale,
+        "beam": decoder.beam * (1 if chain else _SHARPNESS),
         "max-active": options.max_active,
         "lattice-beam": 4,
         "frame-subsampling-factor": frames,
-        "frames-per-chunk": 51,
-        "endpoint.silence-phones": ":".join(map(str, model.system.silence_phones)),
-    }
+        "frames-per-chunk": STEP_FRAMES,
+    } | {f"endpoint.{name}": value for name, value in _endpoints(decoder).items()}
     write_text(folder / "conf/model.conf", nnet3.options(search))
     write_text(folder / "conf/fbank.conf", nnet3.fbank_options(model))
     # Given global_cmvn.stats, Vosk takes off little more than the global mean.
-    write_bytes(folder / "am/final.mdl", nnet3.nnet3_model(model, frames, own_mean=True))
+    network = nnet3.nnet3_model(model, 1 if chain else frames, True, scale if chain else 1.0)
+    write_bytes(folder / "am/final.mdl", network)
     write_fst(folder / "graph/HCLG.fst", vosk_graph(decoder, every_frame))
     write_text(folder / "graph/words.txt", nnet3.symbols(decoder.graph.words))
     write_text(
@@ -42,8 +45,28 @@ def write_vosk_folder(decoder: Decoder, folder: Path, every_frame: bool) -> None
 
 def vosk_graph(decoder: Decoder, every_frame: bool) -> Fst:
     graph = nnet3.graph_with_penalty(decoder)
+    if _is_chain(decoder):
+        return graph
     graph = graph if every_frame else _for_long_frames(graph, decoder.model.system)
     return replace(graph, cost=_SHARPNESS * graph.cost, final=_SHARPNESS * graph.final)
+
+
+def _is_chain(decoder: Decoder) -> bool:
+    """Whether Vosk can run it as it is. An MLP's short frames have to be made up for."""
+    return decoder.model.network.subsampling == _VOSK_FRAMES
+
+
+def _endpoints(decoder: Decoder) -> dict[str, object]:
+    """Kaldi's rules 2 and 3 would wait for the language model to favour a sentence's end."""
+    unfinished = UNFINISHED * (1 if _is_chain(decoder) else _SHARPNESS)
+    return {
+        "silence-phones": ":".join(map(str, decoder.model.system.silence_phones)),
+        "rule2.min-trailing-silence": round(PAUSE - 0.005, 3),  # clear of rounding
+        "rule2.max-relative-cost": unfinished if decoder.graph.grammar else 1000,
+        "rule3.min-trailing-silence": HESITATION,
+        "rule4.min-trailing-silence": HESITATION,
+        "rule5.min-utterance-length": LONGEST,
+    }
 
 
 def _for_long_frames(fst: Fst, system: HmmSystem) -> Fst:

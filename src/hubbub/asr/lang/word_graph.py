@@ -12,6 +12,7 @@ from hubbub.base.files import damaged, stamp
 from hubbub.formats.automata import Fst, Lattice
 from hubbub.formats.ngrams import NgramModel
 from hubbub.formats.store import load_arrays, part, prefixed, save_arrays
+from hubbub.hmm.vocabulary import SPELT
 from hubbub.search.rescoring import UNKNOWN, rescored
 
 _KIND, _VERSION = "hubbub-graph", 2
@@ -31,11 +32,17 @@ class WordGraph:
     """Whether the words are the characters of a script without spaces."""
     detours: int = 0
     """How many of the last ``words`` are phrases on detours from the model. None is stored."""
+    grammar: bool = False
+    """Whether it is of a grammar, and its last word marks what is rejected. None is stored."""
 
     @property
     def spells_freely(self) -> bool:
         """Whether it has no language model at all."""
         return bool(self.letters) and not self.lm
+
+    def stands_in(self, word: str) -> bool:
+        """Whether the word is no text, but stands for what is spelt or rejected."""
+        return word == SPELT or (self.grammar and word == self.words[-1])
 
     def rescored(self, lattice: Lattice) -> Lattice:
         """A determinised lattice of ``fst``, with the whole model's costs."""

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from hubbub.asr.models.front_ends import Fbank, FrontEnd, Pieces
+from hubbub.asr.models.tdnnf_layers import TdnnfLayers
 from hubbub.asr.models.trained import MlpLayers, TrainedNetwork
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
@@ -113,6 +114,8 @@ def _front_end(path: Path, arrays: Record, kind: str, config: dict[str, Any]) ->
 def _network(path: Path, arrays: Record, kind: str, config: dict[str, Any]) -> TrainedNetwork:
     if kind == MlpLayers.kind:
         return MlpLayers.from_arrays(arrays, config["layers"] + 1)
+    if kind == TdnnfLayers.kind:
+        return TdnnfLayers.from_arrays(arrays, 2 * config["layers"] + 3)
     from hubbub.asr.models.kinds import NETWORKS
 
     if kind not in NETWORKS:

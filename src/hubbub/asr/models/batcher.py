@@ -92,11 +92,6 @@ class Batcher:
         rows = self.rows(cmvn_feats, bounds, starts[needed])
         return rows, np.flatnonzero(np.isin(rows.frames, frames))
 
-    def resampled(self, labels: Array, source: Array) -> Array:
-        """Labels by output frame, after each input frame was replaced by that at ``source``."""
-        middles = np.arange(len(labels)) * self.subsampling + self.subsampling // 2
-        return labels[source.take(middles, mode="clip") // self.subsampling]
-
     def _inputs(self, cmvn_feats: Array, frames: Array, bounds: Array) -> Array:
         if self.transform is None:
             return cmvn_feats[frames]

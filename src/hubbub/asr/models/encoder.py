@@ -17,7 +17,6 @@ from hubbub.base.arrays import Array
 from hubbub.base.fingerprint import digest
 from hubbub.base.heap import release_holes
 from hubbub.features import pauses
-from hubbub.features.augment import Augmentation
 from hubbub.formats.store import Record, part, prefixed
 from hubbub.training.compute import Compute, Precision
 
@@ -104,12 +103,6 @@ class Encoder(FrontEnd):
 
         spans = self._spans(samples, usual, step)
         return Pieces(spans, feats())
-
-    def augment(
-        self, feats: Array, settings: Augmentation, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """The audio is what is distorted, before it is encoded."""
-        return feats, np.arange(len(feats))
 
     def module(self) -> FrozenLayers:
         with torch.device("meta"):

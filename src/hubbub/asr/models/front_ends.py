@@ -10,7 +10,6 @@ import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.features import pauses
-from hubbub.features.augment import Augmentation, distorted
 from hubbub.features.fbank import FRAMES_PER_SECOND, fbank
 from hubbub.formats.store import Record
 
@@ -48,12 +47,6 @@ class FrontEnd(ABC):
 
     @abstractmethod
     def __call__(self, samples: Array) -> Array: ...
-
-    @abstractmethod
-    def augment(
-        self, feats: Array, settings: Augmentation, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        """As many distorted frames, and for each the frame that it came from."""
 
     @abstractmethod
     def in_pieces(self, samples: Array, usual: int, step: int) -> Pieces:
@@ -105,25 +98,7 @@ class Fbank(FrontEnd):
         return {"sample_rate": self.sample_rate, "bins": self.bins}
 
     def __call__(self, samples: Array) -> Array:
-        return np.concatenate(list(self.stream([samples])))
-
-    def stream(self, blocks: Iterable[Array]) -> Iterator[Array]:
-        """The features that each block of samples completes, however the audio is cut."""
-        held, done, shift = np.zeros(0, np.float32), 0, self.shift
-        for block in blocks:
-            held = np.concatenate([held, block]) if len(held) else np.asarray(block, np.float32)
-            while True:
-                dither = _dither(shift)[done * shift :][: len(held)]
-                feats = fbank(held[: len(dither)] + dither, self.sample_rate, self.bins)
-                yield (feats := feats[: _PART - done])
-                held, done = held[len(feats) * shift :], (done + len(feats)) % _PART
-                if done or not len(feats):
-                    break
-
-    def augment(
-        self, feats: Array, settings: Augmentation, rng: np.random.Generator
-    ) -> tuple[Array, Array]:
-        return distorted(feats, settings, rng)
+        return FbankStream(self)(samples)
 
     def in_pieces(self, samples: Array, usual: int, step: int) -> Pieces:
         spans = self.pieces(feats := self(samples), usual, step)
@@ -132,6 +107,25 @@ class Fbank(FrontEnd):
     def pieces(self, feats: Array, usual: int, step: int) -> list[slice]:
         cuts = [piece.start // step * step for piece in pauses.pieces(feats, usual)]
         return list(map(slice, cuts, [*cuts[1:], len(feats)]))
+
+
+class FbankStream:
+    """The features that each block of samples completes, however the audio is cut."""
+
+    def __init__(self, front_end: Fbank) -> None:
+        self._front_end, self._held, self._done = front_end, np.zeros(0, np.float32), 0
+
+    def __call__(self, block: Array) -> Array:
+        front_end, shift, parts = self._front_end, self._front_end.shift, list[Array]()
+        held = np.asarray(block, np.float32)
+        held = np.concatenate([self._held, held]) if len(self._held) else held
+        while not parts or (len(parts[-1]) and not self._done):
+            dither = _dither(shift)[self._done * shift :][: len(held)]
+            feats = fbank(held[: len(dither)] + dither, front_end.sample_rate, front_end.bins)
+            parts.append(feats := feats[: _PART - self._done])
+            held, self._done = held[len(feats) * shift :], (self._done + len(feats)) % _PART
+        self._held = held
+        return np.concatenate(parts)
 
 
 @cache

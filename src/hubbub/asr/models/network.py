@@ -62,6 +62,11 @@ class Network(nn.Module, ABC):
         return {"inputs.context": 0, "lattices.acoustic_scale": cls.topology.acoustic_scale}
 
     @classmethod
+    def sizes(cls, hours: float, frames: int, whole_word_phones: int) -> dict[str, Any]:
+        """Its values for those that the training audio decides, where not the MLP's."""
+        return {}
+
+    @classmethod
     def initial(
         cls, settings: NetworkSettings, inputs: int, pdfs: int, rng: np.random.Generator
     ) -> Self:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hubbub.asr.models.front_ends import FrontEnd
+from hubbub.asr.data.distortion import Distorter
 from hubbub.asr.models.scorer import DeviceScorer, Scorer
 from hubbub.asr.settings import Lattices
 from hubbub.base.arrays import Array, offsets_of
@@ -79,7 +79,7 @@ class LatticeMaker:
     """Makes each lattice with the weights that it is for, so none is ever out of date."""
 
     graph: SearchGraph
-    front_end: FrontEnd
+    distort: Distorter
     settings: Lattices
     aligner: Aligner | None = None
     """Makes the references from words, with the same scores. CTC's spikes move as it learns."""
@@ -90,14 +90,13 @@ class LatticeMaker:
 
     def scored(self, scorer: Scorer | DeviceScorer, seed: int | None, batch: Aligned) -> Scored:
         """Score the utterances, after distorting them unless there is no seed."""
-        settings, rng = self.settings, np.random.default_rng(seed)
+        rng = np.random.default_rng(seed)
         cmvn_feats, references = [], []
         for feats, reference in batch:
             if seed is not None and self.masks:
                 feats = masked(feats, batch[rng.integers(len(batch))][0], rng)
             elif seed is not None and not self.aligner:
-                feats, source = self.front_end.augment(feats, settings.augmentation, rng)
-                reference = scorer.batcher.resampled(reference, source)
+                feats, reference = self.distort(feats, reference, rng)
             cmvn_feats.append(scorer.batcher.cmvn(feats))
             references.append(reference)
         return list(zip(cmvn_feats, references, scorer.scores_of_each(cmvn_feats), strict=True))

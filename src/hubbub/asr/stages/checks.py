@@ -13,6 +13,7 @@ from hubbub.asr.data.corpus import Sources, read_sources
 from hubbub.asr.data.dev import DevNovelty
 from hubbub.asr.data.examples import Example, fault_of_length, fault_of_transcript, hold_out
 from hubbub.asr.models.pretrained import Pretrained
+from hubbub.asr.models.tdnnf_layers import TdnnfLayers
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.defaults import for_corpus, read_settings
 from hubbub.asr.stages.encoder_size import EncoderSize
@@ -56,9 +57,17 @@ class Estimate:
         hours, bins = frames / FRAMES_PER_SECOND / 3600, settings.features.bins
         settings = for_corpus(settings, frames, hours)
         spliced, passes = bins * np.array(settings.inputs.context).size, settings.sequence.passes
-        widths = spliced, *settings.network.widths, settings.hmm.states
-        weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
-        flops = 6 * weights * frames * (settings.ce.epochs + 0.8 * passes)
+        shapes, share = (
+            list(pairwise([spliced, *settings.network.widths, settings.hmm.states])),
+            1.0,
+        )
+        if settings.network.kind == TdnnfLayers.kind:
+            from hubbub.asr.models.tdnnf import Tdnnf
+
+            shapes = Tdnnf.shapes(settings.network, spliced, 2 * settings.hmm.states)
+            share = 0.5  # a third of the frames, and the chunks' context and the denominator
+        weights = sum(inputs * outputs for inputs, outputs in shapes)
+        flops = 6 * weights * share * frames * (settings.ce.epochs + 0.8 * passes)
         on_one_core = flops / _FLOPS_A_CORE + 80 * hours + 120
         disk = frames * (4 * bins + 20) + 4 * weights * (12 + passes)
         memory = 0.55 + 0.3 * default_workers() + 60 * weights / 2**30 + hours / 2000
@@ -156,10 +165,17 @@ def _novelty(sources: Sources, seconds: dict[str, float], settings: TrainSetting
     return DevNovelty.of(train, dev, sources.other_words).to_json() if train and dev else None
 
 
-def checked_sources(settings: TrainSettings, size: EncoderSize | None, *files: Any) -> Sources:
+def checked_sources(
+    settings: TrainSettings,
+    size: EncoderSize | None,
+    *files: Any,
+    taught: Sequence[Utterance] = (),
+    quietly: bool = False,
+) -> Sources:
     """Read and check the files before training, which finds unusable audio as it decodes it."""
     with collecting() as found:
-        sources = read_sources(*files, order=settings.decoding.order, letter_names=not size)
+        order = settings.decoding.order
+        sources = read_sources(*files, order=order, letter_names=not size, taught=taught)
         _remark_on_words(sources)
         seconds = _remark_on_audio(sources)
     if len(errors := found.errors) > 1:
@@ -167,6 +183,8 @@ def checked_sources(settings: TrainSettings, size: EncoderSize | None, *files: A
         raise HubbubError("\n  ".join([f"{len(errors)} problems:", *errors[:_MOST_LISTED], *rest]))
     if errors:
         raise HubbubError(errors[0])
+    if quietly:
+        return sources
     for each in found.remarks:
         log.warning("%s", each)
     if seconds:

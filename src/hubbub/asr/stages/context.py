@@ -8,6 +8,7 @@ import numpy as np
 from hubbub.asr.data.examples import Example, FeatureStore
 from hubbub.asr.lang.graphs import Language
 from hubbub.asr.settings import TrainSettings
+from hubbub.features.surroundings import Surroundings
 from hubbub.runtime.team import Team
 from hubbub.training.compute import Compute
 from hubbub.training.run import Run
@@ -25,6 +26,7 @@ class Stream(IntEnum):
     REPLICAS = 8
     CE_DROPOUT = 9
     COPIES = 10
+    SURROUNDINGS = 11
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class StageContext:
     """The training audio, as it sized the settings."""
     replicas: list[str] = field(default_factory=list)
     """The device of each replica in cross-entropy training; none if this process trains."""
+    surroundings: Surroundings | None = None
 
     def rng(self, stream: Stream, *epoch: int) -> np.random.Generator:
         """Random numbers seeded for an epoch, so that a resumed run draws the same ones."""

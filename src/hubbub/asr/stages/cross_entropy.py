@@ -1,4 +1,4 @@
-"""Cross-entropy training, on targets that the network improves."""
+"""Cross-entropy training, maybe with lattice-free MMI, on targets that the network improves."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -12,11 +12,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from hubbub.asr.data.batches import Minibatch, Pool, Shuffler
+from hubbub.asr.data.distortion import Distorter
 from hubbub.asr.data.examples import Example, named, sentences
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.batcher import ROW_MULTIPLE
 from hubbub.asr.models.network import Network
 from hubbub.asr.models.scorer import Scorer
+from hubbub.asr.sequence.lattice_free import LatticeFree
 from hubbub.asr.settings import CrossEntropy
 from hubbub.asr.stages.alignments import Alignments, align_by_network
 from hubbub.asr.stages.context import StageContext
@@ -40,6 +42,7 @@ class CrossEntropyJob:
     shuffler: Shuffler
     settings: CrossEntropy
     compute: Compute
+    lattice_free: LatticeFree | None = None
 
     @property
     def frames(self) -> int:
@@ -47,7 +50,10 @@ class CrossEntropyJob:
         return self.shuffler.size * self.shuffler.batcher.chunk
 
     def start(self, spec: ReplicaSpec) -> Stepper:
-        return stepper_of(self.network, spec, self.settings, self.compute, _CLIP)
+        stepper = stepper_of(self.network, spec, self.settings, self.compute, _CLIP)
+        if self.lattice_free:
+            self.lattice_free = replace(self.lattice_free, compute=self.network.compute)
+        return stepper
 
     def batches(self, data: Minibatch | tuple[Pool, list[Any]]) -> Iterable[Minibatch]:
         if isinstance(data, Minibatch):
@@ -56,8 +62,12 @@ class CrossEntropyJob:
 
     def loss(self, batch: Minibatch) -> Tensor:
         inputs, targets = map(self.network.compute.tensor, (batch.inputs, batch.targets))
-        logits = self.network(inputs, torch.from_numpy(batch.lengths)).flatten(0, 1)
-        return cross_entropy(logits, targets, ignore_index=-1, reduction="sum") / self.frames
+        logits = self.network(inputs, torch.from_numpy(batch.lengths))
+        loss = cross_entropy(logits.flatten(0, 1), targets, ignore_index=-1, reduction="sum")
+        if self.lattice_free:
+            mmi = self.lattice_free.loss(logits, batch.targets.reshape(logits.shape[:2]))
+            loss = loss + self.settings.lattice_free * mmi
+        return loss / self.frames
 
 
 class CrossEntropyTrainer(FirstStageTrainer):
@@ -71,7 +81,16 @@ class CrossEntropyTrainer(FirstStageTrainer):
         if ctx.replicas:  # they share out a minibatch, so each makes as many steps as one would
             multiple = ROW_MULTIPLE if batcher.by_frame else 1
             size = max(size // len(ctx.replicas) // multiple, 1) * multiple
-        self._shuffler = Shuffler(batcher, model.front_end, settings.augmentation, size)
+        system, looped = model.system, None
+        if system.topology.self_loop_pdfs:
+            looped = np.tile(np.arange(system.pdfs // 2, system.pdfs), 2)
+        distort = Distorter(settings.augmentation, network.subsampling, looped, ctx.surroundings)
+        self._shuffler = Shuffler(batcher, distort, size)
+        self._examples = ctx.train + ctx.feats.silences
+        self._alignments, self._lattice_free = Alignments(first), None
+        if settings.lattice_free:
+            pdfs, scale = map(self._targets, ctx.train), system.topology.acoustic_scale
+            self._lattice_free = LatticeFree.of(pdfs, self._priors(), scale)
         # The last realignment gives sequence training its references. Each has its own file, so
         # that any checkpoint finds the targets that go with it.
         parts = settings.realignments + 1
@@ -92,7 +111,8 @@ class CrossEntropyTrainer(FirstStageTrainer):
             self._alignments = Alignments(path)
 
     def _job(self, network: Network) -> CrossEntropyJob:
-        return CrossEntropyJob(network, self._shuffler, self._ctx.settings.ce, self._ctx.compute)
+        settings, compute = self._ctx.settings.ce, self._ctx.compute
+        return CrossEntropyJob(network, self._shuffler, settings, compute, self._lattice_free)
 
     def _plan(self, rng: np.random.Generator) -> Plan:
         return self._shared_plan(rng) if self._ctx.replicas else self._local_plan(rng)
@@ -113,7 +133,7 @@ class CrossEntropyTrainer(FirstStageTrainer):
     def _local_plan(self, rng: np.random.Generator) -> Plan:
         """Each minibatch is an item, made here from a large pool."""
         size = self._shuffler.size
-        pools = self._shuffler.large_pools(self._ctx.train, rng)
+        pools = self._shuffler.large_pools(self._examples, rng)
         sizes = [np.diff([*pool.rows[::size], len(pool.rows)]) for pool in pools]
 
         def data(skipped: int) -> Iterator[Minibatch]:
@@ -127,7 +147,7 @@ class CrossEntropyTrainer(FirstStageTrainer):
 
     def _shared_plan(self, rng: np.random.Generator) -> Plan:
         """Each small pool is an item, which a replica shuffles."""
-        pools = self._shuffler.small_pools(self._ctx.train, len(self._ctx.replicas), rng)
+        pools = self._shuffler.small_pools(self._examples, len(self._ctx.replicas), rng)
         return Plan(
             offsets_of(np.array([len(pool.rows) for pool in pools])),
             (np.arange(len(pools)) + 0.5) / len(pools),
@@ -139,9 +159,15 @@ class CrossEntropyTrainer(FirstStageTrainer):
         return ((self._ctx.feats(example), self._targets(example)) for example in pool.examples)
 
     def _targets(self, example: Example) -> Array:
-        return self._model.system.transitions.pdf[self._alignments(example)]
+        system = self._model.system
+        if example.words:
+            return system.transitions.pdf[self._alignments(example)]
+        frames = -(-example.frames // self._network.subsampling)
+        return np.full(frames, system.transitions.pdf[system.pause_tid])
 
     def _priors(self) -> Array:
+        if self._lattice_free:  # the network has learnt to go with these
+            return self._lattice_free.log_priors
         system = self._model.system
         tids = self._alignments.tid_counts(self._ctx.train, system)
         counts = np.bincount(system.transitions.pdf[1:], tids[1:])

@@ -1,13 +1,16 @@
 """The settings that the kind of network and the amount of audio decide, unless the user has."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hubbub.asr.models.trained import MlpLayers
 from hubbub.asr.settings import TrainSettings
 from hubbub.base.config import load_settings, resolved
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
+
+if TYPE_CHECKING:
+    from hubbub.asr.models.network import Network
 
 LITTLE_HOURS = 2
 ENCODER = "encoder"
@@ -33,26 +36,43 @@ def read_settings(
     if (kind == ENCODER) != (settings.network.kind == ENCODER):
         cure = "leave that setting out" if kind else "name one with --encoder"
         raise HubbubError(f"network.kind is '{ENCODER}' just when there is an encoder: {cure}")
-    if settings.network.kind == MlpLayers.kind:  # so that a check needs no torch
-        return settings
+    if own := _class_of(settings):
+        usual = load_settings(TrainSettings, own.defaults(), (), None, usual)
+        settings = load_settings(TrainSettings, config, overrides, flags, usual)
+    if settings.ce.lattice_free and not (own and own.topology.self_loop_pdfs):
+        raise HubbubError("ce.lattice_free needs phones of one state: add --network tdnnf")
+    acoustics = settings.acoustics
+    if kind == ENCODER and (acoustics.used or acoustics.rooms or acoustics.noises):
+        raise HubbubError(
+            "an encoder hears copies in synthetic rooms and noise: leave out --rooms, --noises and "
+            "the settings under 'acoustics'"
+        )
+    return settings
+
+
+def _class_of(settings: TrainSettings) -> "type[Network] | None":
+    """None for the MLP, so that a check needs no torch."""
+    if settings.network.kind == MlpLayers.kind:
+        return None
     from hubbub.asr.models.kinds import network_class
 
-    usual = load_settings(
-        TrainSettings, network_class(settings.network.kind).defaults(), (), None, usual
-    )
-    return load_settings(TrainSettings, config, overrides, flags, usual)
+    return network_class(settings.network.kind)
 
 
 def for_corpus(
     settings: TrainSettings, frames: int, hours: float, whole_word_phones: int = 0
 ) -> TrainSettings:
     """The settings with no null left, for so many input frames and hours of training audio."""
+    if own := _class_of(settings):
+        settings = resolved(settings, own.sizes(hours, frames, whole_word_phones))
     little, plenty, network = hours < LITTLE_HOURS, max(hours, 1), settings.network
     width = network.width or (
         256 if hours < 0.4 else 384 if little else 512 if hours < 20 else 1024
     )
     defaults = {
         "inputs.context": _NARROW if little else _WIDE,
+        "acoustics.room_chance": 0.3 if settings.acoustics.rooms else 0.0,
+        "acoustics.noise_chance": 0.4 if settings.acoustics.noises else 0.0,
         "hmm.states": min(round(360 * hours**0.75) + 1 + 3 * whole_word_phones, 9000),
         "network.width": width,
         "network.last_width": width if little else max(width // 2, 8),

@@ -19,6 +19,7 @@ from hubbub.asr.lang.graphs import Language
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.encoder import Encoder
 from hubbub.asr.settings import TrainSettings
+from hubbub.asr.stages.acoustics import with_surroundings
 from hubbub.asr.stages.context import StageContext
 from hubbub.asr.stages.copies import with_copies
 from hubbub.asr.stages.defaults import for_corpus
@@ -90,6 +91,8 @@ def prepare(
 
     if size:
         ctx = with_copies(ctx, sources.train, front_end)
+    elif settings.acoustics.used:
+        ctx = with_surroundings(ctx, front_end)
 
     def align(folder: Path) -> list[Skip]:
         model, failures = start.align(ctx, whole.with_weights({}), folder / ALIGNMENTS)

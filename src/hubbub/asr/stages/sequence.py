@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from hubbub.asr.data.batches import of_like_length
+from hubbub.asr.data.distortion import Distorter
 from hubbub.asr.data.examples import Example, named, sentences, total_frames
 from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder
 from hubbub.asr.models.acoustic import AcousticModel
@@ -67,7 +68,9 @@ class RecipeSequenceTrainer(SequenceTrainer):
             settings, lattices.acoustic_scale, hmm.pdf, hmm.phone, silence
         )
         network = trainable(model.network).use(ctx.compute, settings.dropout)
-        self._maker = LatticeMaker(graph, model.front_end, lattices, aligner, network.bears_masks)
+        looped = hmm.loop_tid if model.system.topology.self_loop_pdfs else None
+        distort = Distorter(lattices.augmentation, network.subsampling, looped, ctx.surroundings)
+        self._maker = LatticeMaker(graph, distort, lattices, aligner, network.bears_masks)
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         stepper = Stepper(network, torch.optim.Adam(trained, settings.rate, fused=True))
         batcher = network.batcher(model.transform, model.usual_frames)

@@ -90,7 +90,8 @@ class FlatStart(Start):
             ),
             examples, ctx.feats, path,
         )  # fmt: skip
-        system = system.with_counted_transitions(Alignments(path).tid_counts(ctx.train, system))
+        if not settings.ce.lattice_free:  # which learns durations with all transitions alike
+            system = system.with_counted_transitions(Alignments(path).tid_counts(ctx.train, system))
         offsets = np.array(settings.inputs.context)
         online = settings.inputs.normalisation == "online"
         transform = estimate_transform(ctx.team, ctx.train, ctx.feats, offsets, online)

@@ -4,10 +4,12 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import kaldialign
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from hubbub.asr.data.examples import Example, FeatureStore
+from hubbub.asr.decoding.confidence import calibration_of
 from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.base.arrays import Array
 from hubbub.runtime.mapping import parallel_map
@@ -54,6 +56,29 @@ def assess(team: Team, decoder: Decoder, dev: list[Example], feats: FeatureStore
     return (
         result.to_dict() | decoder.options.to_json() | {"cer": cer, "commonest_errors": commonest}
     )
+
+
+def with_calibration(
+    team: Team, decoder: Decoder, dev: list[Example], feats: FeatureStore
+) -> Decoder:
+    """The decoder with confidences that are true to dev."""
+    found = parallel_map(team, _judged, decoder, feats.batches(dev, "calibrating on dev"))
+    rows = np.vstack([np.zeros((0, 3)), *(rows for batch in found for rows in batch)])
+    options = replace(decoder.options, calibration=calibration_of(rows[:, :2], rows[:, 2]))
+    return Decoder(decoder.model, decoder.graph, options)
+
+
+def _judged(decoder: Decoder, batch: _Batch) -> list[Array]:
+    """For each word that is recognized, its evidence and whether it is right."""
+    found = []
+    for example, feats in batch:
+        if lattice := decoder.word_lattice(scores := decoder.model.scores(feats)):
+            words, _, evidence = decoder.best_words(lattice, scores)
+            pairs = kaldialign.align(words, list(example.words), "")
+            found.append(
+                np.column_stack([evidence, [ours == said for ours, said in pairs if ours]])
+            )
+    return found
 
 
 def _weights(decoder: Decoder) -> list[float]:

@@ -12,6 +12,7 @@ from hubbub.base.fingerprint import Fingerprint, digest, sampled, words_in
 from hubbub.base.progress import progress
 from hubbub.base.skips import Skip
 from hubbub.features.loudness import without_pauses
+from hubbub.features.mixing import from_direct_sound
 from hubbub.features.recordings import Recording, map_recordings, recording_batches
 from hubbub.formats.audio import FULL_SCALE, Audio
 from hubbub.formats.corpora.utterance import Utterance
@@ -46,11 +47,8 @@ def loud(samples: Array, _: int) -> Array:
     return samples * ((FULL_SCALE - 1) / peak)
 
 
-def from_direct_sound(samples: Array, rate: int) -> Array:
-    """So that a room delays nobody against the labels."""
-    samples = loud(samples, rate)
-    start = max(int(np.argmax(np.abs(samples) > FULL_SCALE / 2)) - rate // 1000, 0)
-    return samples[start : start + int(_LONGEST_ROOM_SECONDS * rate)]
+def room(samples: Array, rate: int) -> Array:
+    return from_direct_sound(loud(samples, rate), rate)[: int(_LONGEST_ROOM_SECONDS * rate)]
 
 
 def write_tape(

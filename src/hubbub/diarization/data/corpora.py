@@ -71,7 +71,7 @@ class Corpora:
         self._tapes: dict[str, tuple[list[Utterance], audio_cache.Trim]] = {
             "voices": (train.utterances, audio_cache.speech),
             "dev-voices": (dev.utterances, audio_cache.speech),
-            "rooms": (_sounds(acoustics.rooms), audio_cache.from_direct_sound),
+            "rooms": (_sounds(acoustics.rooms), audio_cache.room),
             "noises": (_sounds(acoustics.noises), audio_cache.loud),
         }
         for name, each in self._references.items():

@@ -61,6 +61,13 @@ class TransitionModel:
         return self.next_state == self.state
 
     @cached_property
+    def loop_tid(self) -> Array:
+        """The self-loop of each tid's state, or 0 if it has none."""
+        loops, by_row = np.flatnonzero(self.is_self_loop), np.zeros(len(self.tuples), np.int64)
+        by_row[self.row[loops]] = loops
+        return np.append(0, by_row[self.row[1:]])
+
+    @cached_property
     def pdf(self) -> Array:
         return self.tuples[self.row, 2 + self.is_self_loop].astype(np.int32)
 

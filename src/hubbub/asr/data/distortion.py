@@ -1,0 +1,40 @@
+"""An utterance's filter banks distorted anew, with its labels moved to match."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hubbub.base.arrays import Array
+from hubbub.features.augment import Augmentation, distorted
+from hubbub.features.surroundings import Surroundings
+
+
+@dataclass(frozen=True)
+class Distorter:
+    settings: Augmentation
+    subsampling: int = 1
+    looped: Array | None = None
+    """If a phone's first frame has a label of its own: by label, that of the phone's others."""
+    surroundings: Surroundings | None = None
+
+    def __call__(
+        self, feats: Array, labels: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
+        """``labels`` are by output frame. Neither they nor the features change in number."""
+        feats, source = distorted(feats, self.settings, rng)
+        middles = np.arange(len(labels)) * self.subsampling + self.subsampling // 2
+        source = source.take(middles, mode="clip") // self.subsampling
+        return (
+            self.surroundings(feats, rng) if self.surroundings else feats,
+            labels[source] if self.looped is None else _moved(labels, source, self.looped),
+        )
+
+
+def _moved(labels: Array, source: Array, looped: Array) -> Array:
+    """Every phone keeps its first frame, however quick the speech becomes."""
+    starts = np.union1d(0, np.flatnonzero(looped[labels] != labels))
+    least, wanted = np.arange(len(starts)), np.searchsorted(source, starts)
+    moved = least + np.maximum.accumulate(wanted - least).clip(max=len(labels) - len(starts))
+    found = looped[labels[starts]].repeat(np.diff(moved, append=len(labels))).astype(labels.dtype)
+    found[moved] = labels[starts]
+    return found

@@ -1,0 +1,96 @@
+"""An acoustic model's scores for audio as it comes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.front_ends import Fbank, FbankStream
+from hubbub.asr.models.trained import NumpyNetwork
+from hubbub.base.arrays import Array
+from hubbub.base.errors import HubbubError
+from hubbub.base.kernel import vector_kernel
+from hubbub.features.transform import RunningMean
+
+STEP_FRAMES = 12
+"""Input frames that are scored together, wherever the audio was cut."""
+
+
+def check_streams(model: AcousticModel) -> None:
+    if not isinstance(model.network, NumpyNetwork):
+        raise HubbubError(
+            f"a model with the '{model.network.kind}' network cannot stream: use 'hubbub asr "
+            "transcribe', or let it teach one that can, with --network tdnnf --teacher"
+        )
+
+
+class ScoreStream:
+    """Together, its scores are those of ``AcousticModel.scores``, but for a long silence."""
+
+    def __init__(self, model: AcousticModel) -> None:
+        network, transform = model.network, model.transform
+        assert isinstance(network, NumpyNetwork) and isinstance(model.front_end, Fbank)
+        self._model, self._fbank = model, FbankStream(model.front_end)
+        self._cmvn = None if (mean := transform.global_mean) is None else RunningMean(mean)
+        self._network, self._right = network.stream(model.log_priors, _affine), network.context[1]
+        self._held = np.zeros((0, transform.width), np.float32)
+        self._next = -network.context[0]
+        self.frames = 0
+        """The input frames so far."""
+
+    def __call__(self, samples: Array) -> Iterator[Array]:
+        """The scores of each step that these samples complete."""
+        feats = self._fbank(samples)
+        self._held = np.concatenate([self._held, self._cmvn(feats) if self._cmvn else feats])
+        self.frames += len(feats)
+        offsets = self._model.transform.offsets
+        # The first step brings the context too, so that each gives as many outputs.
+        while (end := max(self._next, self._right) + STEP_FRAMES) + max(
+            offsets[-1], 0
+        ) <= self.frames:
+            yield self._scores(end)
+        self._held = self._held[-(STEP_FRAMES + self._right + np.abs(offsets).max() * 2 + 1) :]
+
+    def last(self) -> Array:
+        """The remaining scores, once the audio has ended."""
+        if not self.frames:
+            return np.zeros((0, len(self._model.log_priors)), np.float32)
+        outputs = self._model.output_frames(self.frames)
+        return self._scores(outputs * self._model.network.subsampling + self._right)
+
+    def _scores(self, end: int) -> Array:
+        frames = np.arange(self._next, end).clip(0, self.frames - 1)
+        self._next, dropped = end, self.frames - len(self._held)
+        return self._network(self._model.transform.of_cmvn(self._held, frames - dropped))
+
+
+@vector_kernel
+def _affine(inputs: Array, weight: Array, bias: Array) -> Array:
+    """Four rows by two outputs at a time. For so few rows, BLAS mostly repacks the weights."""
+    rows, outputs = len(inputs), len(weight)
+    result = np.empty((rows, outputs), np.float32)
+    for p in range(0, outputs, 2):
+        q = min(p + 1, outputs - 1)
+        u, v = weight[p], weight[q]
+        for a in range(0, rows, 4):
+            b, c, d = min(a + 1, rows - 1), min(a + 2, rows - 1), min(a + 3, rows - 1)
+            w, x, y, z = inputs[a], inputs[b], inputs[c], inputs[d]
+            wu = wv = xu = xv = yu = yv = zu = zv = np.float32(0)
+            for k in range(len(u)):
+                wu, wv, xu, xv = (
+                    wu + w[k] * u[k],
+                    wv + w[k] * v[k],
+                    xu + x[k] * u[k],
+                    xv + x[k] * v[k],
+                )
+                yu, yv, zu, zv = (
+                    yu + y[k] * u[k],
+                    yv + y[k] * v[k],
+                    zu + z[k] * u[k],
+                    zv + z[k] * v[k],
+                )
+            result[a, p], result[a, q] = wu + bias[p], wv + bias[q]
+            result[b, p], result[b, q] = xu + bias[p], xv + bias[q]
+            result[c, p], result[c, q] = yu + bias[p], yv + bias[q]
+            result[d, p], result[d, q] = zu + bias[p], zv + bias[q]
+    return result

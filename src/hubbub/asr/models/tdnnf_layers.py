@@ -1,0 +1,81 @@
+"""The factored TDNN (Povey and others, 2018) in NumPy, which needs no torch.
+
+The first layer reads a window of input frames, every third frame. Each *block* narrows two
+neighbouring frames to a bottleneck, widens two of those again, and adds a share of its input. The
+lowest blocks look one frame ahead, and the others only back. A narrow layer feeds the outputs.
+
+Narrow layers are scaled to a root mean square of one, which unlike batch normalisation keeps no
+statistics. Stored models depend on all the constants here.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hubbub.asr.models.trained import Affine, NumpyNetwork, relu
+from hubbub.base.arrays import Array
+
+Layer = TypeVar("Layer")
+
+STEP, REACH = 3, 2
+"""The input frames of an output, and those on either side that the first layer reads too."""
+WINDOW = STEP + 2 * REACH
+BYPASS, EPSILON = 0.66, 1e-8
+_LOOKING_AHEAD = 5  # blocks
+
+
+def blocks_of(layers: Sequence[Layer]) -> Iterator[tuple[Layer, Layer, bool]]:
+    """Each block's narrowing layer, its widening layer, and whether it looks ahead."""
+    for number, (down, up) in enumerate(zip(layers[1:-2:2], layers[2:-2:2], strict=True)):
+        yield down, up, number < _LOOKING_AHEAD
+
+
+@dataclass(frozen=True)
+class TdnnfLayers(NumpyNetwork):
+    kind, subsampling = "tdnnf", STEP
+
+    @property
+    def context(self) -> tuple[int, int]:
+        ahead = [own for _, _, own in blocks_of(self.layers)]
+        return REACH + STEP * (2 * len(ahead) - sum(ahead)), REACH + STEP * sum(ahead)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        last_width, width = self.layers[-2][0].shape
+        return {"layers": (len(self.layers) - 3) // 2, "width": width, "last_width": last_width}
+
+    def stream(self, log_priors: Array, affine: Affine) -> Callable[[Array], Array]:
+        first, (last, (weight, bias)) = _Windows(WINDOW, STEP), self.layers[-2:]
+        blocks = [(*own, _Windows(2, 1), _Windows(2, 1)) for own in blocks_of(self.layers)]
+
+        def push(values: Array) -> Array:
+            values = relu(affine(first(values), *self.layers[0]))
+            for down, up, ahead, wide, narrow in blocks:
+                pairs, width = wide(values), values.shape[1]
+                values = relu(affine(narrow(_normalised(affine(pairs, *down))), *up))
+                own = slice(width) if ahead else slice(width, None)
+                values += np.float32(BYPASS) * pairs[len(pairs) - len(values) :, own]
+            return affine(_normalised(affine(values, *last)), weight, bias - log_priors)
+
+        return push
+
+
+class _Windows:
+    """Each ``size`` rows side by side, every ``step`` rows, of rows that come some at a time."""
+
+    def __init__(self, size: int, step: int) -> None:
+        self._size, self._step = size, step
+        self._held: list[Array] = []
+
+    def __call__(self, rows: Array) -> Array:
+        rows, size, step = np.concatenate([*self._held, rows]), self._size, self._step
+        end = max((len(rows) - size) // step + 1, 0) * step
+        self._held = [rows[end:]]
+        return np.concatenate([rows[at : at + end : step] for at in range(size)], axis=1)
+
+
+def _normalised(values: Array) -> Array:
+    squares = np.vecdot(values, values)[:, None] / np.float32(values.shape[1])
+    return values / np.sqrt(squares + np.float32(EPSILON))

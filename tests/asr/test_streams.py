@@ -1,0 +1,214 @@
+"""Streams, against whole files and against Vosk."""
+
+import json
+import subprocess
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soundfile
+import soxr
+
+from hubbub import HubbubError, asr
+from hubbub.asr.decoding.confidence import calibrated, calibration_of
+from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.models.streaming import ScoreStream
+from hubbub.features.transform import InputTransform
+from hubbub.formats.corpus import read_corpus
+from hubbub.scoring import word_errors
+from hubbub.search.lattice import best_path
+from hubbub.search.traceback import Traceback
+from support.commands import COMMAND
+from support.real_vosk import vosk_results
+
+RATE = 8000
+
+
+@pytest.fixture(params=["trained", "tdnnf"])
+def model(request, trained):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def clips(corpus):
+    return [soundfile.read(u.audio, dtype="int16")[0] for u in read_corpus(corpus / "dev")]
+
+
+def with_gaps(clips, seconds):
+    """Each clip goes on with its own background. Also returns when each gap begins."""
+    parts = [
+        own for clip in clips for own in (clip, np.resize(clip[: RATE // 10], int(seconds * RATE)))
+    ]
+    return np.concatenate(parts), np.cumsum([*map(len, parts)])[::2] / RATE
+
+
+def streamed(stream, samples, size):
+    chunks = (samples[at : at + size] for at in range(0, len(samples), size))
+    return [result for chunk in chunks for result in stream.accept(chunk)] + stream.finish()
+
+
+def finals(results):
+    return [result for result in results if result.final]
+
+
+@pytest.mark.parametrize("length", [0, 150, 300, 1000, 1234, None])
+def test_its_scores_are_the_whole_utterances(model, clips, length):
+    acoustic, samples = Decoder.load(model).model, clips[0][:length].astype("f4")
+    stream, cuts = (
+        ScoreStream(acoustic),
+        np.sort(np.random.default_rng(0).integers(len(samples) + 1, size=20)),
+    )
+    found = np.vstack(
+        [*(own for part in np.split(samples, cuts) for own in stream(part)), stream.last()]
+    )
+    np.testing.assert_allclose(found, acoustic.scores(acoustic.front_end(samples)), atol=2e-3)
+
+
+@pytest.mark.parametrize("offsets", [(-4, -3), (2, 9), (-1, 1)])
+def test_frames_may_be_spliced_from_one_side(trained, clips, offsets):
+    acoustic, samples = Decoder.load(trained).model, clips[0].astype("f4")
+    (weight, bias), *others = acoustic.network.layers
+    acoustic = replace(
+        acoustic,
+        transform=replace(InputTransform.identity(80), offsets=np.array(offsets)),
+        network=replace(acoustic.network, layers=[(weight[:, :80].copy(), bias), *others]),
+    )
+    stream = ScoreStream(acoustic)
+    found = np.vstack(
+        [*(own for part in np.array_split(samples, 99) for own in stream(part)), stream.last()]
+    )
+    np.testing.assert_allclose(found, acoustic.scores(acoustic.front_end(samples)), atol=2e-3)
+
+
+def test_a_search_in_steps_is_the_whole_search_and_knows_its_best_path(model, clips):
+    decoder = Decoder.load(model)
+    scores = decoder.model.scores(decoder.model.front_end(np.concatenate(clips[:2])))
+    trace = Traceback(search := decoder.search(5.0))
+    for part in np.array_split(scores, 40):
+        search.advance(part)
+        found = trace()
+        for ours, anew in zip(found, Traceback(search)(), strict=True):
+            np.testing.assert_array_equal(ours, anew)
+    whole, (tids, words, _) = decoder.lattice(scores, 5.0), found
+    for name, values in search.lattice().to_arrays().items():
+        np.testing.assert_array_equal(values, whole.to_arrays()[name])
+    search.graph = replace(
+        search.graph, fst=replace(search.graph.fst, final=np.zeros_like(search.graph.fst.final))
+    )
+    best = best_path(search.lattice(), 1 / decoder.options.lm_weight, decoder.options.word_penalty)
+    assert tids.tolist() == best.tids.tolist() and words.tolist() == best.words.tolist()
+
+
+def test_the_results_do_not_depend_on_the_chunks(model, clips):
+    recognizer, (samples, _) = asr.Recognizer(model), with_gaps(clips[:3], 1)
+    stream = asr.Stream(recognizer, RATE)
+    first = streamed(stream, samples, len(samples))
+    assert len(finals(first)) == 3 < len(first)
+    assert streamed(stream, samples, 77) == streamed(stream, samples.tobytes(), 1001) == first
+    assert streamed(stream, np.stack([samples / 32768] * 2, 1), 800) == first
+    other = streamed(asr.Stream(recognizer, 44100), soxr.resample(samples, RATE, 44100), 441)
+    assert (
+        word_errors(*({"all": " ".join(r.text for r in finals(own))} for own in (first, other))).wer
+        < 10
+    )
+
+
+def test_a_stream_has_the_words_of_the_whole_file(model, clips):
+    recognizer = asr.Recognizer(model)
+    stream, whole = (
+        asr.Stream(recognizer, RATE),
+        {str(n): recognizer.transcribe(c, RATE) for n, c in enumerate(clips)},
+    )
+    found = {
+        str(n): " ".join(r.text for r in finals(streamed(stream, c, 800)))
+        for n, c in enumerate(clips)
+    }
+    assert word_errors(whole, found).wer < 2
+
+
+def test_finals_come_soon_and_long_silence_costs_little_here_and_in_vosk(
+    model, corpus, clips, tmp_path
+):
+    said = {"all": [word for u in read_corpus(corpus / "dev")[:10] for word in u.words]}
+    asr.export(model, "vosk", tmp_path / "m")
+    errors = {}
+    for gap in (1, 15):
+        samples, ends = with_gaps(clips[:10], gap)
+        soundfile.write(tmp_path / "all.wav", samples, RATE)
+        stream, ours = asr.Stream(asr.Recognizer(model), RATE), []
+        for at in range(0, len(samples), 400):
+            ours += [
+                ((at + 400) / RATE, r.text) for r in finals(stream.accept(samples[at : at + 400]))
+            ]
+        (theirs,) = vosk_results(tmp_path / "m", tmp_path / "all.wav", 400).values()
+        for who, results in enumerate([ours, [(seconds, own["text"]) for seconds, own in theirs]]):
+            times = np.array([seconds for seconds, text in results if text])
+            assert len(times) == 10 and (times - ends).max() < 0.7  # a clip ends in 0.1 s or more
+            errors[who, gap] = word_errors(said, {"all": " ".join(text for _, text in results)}).wer
+    assert errors[0, 15] < errors[0, 1] + 5 and errors[1, 15] < errors[1, 1] + 5
+
+
+def test_a_grammar_waits_within_a_command_and_rejects_the_rest(model, corpus, clips):
+    texts = [" ".join(u.words) for u in read_corpus(corpus / "dev")]
+    stream = asr.Stream(asr.Recognizer(model, grammar=[f"{texts[1]} {texts[3]}", texts[5]]), RATE)
+    parts = with_gaps([clips[1]], 0.3)[0], with_gaps([clips[3], clips[0], clips[5]], 2)[0]
+    found = finals(streamed(stream, np.concatenate(parts), 800))
+    assert [result.text for result in found] == [f"{texts[1]} {texts[3]}", "", texts[5]]
+    start = (sum(map(len, parts)) - len(clips[5])) / RATE - 2
+    assert start < found[2].words[0].start < start + 0.45
+
+
+def test_a_stream_does_not_grow(model, clips):
+    stream, sizes = asr.Stream(asr.Recognizer(model), RATE), []
+    samples = np.concatenate([*clips[:4], with_gaps(clips[4:5], 5)[0]])
+    stream.accept(samples)
+    tracemalloc.start()
+    for _ in range(6):
+        stream.accept(samples)
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert max(sizes[3:]) < 1.1 * max(sizes[:3]) + 50_000
+
+
+def test_the_command_answers_while_its_input_is_open(tdnnf, corpus, clips):
+    command, pipes = [*COMMAND, "asr", "stream", tdnnf, f"--rate={RATE}"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipes, stdout=pipes) as process:
+        process.stdin.write(with_gaps(clips[:1], 1)[0].tobytes())
+        process.stdin.flush()
+        final = next(line for line in map(json.loads, process.stdout) if line["final"])
+        process.stdin.close()
+    assert (
+        not process.returncode
+        and final["text"] == " ".join(w["text"] for w in final["words"]) != ""
+    )
+    content = read_corpus(corpus / "dev")[0].audio.read_bytes()
+    done = subprocess.run(command, input=content, capture_output=True)
+    assert done.returncode == 1 and b"an audio file with a header" in done.stderr
+
+
+def test_what_cannot_stream_is_refused(trained):
+    recognizer = asr.Recognizer(trained)
+    for rate, pause, message in ((10, 1, "sample rate must be"), (RATE, 0, "--pause cannot be 0")):
+        with pytest.raises(HubbubError, match=message):
+            asr.Stream(recognizer, rate, pause=pause)
+
+
+def test_calibration_finds_the_true_probabilities():
+    rng = np.random.default_rng(0)
+    odds, misfits = rng.uniform(-3, 6, 20_000), rng.exponential(2, 20_000)
+    evidence, true = (
+        np.column_stack([1 / (1 + np.exp(-odds)), misfits]),
+        1 / (1 + np.exp(0.4 * misfits - 0.5 * odds - 1)),
+    )
+    calibration = calibration_of(evidence, rng.random(len(true)) < true)
+    np.testing.assert_allclose(calibrated(evidence, calibration), true, atol=0.04)
+    assert calibration_of(evidence[:0], true[:0]) == (0, 1, 0)
+
+
+def test_a_trained_models_confidences_are_true_to_dev(model, corpus):
+    heard = list(asr.transcribe(model, corpus / "dev"))
+    errors = word_errors(corpus / "dev", {each.id: each.text for each in heard})
+    doubts = sum(1 - word.confidence for each in heard for word in each.words)
+    assert Decoder.load(model).options.calibration
+    assert doubts == pytest.approx(errors.substitutions + errors.insertions, abs=2)
