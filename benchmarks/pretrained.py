@@ -4,11 +4,8 @@ Trained runs are kept, and on two cores the first time takes hours. The peers ne
 ``pip install faster-whisper kenlm pygtrie`` and ``pip install --no-deps pyctcdecode``.
 """
 
-import json
-import sys
 import time
 from argparse import Namespace
-from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cache
 from itertools import accumulate
@@ -20,7 +17,7 @@ import soundfile
 import threadpoolctl
 import torch
 import transformers
-from _common import CACHE, measure, parser, run_parts
+from _common import CACHE, parser, run_parts
 from _ctc_peer import (
     FineTuned,
     Weights,
@@ -29,44 +26,16 @@ from _ctc_peer import (
     samples_of,
     with_kenlm,
 )
+from _runs import Results, english, errors, heard, manifest, trained
 
 from hubbub import asr, lm
 from hubbub.base.files import read_json, write_json
 from hubbub.formats.corpus import read_corpus
 from hubbub.runtime.local import usable_cores
-from hubbub.scoring import wer_gain, word_errors
+from hubbub.scoring import wer_gain
 
 WORK, BASE, ENGLISH = CACHE / "pretrained", "openai/whisper-base", "facebook/wav2vec2-base-960h"
 PEER_RATES = 1e-4, 3e-4
-Results = tuple[dict[str, float], dict[str, Any]]
-
-
-def trained(name: str, *arguments: object) -> dict[str, Any]:
-    """The summary and the costs of a run, which is made once."""
-    if not (kept := WORK / f"{name}.json").exists():
-        command = sys.executable, "-m", "hubbub", "asr", "train"
-        done = measure(*command, *arguments, "--out", WORK / name, "--json")
-        summary = json.loads(done.output)
-        costs = {"minutes": done.wall_seconds / 60, "cpu_minutes": done.cpu_seconds / 60}
-        dev = {"dev_wer": summary["wer"], "dev_cer": summary["dev"]["cer"]}
-        dev |= {"first_dev_wer": summary["ce"]["wer"], "first_dev_cer": summary["ce"]["cer"]}
-        write_json(kept, costs | dev | {"gib": done.peak_gib, "stages": summary["stage_seconds"]})
-    return read_json(kept)
-
-
-def heard(model: Path | str, corpus: Path, **options: Any) -> dict[str, str]:
-    return {each.id: each.text for each in asr.transcribe(model, corpus, **options)}
-
-
-def errors(corpus: Path, found: Mapping[str, str], unlike: Path | None = None) -> dict[str, float]:
-    """With ``unlike``, only of the speakers whom that corpus lacks."""
-    known = {u.speaker for u in read_corpus(unlike)} if unlike else set()
-    said = {u.key: u.words for u in read_corpus(corpus) if u.speaker not in known}
-    found = {key: found[key] for key in said}
-    return {
-        "wer": word_errors(said, found).wer,
-        "cer": word_errors(said, found, characters=True).wer,
-    }
 
 
 def tested(name: str, home: Path, with_first: bool = False) -> dict[str, Any]:
@@ -88,20 +57,14 @@ def some_minutes(corpus: Path, minutes: float) -> Path:
     parts = read_corpus(corpus)
     parts = [parts[n] for n in np.random.default_rng(0).permutation(len(parts))]
     ends = accumulate(soundfile.info(u.audio).duration for u in parts)
-    rows = (
-        {"id": u.key, "audio": str(u.audio), "text": " ".join(u.words), "speaker": u.speaker}
-        for u, end in zip(parts, ends, strict=True)
-        if end <= 60 * minutes
-    )
-    path = WORK / f"{corpus.parent.name}-{minutes}.jsonl"
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return path
+    kept = (u for u, end in zip(parts, ends, strict=True) if end <= 60 * minutes)
+    return manifest(WORK / f"{corpus.parent.name}-{minutes}.jsonl", kept)
 
 
 def on_mboshi(data: Path, size: str = "base", minutes: int | None = None) -> dict[str, Any]:
     home, name = data / "data/mboshi", f"mboshi-{size}" + (f"-{minutes}" if minutes else "")
     train = some_minutes(home / "train", minutes) if minutes else home / "train"
-    run = trained(name, train, "--dev", home / "dev", "--encoder", f"openai/whisper-{size}")
+    run = trained(WORK / name, train, "--dev", home / "dev", "--encoder", f"openai/whisper-{size}")
     return run | tested(name, home, name == "mboshi-base")
 
 
@@ -118,12 +81,8 @@ def amounts(data: Path, _: Namespace) -> Results:
 
 
 def librispeech(data: Path, _: Namespace) -> Results:
-    home, text = data / "data/librispeech_mini", data / "data/english_text"
-    run = trained(
-        "librispeech", home / "train", "--dev", home / "dev", "--encoder", BASE,
-        "--lexicon", text / "lexicon.txt.gz", "--language", "en",
-        "--lm", text / "novels.txt.xz", "--lm", home / "lm_text.txt",
-    )  # fmt: skip
+    home = data / "data/librispeech_mini"
+    run = trained(WORK / "librispeech", home / "train", "--encoder", BASE, *english(data))
     return {}, run | tested("librispeech", home, True)
 
 
@@ -197,7 +156,8 @@ def adapting(an4: Path, general: Path) -> dict[str, Any]:
     (text := WORK / "an4.txt").write_text(
         "".join(" ".join(u.words) + "\n" for u in read_corpus(an4 / "train"))
     )
-    run, test = trained("an4-init", some_minutes(an4 / "train", 5), "--init", ENGLISH), an4 / "test"
+    run = trained(WORK / "an4-init", some_minutes(an4 / "train", 5), "--init", ENGLISH)
+    test = an4 / "test"
     return {
         "an4": errors(test, heard(ENGLISH, test)),
         "an4_with_lm": errors(test, heard(ENGLISH, test, lm=text)),

@@ -2,6 +2,7 @@
 
 import json
 import tarfile
+from ast import literal_eval
 from importlib.resources import files
 from pathlib import Path
 
@@ -33,7 +34,11 @@ def opened(tmp_path, monkeypatch):
 
 def test_the_interface_is_as_promised_and_grows_only_on_purpose():
     promised, found = set((STORED / "interface.txt").read_text().splitlines()), set(promises())
-    assert not promised - found, "programs that use these would break"
+    needs = dict(line.split(" needs ") for line in found if " needs " in line)
+    for line in promised - found:  # only to need less breaks nothing
+        name, _, more = line.partition(" needs ")
+        assert more and name in needs, f"programs would break: {line}"
+        assert set(literal_eval(needs[name])) < set(literal_eval(more)), line
     assert not found - promised, "add these to interface.txt, if they are to be kept for ever"
     assert (files("hubbub") / "py.typed").is_file()
 
@@ -132,6 +137,19 @@ def test_a_stored_model_rescores_and_spells(opened):
         json.loads(Path("open/answers.json").read_text()),
     )
     assert np.mean([t.text == text for t, text in zip(found, answers["texts"], strict=True)]) > 0.9
+
+
+def test_a_stored_tdnnf_hears_what_it_did_as_surely_and_its_run_is_done(opened, caplog):
+    opened("asr-1", "asr-tdnnf-2")
+    answers = json.loads(Path("taught/answers.json").read_text())
+    found = list(asr.transcribe("taught", "corpus", workers=1))
+    assert [each.text for each in found] == answers["texts"]
+    sure = [word.confidence for each in found for word in each.words]
+    np.testing.assert_allclose(sure, answers["confidences"], atol=0.03)
+    terms = {"teacher": "run", "untranscribed": "corpus/f2", "config": "taught/config.yaml"}
+    with caplog.at_level("INFO", "hubbub"):
+        asr.train("corpus", "taught", workers=1, device="cpu", **terms)
+    assert "teacher: already done" in caplog.text and "sequence: already done" in caplog.text
 
 
 def test_a_new_setting_does_not_stop_a_stored_run(opened, caplog, monkeypatch):

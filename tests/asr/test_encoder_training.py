@@ -237,6 +237,8 @@ def test_a_stored_model_hears_what_it_did(tmp_path, monkeypatch):
         all(answers.values())
         and word_errors(answers, texts("on-encoder", "corpus"), characters=True).wer < 10
     )
+    with pytest.raises(HubbubError, match=r"cannot stream.*--teacher"):
+        asr.Stream(asr.Recognizer("on-encoder"), 16000)
 
 
 def test_it_trains_on_replicas(whisper, corpus, tmp_path):

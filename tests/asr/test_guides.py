@@ -32,6 +32,7 @@ GUIDES = [ROOT / "README.md"] + [
         "encoders",
         "language-models",
         "transcribing",
+        "streaming",
         "export",
         "kaldi",
         "diarization",
@@ -84,6 +85,8 @@ def desk(corpus, tmp_path_factory):
     (folder / "sentences.txt").write_text("\n".join(" ".join(part.words) for part in parts))
     (folder / "books.txt.xz").write_bytes(lzma.compress(b"Send two boxes. Bring a red zebra!"))
     (folder / "names.txt").write_text("zebra :4")
+    (folder / "commands.txt").write_text("send two boxes\nstop")
+    (folder / "commands.jsgf").write_text(*blocks(ROOT / "docs/streaming.md", "jsgf"))
     for number, name in enumerate(
         ["meeting.mp3", "talk.wav", *(f"meetings/{n}/{n}.wav" for n in ("train", "dev", "test"))]
     ):
@@ -119,7 +122,7 @@ def test_a_guides_commands_run(page, desk, trained, tmp_path, monkeypatch):
     if "--encoder" in page.read_text():  # folders of these names stand in for the hub's models
         for name in ("openai/whisper-base", "facebook/wav2vec2-base-960h"):
             save_ctc_model(Path(name), "wav2vec2")
-    if page.stem in ("transcribing", "export"):
+    if page.stem in ("transcribing", "streaming", "export"):
         shutil.copytree(trained / "model", "run")
     rows = [row for row in command_lines(page) if row[:2] not in NEED_A_KALDI_SYSTEM]
     assert rows
@@ -133,7 +136,7 @@ def test_a_guides_commands_run(page, desk, trained, tmp_path, monkeypatch):
             row += ["--count=2"]
         assert not app(row, standalone_mode=False), row
         assert out.exists(), row
-    for program in blocks(page, "python") if page.stem == "transcribing" else ():
+    for program in blocks(page, "python") if page.stem in ("transcribing", "streaming") else ():
         exec(program, {})
 
 

@@ -21,6 +21,7 @@ from hubbub.search.lattice import best_path
 from hubbub.search.traceback import Traceback
 from support.commands import COMMAND
 from support.real_vosk import vosk_results
+from support.room_tone import room_tone
 
 RATE = 8000
 
@@ -37,9 +38,8 @@ def clips(corpus):
 
 def with_gaps(clips, seconds):
     """Each clip goes on with its own background. Also returns when each gap begins."""
-    parts = [
-        own for clip in clips for own in (clip, np.resize(clip[: RATE // 10], int(seconds * RATE)))
-    ]
+    rng = np.random.default_rng(0)
+    parts = [own for clip in clips for own in (clip, room_tone(clip, RATE, seconds, rng))]
     return np.concatenate(parts), np.cumsum([*map(len, parts)])[::2] / RATE
 
 
@@ -107,11 +107,11 @@ def test_the_results_do_not_depend_on_the_chunks(model, clips):
     assert len(finals(first)) == 3 < len(first)
     assert streamed(stream, samples, 77) == streamed(stream, samples.tobytes(), 1001) == first
     assert streamed(stream, np.stack([samples / 32768] * 2, 1), 800) == first
-    other = streamed(asr.Stream(recognizer, 44100), soxr.resample(samples, RATE, 44100), 441)
-    assert (
-        word_errors(*({"all": " ".join(r.text for r in finals(own))} for own in (first, other))).wer
-        < 10
-    )
+    assert {type(result.seconds) for result in first} == {float}
+    high = soxr.resample(samples / np.float32(32768), RATE, 44100)
+    converted = streamed(stream, soxr.resample(high, 44100, RATE), 800)
+    other = streamed(asr.Stream(recognizer, 44100), high, 441)
+    assert [r.text for r in finals(other)] == [r.text for r in finals(converted)]
 
 
 def test_a_stream_has_the_words_of_the_whole_file(model, clips):

@@ -6,12 +6,18 @@ It gets a process of its own, since its library can hang when it is loaded besid
 import json
 import subprocess
 import sys
+import time
 
 import soundfile
 
 
 def vosk_results(model, corpus, chunk=4000):
     """For each utterance, its final results, each with the seconds that had been fed."""
+    return timed_vosk(model, corpus, chunk)[0]
+
+
+def timed_vosk(model, corpus, chunk):
+    """Those results, and the CPU seconds of making them with the model loaded."""
     command = [sys.executable, "-P", __file__, model, corpus, str(chunk)]
     return json.loads(subprocess.check_output(command))
 
@@ -43,10 +49,10 @@ if __name__ == "__main__":
     from hubbub.formats.corpus import read_corpus
 
     vosk.SetLogLevel(-1)
-    loaded, found = vosk.Model(sys.argv[1]), {}
+    loaded, found, seconds = vosk.Model(sys.argv[1]), {}, 0.0
     for utterance in read_corpus(Path(sys.argv[2]), transcribed=False):
         audio, rate = soundfile.read(utterance.audio, dtype="int16")
-        found[utterance.key] = _heard(
-            vosk.KaldiRecognizer(loaded, rate), audio, rate, int(sys.argv[3])
-        )
-    print(json.dumps(found))
+        recognizer, started = vosk.KaldiRecognizer(loaded, rate), time.process_time()
+        found[utterance.key] = _heard(recognizer, audio, rate, int(sys.argv[3]))
+        seconds += time.process_time() - started
+    print(json.dumps([found, seconds]))

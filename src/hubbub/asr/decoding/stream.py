@@ -76,12 +76,11 @@ class Stream:
 
     def _begin(self) -> None:
         """``_first`` frames came before the search. Of its own, ``_given`` have had finals."""
-        own, self._scores = (
-            self._decoder.model.front_end.sample_rate,
-            ScoreStream(self._decoder.model),
-        )
+        own = self._decoder.model.front_end.sample_rate
+        self._scores = ScoreStream(self._decoder.model)
         self._resampler = soxr.ResampleStream(self._rate, own, 1) if own != self._rate else None
-        self._odd_byte, self._partial = b"", ""
+        self._odd_byte: bytes = b""
+        self._partial: str = ""
         self._search.restart()
         self._traceback, self._first, self._given = Traceback(self._search), 0, 0
 
@@ -95,7 +94,7 @@ class Stream:
         (search := self._search).advance(scores)
         tids, labels, frames = self._traceback()
         speech, length = np.flatnonzero(self._speech[tids]), search.frames * self._frame
-        quiet = search.frames - 1 - speech.max(initial=-1)
+        quiet = search.frames - 1 - int(speech.max(initial=-1))
         spoken = quiet < search.frames - self._given
         silence, grammar = (quiet + 0.01) * self._frame, self._decoder.graph.grammar
         pause = max(self._pause, HESITATION) if grammar and self._unfinished() else self._pause

@@ -85,14 +85,12 @@ def write_onnx(model: AcousticModel, path: Path) -> None:
         name="log_likelihoods",
     )
 
+    frames = "frames" if model.network.subsampling == 1 else "outputs"
     ends = (
-        [onnx.helper.make_tensor_value_info(name, kinds.FLOAT, shape)]
-        for name, shape in (
-            ("fbank", ["frames", transform.width]),
-            (
-                "log_likelihoods",
-                ["frames" if model.network.subsampling == 1 else "outputs", len(bias)],
-            ),
+        [onnx.helper.make_tensor_value_info(name, kinds.FLOAT, [rows, width])]
+        for name, rows, width in (
+            ("fbank", "frames", transform.width),
+            ("log_likelihoods", frames, len(bias)),
         )
     )
     made = onnx.helper.make_model(

@@ -61,10 +61,8 @@ class Teacher:
 
         def label(folder: Path) -> list[Skip]:
             decoder, done = Decoder.load(self.folder, self.lm), _labels(folder)
-            left, recognize = (
-                [u for u in self.recordings if u.key not in done],
-                partial(recognized, decoder, 0),
-            )
+            left = [u for u in self.recordings if u.key not in done]
+            recognize = partial(recognized, decoder, 0)
             found = in_order("labelling", recognize, decoder.model, left, machines, workers, device)
             failures: list[Skip] = []
             for batch in batches(found, lambda transcript: transcript.seconds, _FILE_SECONDS):
@@ -82,7 +80,7 @@ class Teacher:
         failures = run.stage(
             "teacher", inputs | {"--untranscribed": fingerprint(self.recordings)}, label
         )
-        labels, parts, total = _labels(run.folder("teacher")), [], 0.0
+        labels, parts, total = _labels(run.folder("teacher")), list[Utterance](), 0.0
         for recording in (u for u in self.recordings if u.key in labels):
             record = labels[recording.key][recording.key]
             total += (seconds := float(record["seconds"][0]))
