@@ -82,10 +82,8 @@ class FineTuned(nn.Module):
                     group["lr"] = top * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
                 mels, targets = zip(*batches[index], strict=True)
                 scores, lengths = self([_masked(mel, rng) for mel in mels])
-                flat, sizes = (
-                    torch.tensor(np.concatenate(targets)),
-                    torch.tensor([*map(len, targets)]),
-                )
+                flat = torch.tensor(np.concatenate(targets))
+                sizes = torch.tensor([*map(len, targets)])
                 optimiser.zero_grad()
                 ctc_loss(
                     scores.transpose(0, 1), flat, lengths, sizes, zero_infinity=True

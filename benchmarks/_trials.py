@@ -104,10 +104,8 @@ def trials(data: Path, workers: int | None = None) -> Iterator[Trials]:
     prepare_process()
     totals = {"train": len(sources.train), "dev": len(sources.dev)}
     with LocalTeam(workers or default_workers()) as team:
-        run, skips = (
-            Run(DEFAULT, "asr", False, TrainSettings.legacy_values()),
-            Skips(FOLDER / "skipped.tsv", totals, 1),
-        )
+        run = Run(DEFAULT, "asr", False, TrainSettings.legacy_values())
+        skips = Skips(FOLDER / "skipped.tsv", totals, 1)
         ctx, _ = prepare(run, team, FlatStart(), sources, TrainSettings(), Compute.choose(), skips)
         references = Alignments(run.folder("cross-entropy") / ALIGNMENTS)
         yield Trials(ctx, Decoder.load(DEFAULT / "ce"), references, summary["ce"])

@@ -76,10 +76,8 @@ def storm(name: str, arguments: list[object], home: Path, count: int, seed: int)
 
 def repeats(name: str, arguments: list[object], home: Path, seed: int) -> int:
     """How often the run was stopped, on its way to the weights of one that never was."""
-    runs, given = (
-        [home / f"{name}-{kind}" for kind in ("whole", "broken")],
-        [*arguments, "--workers=1"],
-    )
+    runs = [home / f"{name}-{kind}" for kind in ("whole", "broken")]
+    given = [*arguments, "--workers=1"]
     Ordeal(given, runs[0], seed).endure(iter(()))
     (ordeal := Ordeal(given, runs[1], seed)).endure(islice(cycle(ON_TRAINER), 9))
     assert same_weights(*(run / MODELS[name] for run in runs)), name

@@ -146,11 +146,9 @@ def _compare(graph, settings: dict) -> dict:
         return peer, cut
 
     def epochs_of(form: Form) -> Callable[[], object]:
-        (peer, batch_of), plan, usual = (
-            peer_of(form),
-            job.plan(),
-            taught.sum() / chosen.clusters.batches,
-        )
+        (peer, batch_of) = peer_of(form)
+        plan = job.plan()
+        usual = taught.sum() / chosen.clusters.batches
         return lambda: [peer.step(batch_of(parts), usual) for parts in next(plan)]
 
     forms = _forms(graph, features, taught, chosen.adjacency.precompute)

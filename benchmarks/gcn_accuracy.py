@@ -70,10 +70,8 @@ def _converged(graph, decay: float) -> dict:
     torch.manual_seed(0)
     features, labels, taught = graph.features.values, graph.labels.values, graph.split == TRAIN
     dense = features.nnz > 0.1 * np.prod(features.shape)
-    form, values = (
-        Form("dense" if dense else "csr", "csr"),
-        features.toarray() if dense else features,
-    )
+    form = Form("dense" if dense else "csr", "csr")
+    values = features.toarray() if dense else features
     batch = Batch(form, normalised(graph.edges), values, labels, taught, 2)
     peer = Peer([features.shape[1], 64, len(graph.labels.classes)], 0.5, 0, decay)
     best = {"val": 0, "step": 0}

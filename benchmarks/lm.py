@@ -135,10 +135,8 @@ def decode(data: Path, options: Namespace) -> Results:
 def open_vocabulary(data: Path, options: Namespace) -> Results:
     """The default recipe on Mboshi, and its last two stages again with a closed vocabulary."""
     corpus, found = data / "data/mboshi", {}
-    said, trained = (
-        read_transcripts(corpus / "test/text"),
-        {u.speaker for u in read_corpus(corpus / "train")},
-    )
+    said = read_transcripts(corpus / "test/text")
+    trained = {u.speaker for u in read_corpus(corpus / "train")}
     same = [u.key for u in read_corpus(corpus / "test") if u.speaker in trained]
     for kind in ("auto", "closed"):
         if not (run := WORK / f"mboshi-{kind}").exists() and found:

@@ -123,10 +123,8 @@ def fine_tuning(data: Path, options: Namespace) -> Results:
 def speed(data: Path, _: Namespace) -> Results:
     """Every tenth utterance of Mboshi's test, one by one on one core, with the models loaded."""
     on_mboshi(data)
-    parts, recognizer = (
-        read_corpus(data / "data/mboshi/test")[::10],
-        asr.Recognizer(WORK / "mboshi-base"),
-    )
+    parts = read_corpus(data / "data/mboshi/test")[::10]
+    recognizer = asr.Recognizer(WORK / "mboshi-base")
     with threadpoolctl.threadpool_limits(1):
         recognizer.words(samples_of(parts[0]), 16000)
         started = time.process_time()

@@ -90,10 +90,8 @@ def hypotheses(model: Model, folder: Path, key: str, turns: list[Any]) -> dict[s
         return unit(np.stack([embed(encoder, front_end, own).mean(0) for own in clips]))
 
     enrolment = [read(path) for path in sorted((folder / "enroll" / key).iterdir())]
-    features, profiles = (
-        front_end.features(read(folder / f"audio/{key}.flac")),
-        profiles_by(model.embedder),
-    )
+    features = front_end.features(read(folder / f"audio/{key}.flac"))
+    profiles = profiles_by(model.embedder)
     inference = SondInference(model, Waveform.read(folder / f"audio/{key}.flac"), False, False)
     found = {"sond": as_turns(inference.posteriors(profiles) > 0.5, STRIDE / 100)}
     speech = np.zeros(-(-len(features) // STRIDE) * STRIDE, bool)

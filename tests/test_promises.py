@@ -132,10 +132,8 @@ def test_a_stored_run_knows_its_language_model_again(opened, caplog):
 
 def test_a_stored_model_rescores_and_spells(opened):
     opened("asr-1", "asr-vocabulary-2")
-    found, answers = (
-        asr.transcribe("open", "corpus"),
-        json.loads(Path("open/answers.json").read_text()),
-    )
+    found = asr.transcribe("open", "corpus")
+    answers = json.loads(Path("open/answers.json").read_text())
     assert np.mean([t.text == text for t, text in zip(found, answers["texts"], strict=True)]) > 0.9
 
 

@@ -101,10 +101,8 @@ def test_silence_and_noise_give_no_words_and_long_audio_gives_its_own(whisper, c
 
 def test_its_onnx_gives_its_scores(whisper, corpus, tmp_path):
     asr.export(whisper[0], "onnx", tmp_path / "model.onnx")
-    session, model = (
-        onnxruntime.InferenceSession(tmp_path / "model.onnx"),
-        Decoder.load(whisper[0]).model,
-    )
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    model = Decoder.load(whisper[0]).model
     for part in read_corpus(corpus / "dev")[:3]:
         samples = soxr.resample(soundfile.read(part.audio, dtype="float32")[0], 8000, 16000)
         ours = model.scores(model.front_end.on("cpu", "float32")(32768 * samples))
@@ -163,10 +161,8 @@ def test_a_hubs_ctc_model_is_fine_tuned_with_the_trainer_scoring(few, tmp_path, 
     assert losses[7] < 0.8 * losses[0] and summary["ce"]["open_vocabulary"]
     (on_device,) = summary["sequence"]["passes"]
     assert on_device["kept"] > 0.1
-    theirs, ours = (
-        load_file(tmp_path / "hub/model.safetensors"),
-        load_file(run / "model/acoustic.safetensors"),
-    )
+    theirs = load_file(tmp_path / "hub/model.safetensors")
+    ours = load_file(run / "model/acoustic.safetensors")
     name = "feed_forward.output_dense.weight"
     np.testing.assert_array_equal(
         ours[f"front_end.above.layers.1.{name}"], theirs[f"wavlm.encoder.layers.1.{name}"]

@@ -43,10 +43,8 @@ def test_vosk_hears_our_words_at_our_times(trained, decoder, corpus, feats, tmp_
         tmp_path / "m",
         *["--every-frame"] * every_frame,
     )
-    heard, ours = (
-        vosk_words(tmp_path / "m", corpus / "dev"),
-        {k: decoder.words(decoder.model.scored_feats(b)) for k, b in feats.items()},
-    )
+    heard = vosk_words(tmp_path / "m", corpus / "dev")
+    ours = {k: decoder.words(decoder.model.scored_feats(b)) for k, b in feats.items()}
     differing = word_errors(ours, {k: [w["word"] for w in words] for k, words in heard.items()}).wer
     assert differing < (4 if every_frame else 15)  # this tiny model has many near ties
     system, gaps = decoder.model.system, []
@@ -165,10 +163,8 @@ def test_onnx_runtime_computes_our_scores(trained, decoder, feats, tmp_path, run
     if running_mean:
         asr.export(trained, "onnx", tmp_path / "m.onnx")
     else:
-        model, rows = (
-            replace(model, transform=replace(model.transform, global_mean=None)),
-            rows - rows.mean(0),
-        )
+        model = replace(model, transform=replace(model.transform, global_mean=None))
+        rows = rows - rows.mean(0)
         write_onnx(model, tmp_path / "m.onnx")
     scores = onnx_scores(tmp_path / "m.onnx")
     for length in (1, 5, 600, 1500):

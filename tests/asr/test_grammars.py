@@ -154,10 +154,8 @@ def test_commands_are_heard_and_other_speech_and_noise_are_rejected(model, corpu
 
 def test_a_command_within_other_speech_is_rejected(model, corpus, said):
     first, second = read_corpus(corpus / "dev")[1:3]
-    recognizer, sounds = (
-        asr.Recognizer(model, grammar=[said[first.key][0]]),
-        [soundfile.read(u.audio)[0] for u in (first, second)],
-    )
+    recognizer = asr.Recognizer(model, grammar=[said[first.key][0]])
+    sounds = [soundfile.read(u.audio)[0] for u in (first, second)]
     assert recognizer.transcribe(sounds[0], 8000) == said[first.key][0]
     assert not recognizer.words(np.concatenate(sounds), 8000)
 

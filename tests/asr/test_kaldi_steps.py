@@ -101,10 +101,8 @@ def test_the_command_takes_kaldis_flags_and_pipes_and_names_what_it_skips(
     ((key, why),) = json.loads(done.stdout)["skipped"].items()
     assert key in done.stderr and why.startswith("no alignment")
     kaldi("post-to-pdf-post", model[0], f"ark:gunzip -c {tmp_path}/p.gz |", f"ark:{tmp_path}/q")
-    ours, truth = (
-        dense(tmp_path / "q", np.arange(184)),
-        dense(fixtures / "post/smbr.onesil.ark", pdf),
-    )
+    ours = dense(tmp_path / "q", np.arange(184))
+    truth = dense(fixtures / "post/smbr.onesil.ark", pdf)
     np.testing.assert_allclose(ours, truth[-len(ours) :], atol=3e-4)
 
 
@@ -124,10 +122,8 @@ def test_the_fixtures_networks(fixtures, net, answer):
     module = Nnet(
         read_nnet(fixtures / "nnet/input.nnet.txt") + read_nnet(fixtures / "nnet" / net)
     ).module
-    speakers, sums = (
-        dict(map(str.split, (fixtures / "utt2spk").open())),
-        dict(read_kaldi(fixtures / "feats/cmvn.txt")),
-    )
+    speakers = dict(map(str.split, (fixtures / "utt2spk").open()))
+    sums = dict(read_kaldi(fixtures / "feats/cmvn.txt"))
     features = dict(read_kaldi(fixtures / "feats/fbank.ark"))
     for key, truth in read_kaldi(fixtures / f"nnet/few.{answer}.ark"):
         rows = features[key] - sums[speakers[key]][0, :-1] / sums[speakers[key]][0, -1]
@@ -279,14 +275,10 @@ def test_the_loss_of_a_padded_batch_has_kaldis_gradient(fixtures, model, pdf, ut
     "options", [{"criterion": "mpe"}, {"criterion": "mmi", "boost": 0.1, "lm_scale": 0.7}]
 )
 def test_the_loss_by_finite_differences(model, utterances, options):
-    criterion, (rows, lattice, alignment) = (
-        asr.SequenceLoss(model[0], **options),
-        next(zip(*utterances, strict=True)),
-    )
-    scores, torch_rng = (
-        torch.tensor(rows, dtype=torch.float64, requires_grad=True),
-        torch.Generator().manual_seed(0),
-    )
+    criterion = asr.SequenceLoss(model[0], **options)
+    (rows, lattice, alignment) = next(zip(*utterances, strict=True))
+    scores = torch.tensor(rows, dtype=torch.float64, requires_grad=True)
+    torch_rng = torch.Generator().manual_seed(0)
     (3 * criterion(scores, lattice, alignment)).backward()
     step = 1e-4 * torch.randn(scores.shape, generator=torch_rng, dtype=torch.float64)
     change = criterion(scores + step, lattice, alignment) - criterion(

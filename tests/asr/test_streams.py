@@ -55,10 +55,8 @@ def finals(results):
 @pytest.mark.parametrize("length", [0, 150, 300, 1000, 1234, None])
 def test_its_scores_are_the_whole_utterances(model, clips, length):
     acoustic, samples = Decoder.load(model).model, clips[0][:length].astype("f4")
-    stream, cuts = (
-        ScoreStream(acoustic),
-        np.sort(np.random.default_rng(0).integers(len(samples) + 1, size=20)),
-    )
+    stream = ScoreStream(acoustic)
+    cuts = np.sort(np.random.default_rng(0).integers(len(samples) + 1, size=20))
     found = np.vstack(
         [*(own for part in np.split(samples, cuts) for own in stream(part)), stream.last()]
     )
@@ -116,10 +114,8 @@ def test_the_results_do_not_depend_on_the_chunks(model, clips):
 
 def test_a_stream_has_the_words_of_the_whole_file(model, clips):
     recognizer = asr.Recognizer(model)
-    stream, whole = (
-        asr.Stream(recognizer, RATE),
-        {str(n): recognizer.transcribe(c, RATE) for n, c in enumerate(clips)},
-    )
+    stream = asr.Stream(recognizer, RATE)
+    whole = {str(n): recognizer.transcribe(c, RATE) for n, c in enumerate(clips)}
     found = {
         str(n): " ".join(r.text for r in finals(streamed(stream, c, 800)))
         for n, c in enumerate(clips)
@@ -197,10 +193,8 @@ def test_what_cannot_stream_is_refused(trained):
 def test_calibration_finds_the_true_probabilities():
     rng = np.random.default_rng(0)
     odds, misfits = rng.uniform(-3, 6, 20_000), rng.exponential(2, 20_000)
-    evidence, true = (
-        np.column_stack([1 / (1 + np.exp(-odds)), misfits]),
-        1 / (1 + np.exp(0.4 * misfits - 0.5 * odds - 1)),
-    )
+    evidence = np.column_stack([1 / (1 + np.exp(-odds)), misfits])
+    true = 1 / (1 + np.exp(0.4 * misfits - 0.5 * odds - 1))
     calibration = calibration_of(evidence, rng.random(len(true)) < true)
     np.testing.assert_allclose(calibrated(evidence, calibration), true, atol=0.04)
     assert calibration_of(evidence[:0], true[:0]) == (0, 1, 0)

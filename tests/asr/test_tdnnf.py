@@ -201,10 +201,8 @@ def test_it_transcribes_and_streams_without_torch(tdnnf, corpus):
 def test_vosk_runs_it_as_a_chain_model(tdnnf, corpus, tmp_path):
     hubbub("asr", "export", tdnnf, "--to", "vosk", "--out", tmp_path / "m")
     assert "--acoustic-scale=1.0\n" in (tmp_path / "m/conf/model.conf").read_text()
-    heard, ours = (
-        vosk_words(tmp_path / "m", corpus / "dev"),
-        list(asr.transcribe(tdnnf, corpus / "dev")),
-    )
+    heard = vosk_words(tmp_path / "m", corpus / "dev")
+    ours = list(asr.transcribe(tdnnf, corpus / "dev"))
     texts = {key: [word["word"] for word in words] for key, words in heard.items()}
     assert word_errors({each.id: each.text for each in ours}, texts).wer < 6
     gaps = [

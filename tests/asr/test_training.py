@@ -122,10 +122,8 @@ def test_a_ruinous_rate_cannot_make_the_model_worse(training, trained, tmp_path,
 )
 def test_each_criterion_learns_by_its_own_gradient(training, trained, tmp_path, changes):
     """Without smoothing, and on the same lattices, a zero gradient would gain exactly nothing."""
-    run, changes = (
-        shutil.copytree(trained, tmp_path / "run"),
-        f"smoothing=0 lattices=once {changes}",
-    )
+    run = shutil.copytree(trained, tmp_path / "run")
+    changes = f"smoothing=0 lattices=once {changes}"
     hubbub(*training, "--out", run, "--redo", *(f"--set=sequence.{c}" for c in changes.split()))
     result = summary_of(run)["sequence"]
     first, second = result["passes"]
@@ -261,10 +259,8 @@ def test_a_run_stopped_within_epochs_and_passes_ends_the_same(
         pass
 
     def train(run):
-        corpus, given = (
-            training[2].parent,
-            ["ce.epochs=2", "sequence.passes=1", "sequence.buffer=4000"],
-        )
+        corpus = training[2].parent
+        given = ["ce.epochs=2", "sequence.passes=1", "sequence.buffer=4000"]
         terms = {"lexicon": corpus / "lexicon.txt", "config": corpus / "quick.yaml", "workers": 1}
         given.append("faults.checkpoint_seconds=0")
         asr.train(

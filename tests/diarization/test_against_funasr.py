@@ -53,11 +53,9 @@ def test_funasr_gives_our_loss_and_gradients(funasr, tmp_path, variant, training
     theirs = funasr(yaml.safe_load((tmp_path / "out/config.yaml").read_text())).train(training)
     theirs.load_state_dict(torch.load(tmp_path / "out/sond.pth"))
     theirs.inter_score_loss_weight = 0.3
-    features, profiles, classes = (
-        torch.randn(2, 150, 24),
-        torch.randn(2, 4, 12),
-        torch.randint(11, (2, 19)),
-    )
+    features = torch.randn(2, 150, 24)
+    profiles = torch.randn(2, 4, 12)
+    classes = torch.randint(11, (2, 19))
     # FunASR's normalisation by chunk also moves the padding, which is not reproduced.
     shorter = 150 if "normalisation.over=chunk" in variant else 120
     features[1, shorter:] = profiles[1, 1:3] = 0

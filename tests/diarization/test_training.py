@@ -158,10 +158,8 @@ def test_patience_and_a_warm_up_that_outlasts_the_run(streams, tmp_path, monkeyp
 
 
 def test_accumulated_batches_give_the_gradient_of_one_large_batch():
-    rng, settings = (
-        np.random.default_rng(0),
-        tiny("profiles.shuffle=false", "profiles.disturb=0", "profiles.split=0"),
-    )
+    rng = np.random.default_rng(0)
+    settings = tiny("profiles.shuffle=false", "profiles.disturb=0", "profiles.split=0")
     arrays = [
         (rng.standard_normal((64, 24), np.float32), rng.standard_normal((2, 12), np.float32))
         for _ in range(4)

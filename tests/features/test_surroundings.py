@@ -37,10 +37,8 @@ def test_it_is_about_as_near_to_the_real_thing_as_another_take(speech, kind):
             ],
         }[kind]
     )
-    settings, clips = (
-        Acoustics(room_chance=0, noise_chance=0, noise_decibels=(10, 10)),
-        BANKS(noise)[None],
-    )
+    settings = Acoustics(room_chance=0, noise_chance=0, noise_decibels=(10, 10))
+    clips = BANKS(noise)[None]
     settings = settings.model_copy(update={f"{kind}_chance": 1})
     surroundings, plain = Surroundings.of(settings, RATE, [room], clips, clips, rng), BANKS(speech)
     ours = min(np.abs(surroundings(plain, rng) - real).mean() for _ in range(20))

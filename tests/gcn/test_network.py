@@ -112,10 +112,8 @@ def test_outputs_and_gradients_are_those_of_pygs_gcnconv(inputs, device, operati
 def test_a_deep_network_sees_a_batch_as_its_induced_subgraph_renormalised(normalisation):
     rng, settings = np.random.default_rng(1), Adjacency(normalisation=normalisation, diagonal=0.7)
     edges, features = random_edges(rng, 90, 250), rng.random((90, 5), "f4")
-    network, cutter = (
-        network_of([5, 12, 12, 12, 12, 3], True),
-        SubgraphBuilder(Sparse.of(edges), settings),
-    )
+    network = network_of([5, 12, 12, 12, 12, 3], True)
+    cutter = SubgraphBuilder(Sparse.of(edges), settings)
     for _ in range(3):
         nodes = rng.permutation(90)[:50].astype("i4")
         subgraph = cutter.cut(nodes, nodes[:6], 5)

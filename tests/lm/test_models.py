@@ -148,10 +148,8 @@ def test_kenlm_reads_what_is_built_and_finds_the_same_perplexity(tmp_path, size)
     done = hubbub(
         "lm", "build", files[0], packed, "--out", out, "--order", 4, "--dev", dev, "--json", *more
     )
-    summary, scores = (
-        json.loads(done.stdout),
-        json.loads(hubbub("lm", "score", out, dev, "--json").stdout),
-    )
+    summary = json.loads(done.stdout)
+    scores = json.loads(hubbub("lm", "score", out, dev, "--json").stdout)
     assert summary["weights"][str(files[0])] > 0.9 and sum(summary["ngrams"]) <= (size or math.inf)
     reader = kenlm.Model(str(out))
     theirs = [each for line in dev.read_text().splitlines() for each in reader.full_scores(line)]

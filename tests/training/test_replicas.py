@@ -240,9 +240,7 @@ def test_compiled_adam_is_torchs():
         compiled.step()
         reference.step()
         if step == 10:
-            state, compiled = (
-                compiled.state_dict(),
-                CompiledAdam(compiled.param_groups, 0.02, (0.8, 0.99)),
-            )
+            state = compiled.state_dict()
+            compiled = CompiledAdam(compiled.param_groups, 0.02, (0.8, 0.99))
             compiled.load_state_dict(state)
     torch.testing.assert_close(ours, theirs)

@@ -157,10 +157,8 @@ def _keys(rows: list[Array], words: int) -> list[Array]:
 def write_arpa(path: Path, model: NgramModel) -> None:
     """Write a model, compressed if the name ends in ``.gz`` or ``.xz``."""
     spelt = [word.encode() for word in model.vocabulary]
-    text, starts = (
-        np.frombuffer(b"".join(spelt), np.uint8),
-        offsets_of(np.array([*map(len, spelt)])),
-    )
+    text = np.frombuffer(b"".join(spelt), np.uint8)
+    starts = offsets_of(np.array([*map(len, spelt)]))
     with atomic_file(path) as raw, _compressed(raw, path.suffix) as file:
         counts = (f"ngram {n}={at.stop - at.start}\n" for n, at in enumerate(model.levels, 1))
         file.write(f"\\data\\\n{''.join(counts)}".encode())

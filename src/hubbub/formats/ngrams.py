@@ -83,10 +83,8 @@ class NgramModel:
         """Set the back-off weights so that the probabilities after each history add up to one."""
         self.backoffs[:] = 0
         for histories, nodes in zip(self.levels, self.levels[1:], strict=False):
-            parents, count = (
-                self.split(nodes)[0] - histories.start,
-                histories.stop - histories.start,
-            )
+            parents = self.split(nodes)[0] - histories.start
+            count = histories.stop - histories.start
             own, shorter = (
                 np.maximum(1 - np.bincount(parents, 10 ** logs.astype(np.float64), count), 1e-7)
                 for logs in (self.probs[nodes], self.probs[self.suffix[nodes]])

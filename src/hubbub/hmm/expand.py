@@ -47,11 +47,9 @@ def expand_hmms(fst: Fst, triphones: Array, system: HmmSystem) -> Fst:
         if system.topology.blank and speech:  # a blank must part a phone from its like
             centre, right = system.phones.base[triphones[fst.label[arcs], CENTRE:]].T
             allowed = ~np.outer(centre == right, entering & (following == len(hmm)))
-        source, target, words = (
-            nodes[:, state],
-            nodes[:, following],
-            fst.word[arcs, None] * entering,
-        )
+        source = nodes[:, state]
+        target = nodes[:, following]
+        words = fst.word[arcs, None] * entering
         parts.append(
             (source[allowed], target[allowed], tids[allowed], words[allowed], costs[allowed])
         )

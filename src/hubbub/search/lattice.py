@@ -68,10 +68,8 @@ def best_path(lattice: Lattice, acoustic_scale: float, word_penalty: float = 0.0
 def cheapest_paths(lattice: Lattice, costs: Array) -> Iterator[tuple[float, Array]]:
     """Every complete path's cost and arcs, the cheapest first."""
     to_end, targets = cheapest_to_end(lattice, costs).tolist(), lattice.target.tolist()
-    first, prices = (
-        np.searchsorted(lattice.source, np.arange(lattice.states)).tolist(),
-        costs.tolist(),
-    )
+    first = np.searchsorted(lattice.source, np.arange(lattice.states)).tolist()
+    prices = costs.tolist()
     heap: list[tuple[float, int, tuple[int, ...]]] = [(to_end[0], 0, ())]
     while heap:
         total, _, arcs = heapq.heappop(heap)

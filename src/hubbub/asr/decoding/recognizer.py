@@ -130,11 +130,9 @@ class Decoder:
         if [SPELT] in found:
             system, letters = self.model.system, self.graph.letters
             bases = system.phones.base[system.transitions.phone[path.tids]]
-            spans, begins, at = (
-                system.word_spans(path.tids).tolist(),
-                system.phone_starts(path.tids),
-                0,
-            )
+            spans = system.word_spans(path.tids).tolist()
+            begins = system.phone_starts(path.tids)
+            at = 0
             for words in found:
                 if words == [SPELT]:  # audio that breaks off may leave it no phone
                     own = slice(*spans[at]) if at < len(spans) else slice(0)

@@ -32,10 +32,8 @@ def fitted(
         fst = exported(each)
         return (_STATE_BYTES * fst.states + _ARC_BYTES * len(fst.source) + _HEADER_BYTES) / 1e6
 
-    limit, found = (
-        size or (_USUAL_MEGABYTES if graph.first_pass else _MOST_MEGABYTES),
-        megabytes(decoder),
-    )
+    limit = size or (_USUAL_MEGABYTES if graph.first_pass else _MOST_MEGABYTES)
+    found = megabytes(decoder)
     if not (graph.first_pass or graph.letters) and (found <= limit or size is None):
         return decoder
     if graph.lm is None:

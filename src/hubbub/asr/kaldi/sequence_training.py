@@ -76,10 +76,8 @@ def sequence_train(
         given = feats, alignments, lattices
         store = partial(store_utterances, given, system.transitions, system.width, normaliser)
         stored = run.stage("cases", inputs, store)
-        frames, totals = (
-            stored["frames"],
-            {"training": len(stored["frames"]) + len(stored["skips"])},
-        )
+        frames = stored["frames"]
+        totals = {"training": len(stored["frames"]) + len(stored["skips"])}
         skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
         skips.add(stored["skips"])
         if system.counts is None:

@@ -123,10 +123,8 @@ class Language:
             spelling = self._any_spelling() if freely else self._spelling(vocabulary.words[1:])
             grammar = with_spelling(grammar, vocabulary, system.phones, spelling)
             letters = dictionary.g2p.letters(self.lexicon, spelling.words)
-        fst, first_pass = (
-            build_decoding_graph(system, vocabulary, grammar),
-            None if first is model else first,
-        )
+        fst = build_decoding_graph(system, vocabulary, grammar)
+        first_pass = None if first is model else first
         return WordGraph(
             fst, vocabulary.words, model, first_pass, letters, dictionary.g2p.characters
         )

@@ -60,10 +60,8 @@ def _keep(graph: WordGraph, path: Path) -> None:
     """Store the graph, and remove those that were used longest ago and no longer fit."""
     try:
         graph.save(path)
-        files, total = (
-            sorted(path.parent.glob("*.safetensors"), key=lambda p: -p.stat().st_mtime),
-            0,
-        )
+        files = sorted(path.parent.glob("*.safetensors"), key=lambda p: -p.stat().st_mtime)
+        total = 0
         for file in files:
             if (total := total + file.stat().st_size) > _CACHE_BYTES and file != path:
                 file.unlink()

@@ -152,9 +152,8 @@ def _determinised(name: str, arcs: list[list[tuple[str, int, float]]]) -> Senten
             lags = (
                 (node, round(min(cost - costs[word], _FURTHEST), 1)) for node, cost in own.items()
             )
-            if (target := numbers.setdefault(key := tuple(sorted(lags)), len(subsets))) == len(
-                subsets
-            ):
+            target = numbers.setdefault(key := tuple(sorted(lags)), len(subsets))
+            if target == len(subsets):
                 subsets.append(key)
             found.arcs.append((source, target, word, costs[word] + math.log(total)))
     if not found.arcs:

@@ -45,9 +45,8 @@ class ScoreStream:
         self.frames += len(feats)
         offsets = self._model.transform.offsets
         # The first step brings the context too, so that each gives as many outputs.
-        while (end := max(self._next, self._right) + STEP_FRAMES) + max(
-            offsets[-1], 0
-        ) <= self.frames:
+        ready = self.frames - max(offsets[-1], 0)
+        while (end := max(self._next, self._right) + STEP_FRAMES) <= ready:
             yield self._scores(end)
         self._held = self._held[-(STEP_FRAMES + self._right + np.abs(offsets).max() * 2 + 1) :]
 
@@ -77,18 +76,10 @@ def _affine(inputs: Array, weight: Array, bias: Array) -> Array:
             w, x, y, z = inputs[a], inputs[b], inputs[c], inputs[d]
             wu = wv = xu = xv = yu = yv = zu = zv = np.float32(0)
             for k in range(len(u)):
-                wu, wv, xu, xv = (
-                    wu + w[k] * u[k],
-                    wv + w[k] * v[k],
-                    xu + x[k] * u[k],
-                    xv + x[k] * v[k],
-                )
-                yu, yv, zu, zv = (
-                    yu + y[k] * u[k],
-                    yv + y[k] * v[k],
-                    zu + z[k] * u[k],
-                    zv + z[k] * v[k],
-                )
+                wu, wv = wu + w[k] * u[k], wv + w[k] * v[k]
+                xu, xv = xu + x[k] * u[k], xv + x[k] * v[k]
+                yu, yv = yu + y[k] * u[k], yv + y[k] * v[k]
+                zu, zv = zu + z[k] * u[k], zv + z[k] * v[k]
             result[a, p], result[a, q] = wu + bias[p], wv + bias[q]
             result[b, p], result[b, q] = xu + bias[p], xv + bias[q]
             result[c, p], result[c, q] = yu + bias[p], yv + bias[q]

@@ -36,11 +36,9 @@ def recordings_of(settings: Acoustics) -> tuple[list[Audio], list[Audio]]:
 
 
 def with_surroundings(ctx: StageContext, front_end: FrontEnd) -> StageContext:
-    settings, rate, folder = (
-        ctx.settings.acoustics,
-        front_end.sample_rate,
-        ctx.run.folder("acoustics"),
-    )
+    settings = ctx.settings.acoustics
+    rate = front_end.sample_rate
+    folder = ctx.run.folder("acoustics")
     rooms, noises = recordings_of(settings)
 
     def banks(samples: Array, decibels: float) -> Array:

@@ -57,10 +57,8 @@ class Estimate:
         hours, bins = frames / FRAMES_PER_SECOND / 3600, settings.features.bins
         settings = for_corpus(settings, frames, hours)
         spliced, passes = bins * np.array(settings.inputs.context).size, settings.sequence.passes
-        shapes, share = (
-            list(pairwise([spliced, *settings.network.widths, settings.hmm.states])),
-            1.0,
-        )
+        shapes = list(pairwise([spliced, *settings.network.widths, settings.hmm.states]))
+        share = 1.0
         if settings.network.kind == TdnnfLayers.kind:
             from hubbub.asr.models.tdnnf import Tdnnf
 

@@ -109,10 +109,8 @@ def _version_1(path: Path, sources: Sources) -> str:
     summed: list[dict[tuple[str, ...], tuple[float, float]]] = []
     for _, words, prob, backoff in arpa_entries(path):
         summed += [{} for _ in range(len(words) - len(summed))]
-        key, own = (
-            (*words[:-1], spelt(words[-1])),
-            (max(prob, IMPOSSIBLE), max(backoff, IMPOSSIBLE)),
-        )
+        key = (*words[:-1], spelt(words[-1]))
+        own = (max(prob, IMPOSSIBLE), max(backoff, IMPOSSIBLE))
         if other := summed[-1].get(key):
             own = min(log10(10 ** other[0] + 10 ** own[0]), 0), max(other, own)[1]
         summed[-1][key] = own

@@ -48,10 +48,8 @@ def assess(team: Team, decoder: Decoder, dev: list[Example], feats: FeatureStore
     found = parallel_map(team, _words, decoder, feats.batches(dev, "decoding dev"))
     hypotheses = {key: words for batch in found for key, words in batch}
     references = {example.key: example.words for example in dev}
-    result, cer = (
-        word_errors(references, hypotheses),
-        word_errors(references, hypotheses, characters=True).wer,
-    )
+    result = word_errors(references, hypotheses)
+    cer = word_errors(references, hypotheses, characters=True).wer
     commonest = commonest_errors((example.words, hypotheses[example.key]) for example in dev)
     return (
         result.to_dict() | decoder.options.to_json() | {"cer": cer, "commonest_errors": commonest}
