@@ -39,6 +39,9 @@ class Stream:
     has a final result without words. Any number of streams can share a recognizer.
     """
 
+    _odd_byte: bytes
+    _partial: str
+
     def __init__(self, recognizer: Recognizer, sample_rate: int, *, pause: float = PAUSE) -> None:
         self._decoder = decoder = recognizer._decoder
         check_streams(model := decoder.model)
@@ -79,8 +82,7 @@ class Stream:
         own = self._decoder.model.front_end.sample_rate
         self._scores = ScoreStream(self._decoder.model)
         self._resampler = soxr.ResampleStream(self._rate, own, 1) if own != self._rate else None
-        self._odd_byte: bytes = b""
-        self._partial: str = ""
+        self._odd_byte, self._partial = b"", ""
         self._search.restart()
         self._traceback, self._first, self._given = Traceback(self._search), 0, 0
 
