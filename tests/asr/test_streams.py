@@ -4,6 +4,7 @@ import json
 import subprocess
 import tracemalloc
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import soxr
 from hubbub import HubbubError, asr
 from hubbub.asr.decoding.confidence import calibrated, calibration_of
 from hubbub.asr.decoding.recognizer import Decoder
-from hubbub.asr.models.streaming import ScoreStream
+from hubbub.asr.models.streaming import SILENCE_BONUS, ScoreStream
 from hubbub.features.transform import InputTransform
 from hubbub.formats.corpus import read_corpus
 from hubbub.scoring import word_errors
@@ -52,6 +53,24 @@ def finals(results):
     return [result for result in results if result.final]
 
 
+def assert_scores(found, acoustic, samples):
+    """Only silence may differ from the whole utterance's scores. Returns where it does."""
+    more = found - acoustic.scores(acoustic.front_end(samples))
+    silence = acoustic.system.silence_pdfs
+    steady = more[:, silence[0]] > 1
+    more[np.ix_(steady, silence)] -= SILENCE_BONUS
+    np.testing.assert_allclose(more, 0, atol=2e-3)
+    return steady
+
+
+def test_silence_is_favoured_in_a_lull_and_not_in_speech(trained, clips):
+    acoustic, (samples, (end,)) = Decoder.load(trained).model, with_gaps(clips[1:2], 0.6)
+    stream, samples = ScoreStream(acoustic), samples.astype("f4")
+    steady = assert_scores(np.vstack([*stream(samples), stream.last()]), acoustic, samples)
+    end = round(100 * end)
+    assert steady[end + 20 :].all() and not steady[35 : end - 35].any()
+
+
 @pytest.mark.parametrize("length", [0, 150, 300, 1000, 1234, None])
 def test_its_scores_are_the_whole_utterances(model, clips, length):
     acoustic, samples = Decoder.load(model).model, clips[0][:length].astype("f4")
@@ -60,7 +79,7 @@ def test_its_scores_are_the_whole_utterances(model, clips, length):
     found = np.vstack(
         [*(own for part in np.split(samples, cuts) for own in stream(part)), stream.last()]
     )
-    np.testing.assert_allclose(found, acoustic.scores(acoustic.front_end(samples)), atol=2e-3)
+    assert_scores(found, acoustic, samples)
 
 
 @pytest.mark.parametrize("offsets", [(-4, -3), (2, 9), (-1, 1)])
@@ -76,7 +95,7 @@ def test_frames_may_be_spliced_from_one_side(trained, clips, offsets):
     found = np.vstack(
         [*(own for part in np.array_split(samples, 99) for own in stream(part)), stream.last()]
     )
-    np.testing.assert_allclose(found, acoustic.scores(acoustic.front_end(samples)), atol=2e-3)
+    assert_scores(found, acoustic, samples)
 
 
 def test_a_search_in_steps_is_the_whole_search_and_knows_its_best_path(model, clips):
@@ -123,26 +142,33 @@ def test_a_stream_has_the_words_of_the_whole_file(model, clips):
     assert word_errors(whole, found).wer < 2
 
 
-def test_finals_come_soon_and_long_silence_costs_little_here_and_in_vosk(
-    model, corpus, clips, tmp_path
-):
-    said = {"all": [word for u in read_corpus(corpus / "dev")[:10] for word in u.words]}
+def test_finals_come_soon_and_long_silence_adds_no_words_here_or_in_vosk(model, clips, tmp_path):
+    """A recording has one clip three times, since each clip is in a room of its own.
+
+    A clip ends 0.1 s or more after its last word.
+    """
     asr.export(model, "vosk", tmp_path / "m")
-    errors = {}
-    for gap in (1, 15):
-        samples, ends = with_gaps(clips[:10], gap)
-        soundfile.write(tmp_path / "all.wav", samples, RATE)
-        stream, ours = asr.Stream(asr.Recognizer(model), RATE), []
-        for at in range(0, len(samples), 400):
-            ours += [
-                ((at + 400) / RATE, r.text) for r in finals(stream.accept(samples[at : at + 400]))
-            ]
-        (theirs,) = vosk_results(tmp_path / "m", tmp_path / "all.wav", 400).values()
-        for who, results in enumerate([ours, [(seconds, own["text"]) for seconds, own in theirs]]):
-            times = np.array([seconds for seconds, text in results if text])
-            assert len(times) == 10 and (times - ends).max() < 0.7  # a clip ends in 0.1 s or more
-            errors[who, gap] = word_errors(said, {"all": " ".join(text for _, text in results)}).wer
-    assert errors[0, 15] < errors[0, 1] + 5 and errors[1, 15] < errors[1, 1] + 5
+    (folder := tmp_path / "talk").mkdir()
+    stream, ours, ends = asr.Stream(asr.Recognizer(model), RATE), {}, {}
+    for gap, number in product((1, 15), (1, 3)):
+        key = f"{gap}-{number}"
+        samples, ends[key] = with_gaps([clips[number]] * 3, gap)
+        soundfile.write(folder / f"{key}.wav", samples := samples[: RATE * (1 - gap) or None], RATE)
+        ours[key] = [
+            ((at + 400) / RATE, result.text)
+            for at in range(0, len(samples), 400)
+            for result in finals(stream.accept(samples[at : at + 400]))
+        ]
+        stream.finish()
+    theirs = vosk_results(tmp_path / "m", folder, 400)
+    for found in (ours, {key: [(at, r["text"]) for at, r in own] for key, own in theirs.items()}):
+        texts = {"1": {}, "15": {}}
+        for key, results in found.items():
+            times, (gap, number) = np.array([at for at, text in results if text]), key.split("-")
+            assert len(times) == 3 and (times - ends[key]).max() < 0.7
+            texts[gap][number] = " ".join(text for _, text in results)
+        errors = word_errors(texts["1"], texts["15"])
+        assert errors.insertions <= 2 and errors.wer < 15
 
 
 def test_a_grammar_waits_within_a_command_and_rejects_the_rest(model, corpus, clips):

@@ -12,7 +12,8 @@ from hubbub.base.arrays import Array
 WINDOW_FRAMES, PRIOR_FRAMES = 600, 200
 LEVEL_LAG, LEVEL_CHANGE = 10, 0.7
 """Speech moves the log filter banks' mean by so much within so many frames. A hum does not."""
-_LONGEST_LULL = 100  # frames
+LONGEST_LULL = 100
+"""After so many frames without such a change, the running mean stands still."""
 
 
 class Moments:
@@ -71,19 +72,21 @@ class RunningMean:
         self._window = np.zeros((WINDOW_FRAMES, len(global_mean)))
         self._sum, self._levels = np.zeros(len(global_mean)), deque[float](maxlen=LEVEL_LAG + 1)
 
-    def __call__(self, features: Array) -> Array:
-        result = np.empty_like(features)
+    def __call__(self, features: Array) -> tuple[Array, Array]:
+        """Also gives each frame's lull: the frames since the level last changed."""
+        result, lulls = np.empty_like(features), []
         for row, level, out in zip(features, features.mean(axis=1).tolist(), result, strict=True):
             self._levels.append(level)
             self._lull = 0 if abs(level - self._levels[0]) > LEVEL_CHANGE else self._lull + 1
-            if self._lull <= _LONGEST_LULL:
+            lulls.append(self._lull)
+            if self._lull <= LONGEST_LULL:
                 oldest = self._window[self._count % WINDOW_FRAMES]
                 self._sum += row - oldest
                 oldest[:], self._count = row, self._count + 1
             seen = min(self._count, WINDOW_FRAMES)
             borrowed = min(WINDOW_FRAMES - seen, PRIOR_FRAMES)
             out[:] = row - (self._sum + borrowed * self._global_mean) / (seen + borrowed)
-        return result
+        return result, np.array(lulls, np.int64)
 
 
 def splice(

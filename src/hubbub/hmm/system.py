@@ -78,6 +78,10 @@ class HmmSystem:
         return self.transitions.pdfs
 
     @property
+    def silence_pdfs(self) -> Array:
+        return np.unique(self.transitions.pdf[self.transitions.phone == SILENCE])
+
+    @property
     def silence_phones(self) -> tuple[int, ...]:
         return tuple(np.flatnonzero(~self.phones.is_speech)[1:].tolist())
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.streaming import SILENCE_BONUS, STEADY_FRAMES
 from hubbub.asr.models.tdnnf_layers import BYPASS, REACH, STEP, TdnnfLayers, blocks_of
 from hubbub.asr.models.trained import Layers, NumpyNetwork
 from hubbub.base.arrays import Array
-from hubbub.features.transform import LEVEL_CHANGE, LEVEL_LAG
+from hubbub.features.transform import LEVEL_CHANGE, LEVEL_LAG, LONGEST_LULL
 from hubbub.formats.automata import Fst
 from hubbub.formats.kaldi.sink import Sink
 from hubbub.formats.kaldi.transitions import write_transition_model
@@ -20,7 +21,7 @@ from hubbub.hmm.phones import POSITIONS, PhoneSet
 _BOUNDARIES = {"B": "begin", "E": "end", "I": "internal", "S": "singleton"}
 _PRIOR_FRAMES = 1e6  # online CMVN uses only their mean
 _FADING_FRAMES = 290  # half the weight after two seconds, as in Kaldi's online CMVN
-_LASTING = 0.95  # of a change in the level, from frame to frame
+_RESET = 1e5  # times a change in the level, which outweighs any count of frames
 
 
 def layers_of(model: AcousticModel) -> Layers:
@@ -111,7 +112,7 @@ def nnet3_model(
 ) -> bytes:
     """The transitions and the network, with the global transform, priors and ``scale`` folded in.
 
-    With ``own_mean`` the network takes off any running mean too.
+    With ``own_mean`` the network takes off any running mean too, and favours silence in a lull.
     """
     transform, network, layers = model.transform, model.network, layers_of(model)
     assert isinstance(network, NumpyNetwork)
@@ -120,9 +121,10 @@ def nnet3_model(
     weight, bias = (array.astype(np.float64) for array in layers[0])
     first, (weight, bias) = (weight * factor, bias + weight @ (shift * factor)), layers[-1]
 
-    nodes, source = _Nodes(transform.width), "input"
+    nodes, source, steady = _Nodes(transform.width), "input", None
     if own_mean and transform.global_mean is not None:
-        source = _without_running_mean(nodes, transform.global_mean)
+        steady, still = _lulls(nodes, transform.width)
+        source = _without_running_mean(nodes, transform.global_mean, still)
     spliced = _joined("Append", source, np.add.outer(window, transform.offsets).ravel().tolist())
     source = nodes.rectified("layer1", spliced, *first)
     if isinstance(network, TdnnfLayers):
@@ -132,6 +134,11 @@ def nnet3_model(
             source = nodes.rectified(f"layer{number}", source, *layer)
     # A sum of scores is the score of a sum, at less cost.
     source, bias = _joined("Sum", source, [*range(frames_summed)]), bias - model.log_priors
+    if steady:
+        bonus = np.zeros((len(bias), 1))
+        bonus[model.system.silence_pdfs] = frames_summed * SILENCE_BONUS
+        steady = _joined("Append", steady, [network.context[1] + int(transform.offsets[-1])])
+        source, weight = f"Append({source}, {steady})", np.hstack([weight, bonus])
     source = nodes.affine("scores", source, scale * weight, scale * frames_summed * bias)
 
     write_transition_model(sink := Sink(True), model.system.transitions)
@@ -153,16 +160,23 @@ def _factored(nodes: _Nodes, source: str, layers: Layers) -> str:
     return nodes.normalised("prefinal", source, *layers[-2])
 
 
-def _without_running_mean(nodes: _Nodes, mean: Array) -> str:
-    """As a recurrence that fades. Like ``RunningMean``, it stands still while the level does."""
-    size, same, level = len(mean), np.eye(len(mean)), np.full(len(mean), 1 / len(mean))
+def _lulls(nodes: _Nodes, size: int) -> tuple[str, str]:
+    """Two nodes of 0 or 1: whether a lull is over ``STEADY_FRAMES``, and over ``LONGEST_LULL``."""
+    level, one = np.full(size, 1 / size), np.ones(1)
     rise, lagged = np.append(-level, level), _joined("Append", "input", [-LEVEL_LAG, 0])
     change = nodes.rectified("change", lagged, np.stack([rise, -rise]), np.full(2, -LEVEL_CHANGE))
-    earlier = f"Append({change}, IfDefined(Offset(activity, -1)))"
-    activity = nodes.affine("activity", earlier, np.array([[1, 1, _LASTING]]), np.zeros(1))
-    idle = nodes.rectified("idle", activity, -np.ones((1, 1)), np.ones(1))
+    earlier = f"Append({change}, IfDefined(Offset(lull, -1)), IfDefined(Offset(still, -1)))"
+    lull = nodes.rectified("lull", earlier, np.array([[-_RESET, -_RESET, 1, -1]]), one)
+    still = nodes.rectified("still", lull, one[None], -LONGEST_LULL * one)
+    over = nodes.rectified("over", lull, np.ones((2, 1)), -STEADY_FRAMES - np.arange(2))
+    return nodes.affine("steady", over, np.array([[1, -1]]), 0 * one), still
+
+
+def _without_running_mean(nodes: _Nodes, mean: Array, still: str) -> str:
+    """As a recurrence that fades. Like ``RunningMean``, it stands still in a long lull."""
+    size, same = len(mean), np.eye(len(mean))
     rate = nodes.affine(
-        "rate", idle, -np.ones((size, 1)) / _FADING_FRAMES, np.ones(size) / _FADING_FRAMES
+        "rate", still, -np.ones((size, 1)) / _FADING_FRAMES, np.ones(size) / _FADING_FRAMES
     )
     earlier, less = "IfDefined(Offset(drift, -1))", np.hstack([same, -same])
     gap = nodes.affine("gap", f"Append(input, {earlier})", less, -mean)

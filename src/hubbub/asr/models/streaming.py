@@ -14,6 +14,9 @@ from hubbub.features.transform import RunningMean
 
 STEP_FRAMES = 12
 """Input frames that are scored together, wherever the audio was cut."""
+STEADY_FRAMES, SILENCE_BONUS = 15, 5.0
+"""After a lull of so many frames, silence scores so much more. This is for a network with a running
+mean, which has heard no long silence, and would take a steady hiss for an endless fricative."""
 
 
 def check_streams(model: AcousticModel) -> None:
@@ -25,7 +28,7 @@ def check_streams(model: AcousticModel) -> None:
 
 
 class ScoreStream:
-    """Together, its scores are those of ``AcousticModel.scores``, but for a long silence."""
+    """Together, its scores are those of ``AcousticModel.scores``, but where the level is steady."""
 
     def __init__(self, model: AcousticModel) -> None:
         network, transform = model.network, model.transform
@@ -34,6 +37,7 @@ class ScoreStream:
         self._cmvn = None if (mean := transform.global_mean) is None else RunningMean(mean)
         self._network, self._right = network.stream(model.log_priors, _affine), network.context[1]
         self._held = np.zeros((0, transform.width), np.float32)
+        self._lulls, self._silence = np.zeros(0, np.int64), model.system.silence_pdfs
         self._next = -network.context[0]
         self.frames = 0
         """The input frames so far."""
@@ -41,7 +45,10 @@ class ScoreStream:
     def __call__(self, samples: Array) -> Iterator[Array]:
         """The scores of each step that these samples complete."""
         feats = self._fbank(samples)
-        self._held = np.concatenate([self._held, self._cmvn(feats) if self._cmvn else feats])
+        if self._cmvn:
+            feats, lulls = self._cmvn(feats)
+            self._lulls = np.append(self._lulls[len(self._lulls) - len(self._held) :], lulls)
+        self._held = np.concatenate([self._held, feats])
         self.frames += len(feats)
         offsets = self._model.transform.offsets
         # The first step brings the context too, so that each gives as many outputs.
@@ -60,7 +67,13 @@ class ScoreStream:
     def _scores(self, end: int) -> Array:
         frames = np.arange(self._next, end).clip(0, self.frames - 1)
         self._next, dropped = end, self.frames - len(self._held)
-        return self._network(self._model.transform.of_cmvn(self._held, frames - dropped))
+        transform, step = self._model.transform, self._model.network.subsampling
+        scores = self._network(transform.of_cmvn(self._held, frames - dropped))
+        if self._cmvn:  # by the newest frame that an output has seen, so a word's start is spared
+            newest = end - 1 - step * np.arange(len(scores))[::-1] + transform.offsets[-1]
+            lulls = self._lulls.take(newest - (self.frames - len(self._lulls)), mode="clip")
+            scores[np.ix_(lulls > STEADY_FRAMES, self._silence)] += SILENCE_BONUS
+        return scores
 
 
 @vector_kernel
