@@ -17,6 +17,7 @@ from hubbub import asr
 from hubbub.asr.data.corpus import read_sources
 from hubbub.asr.data.examples import sentences, total_frames
 from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.decoding.stored import save_model
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.alignments import Alignments
@@ -87,7 +88,8 @@ class Trials:
             kind = RecipeSequenceTrainer if tuned else _Untuned
             training = kind(ctx, self.start, self.references, self.denominator, folder)
             decoder, result = training.train(self.before)
-            decoder.save(run.path / "model", Dictionary.load(DEFAULT / "ce"))
+            words = Dictionary.load(DEFAULT / "ce")
+            save_model(run.path / "model", decoder.model, decoder.graph, decoder.options, words)
             return result
 
         with open_run(FOLDER / name, "asr", TrainSettings, redo=True) as run:

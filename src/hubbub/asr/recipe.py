@@ -11,7 +11,9 @@ from typing import Any
 from hubbub.asr.data.corpus import Sources
 from hubbub.asr.data.examples import TAUGHT, sentences, total_frames
 from hubbub.asr.decoding.ctc_models import ctc_model
-from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder, check_whole, is_pretrained
+from hubbub.asr.decoding.locating import is_pretrained
+from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.decoding.stored import DecodeOptions, check_whole, save_model
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel
@@ -187,7 +189,7 @@ def _train(
 
     def save(decoder: Decoder, name: str) -> None:
         whole = replace(decoder.model, front_end=first.front_end)
-        Decoder(whole, decoder.graph, decoder.options).save(run.path / name, dictionary())
+        save_model(run.path / name, whole, decoder.graph, decoder.options, dictionary())
 
     def train_first_stage(folder: Path) -> dict[str, Any]:
         run.begin(config, "ce", "model")

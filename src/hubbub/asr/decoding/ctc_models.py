@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from hubbub import __version__
-from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder
+from hubbub.asr.decoding.stored import DecodeOptions, save_model
 from hubbub.asr.lang.alphabets import any_words
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.pretrained import USUAL_FRAMES, Pretrained, depth_of
@@ -46,7 +46,7 @@ def converted(name: str) -> Path:
     )  # fmt: skip
     dictionary, graph = any_words(system, alphabet.upper)
     try:
-        Decoder(model, graph, _OPTIONS).save(folder, dictionary)
+        save_model(folder, model, graph, _OPTIONS, dictionary)
     except OSError as error:
         raise HubbubError(
             f"{name} cannot be kept ({error}): set HUBBUB_CACHE to a folder"

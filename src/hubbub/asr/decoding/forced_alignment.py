@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from hubbub.asr.data.examples import fault_of_transcript
-from hubbub.asr.decoding.recognizer import model_folder
+from hubbub.asr.decoding.locating import model_folder
 from hubbub.asr.decoding.transcription import Transcript, in_order, remember_inputs
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.g2p import G2p

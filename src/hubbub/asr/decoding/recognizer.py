@@ -1,14 +1,16 @@
 """A trained recognizer: an acoustic model, a decoding graph, and the options of the search."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from hubbub.asr.decoding.confidence import TERMS, calibrated, misfits_of, of_spelling
+from hubbub.asr.decoding.confidence import calibrated, misfits_of, of_spelling
+from hubbub.asr.decoding.locating import model_folder
+from hubbub.asr.decoding.stored import DecodeOptions, read_options
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel
@@ -17,22 +19,12 @@ from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import (
     StrPath,
-    atomic_folder,
-    check_stamp,
-    damaged,
     paths,
-    read_json,
-    stamp,
-    write_json,
 )
-from hubbub.base.guard import protect
-from hubbub.base.hub import is_hub_name
 from hubbub.base.text import composed
 from hubbub.base.words import Normaliser
 from hubbub.formats.audio import check_length, mono_samples, resample
 from hubbub.formats.automata import Lattice
-from hubbub.formats.run_files import own_files, warn_if_outdated
-from hubbub.formats.store import verify_arrays
 from hubbub.formats.timed import Word as Word
 from hubbub.hmm.vocabulary import SPELT
 from hubbub.search.confidence import confidences
@@ -46,33 +38,12 @@ if TYPE_CHECKING:
     from hubbub.asr.lang.hotwords import Hotwords
     from hubbub.asr.lang.sentences import Phrases
 
-_KIND, _VERSION = "hubbub-recognizer", 2
-_OPTION_KEYS = "lm_weight", "word_penalty", "beam", "max_active"
 _LATTICE_BEAM = 7.0
 _GRAMMAR_BEAM = 150.0  # the phone loop must outlast a sentence that begins as the grammar's do
 _PATHS_A_TEXT = 20  # that are looked at for an n-best list, since several may read alike
 
 Lms = StrPath | Sequence[StrPath] | None
 Nbest = tuple[tuple[str, float], ...]
-
-
-@dataclass(frozen=True)
-class DecodeOptions:
-    lm_weight: float
-    """The inverse of the acoustic scale."""
-    word_penalty: float
-    beam: float
-    max_active: int
-    calibration: tuple[float, ...] = ()
-    """As ``confidence.py`` fits it. Without, confidences are the lattice's posteriors."""
-
-    def to_json(self) -> dict[str, Any]:
-        values = self.lm_weight, self.word_penalty, self.beam, self.max_active
-        return dict(zip(_OPTION_KEYS, values, strict=True))
-
-    @classmethod
-    def of(cls, values: Mapping[str, Any]) -> Self:
-        return cls(*(values[key] for key in _OPTION_KEYS))
 
 
 class Decoder:
@@ -209,14 +180,6 @@ class Decoder:
         """The acoustic scale and the word penalty."""
         return 1 / self.options.lm_weight, self.options.word_penalty
 
-    def save(self, folder: Path, dictionary: Dictionary) -> None:
-        with atomic_folder(folder) as partial:
-            dictionary.save(partial)
-            self.model.save(partial / "acoustic.safetensors")
-            self.graph.save(partial / "graph.safetensors")
-            options = self.options.to_json() | {"calibration": self.options.calibration}
-            write_json(partial / "model.json", stamp(_KIND, _VERSION) | options)
-
     @classmethod
     def load(
         cls,
@@ -236,15 +199,7 @@ class Decoder:
                 "new words need a language model too: add --lm, --hotwords or --grammar"
             )
         folder = model_folder(path)
-        header = read_json(folder / "model.json")
-        check_stamp(folder / "model.json", header, _KIND, _VERSION)
-        calibration = header.get("calibration", [])  # version 1 has none
-        sound = isinstance(calibration, list) and len(calibration) in (0, TERMS)
-        values = [*map(header.get, _OPTION_KEYS), *(calibration if sound else [None])]
-        if not all(isinstance(value, int | float) for value in values) or header["lm_weight"] <= 0:
-            raise damaged(folder / "model.json", "a number in it is missing or wrong")
-        model = AcousticModel.load(folder / "acoustic.safetensors")
-        options = replace(DecodeOptions.of(header), calibration=tuple(calibration))
+        options, model = read_options(folder), AcousticModel.load(folder / "acoustic.safetensors")
         if grammar is not None:
             from hubbub.asr.lang.grammars import grammar_graph
 
@@ -315,33 +270,3 @@ def chosen_device(name: str) -> str:
     from hubbub.training.compute import Compute
 
     return Compute.choose(name, "float32").device
-
-
-def check_whole(folder: Path) -> None:
-    """Raise ``Damaged`` unless each file of a model's folder is there and sound."""
-    read_json(folder / "model.json")
-    Dictionary.load(folder)
-    for name in ("acoustic", "graph"):
-        verify_arrays(folder / f"{name}.safetensors")
-
-
-def is_pretrained(path: Path) -> bool:
-    """Whether it names a model of transformers. A misspelt run beside others is not sent out."""
-    return (path / "config.json").exists() or (is_hub_name(str(path)) and not path.parent.is_dir())
-
-
-def model_folder(path: Path) -> Path:
-    protect(*own_files(path))
-    for folder in (path, path / "model"):
-        if (folder / "model.json").exists():
-            warn_if_outdated(path)
-            return folder
-    if is_pretrained(path):
-        from hubbub.asr.decoding.ctc_models import converted
-
-        return converted(str(path))
-    if (path / "run.json").exists():
-        meanwhile = f", or use {path / 'ce'} meanwhile" if (path / "ce").is_dir() else ""
-        raise HubbubError(f"{path} has not finished: give its training command again{meanwhile}")
-    cause = "holds no model" if path.exists() else "does not exist"
-    raise HubbubError(f"{path} {cause}: name the folder that 'hubbub asr train' wrote")

@@ -3,7 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from hubbub.asr.decoding.recognizer import Decoder, Lms, model_folder
+from hubbub.asr.decoding.locating import model_folder
+from hubbub.asr.decoding.recognizer import Decoder, Lms
 from hubbub.asr.exports.fitting import fitted
 from hubbub.asr.exports.kaldi import write_kaldi_folder
 from hubbub.asr.exports.nnet3 import graph_with_penalty

@@ -10,7 +10,8 @@ from typing import Any
 from hubbub.asr.data.corpus import Sources
 from hubbub.asr.data.dev import DevNovelty
 from hubbub.asr.data.examples import sentences
-from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder
+from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.decoding.stored import DecodeOptions
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel

@@ -15,7 +15,8 @@ import torch
 from hubbub.asr.data.batches import of_like_length
 from hubbub.asr.data.distortion import Distorter
 from hubbub.asr.data.examples import Example, named, sentences, total_frames
-from hubbub.asr.decoding.recognizer import DecodeOptions, Decoder
+from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.decoding.stored import DecodeOptions
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.kinds import trainable
 from hubbub.asr.models.scorer import DeviceScorer, Scorer

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hubbub.asr.data.examples import estimate_transform, sentences, usual_frames
-from hubbub.asr.decoding.recognizer import model_folder
+from hubbub.asr.decoding.locating import model_folder
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel

@@ -11,7 +11,8 @@ import numpy as np
 
 from hubbub.asr.data.examples import TAUGHT, fingerprint, under
 from hubbub.asr.data.phrases import sure_parts
-from hubbub.asr.decoding.recognizer import Decoder, is_pretrained, model_folder
+from hubbub.asr.decoding.locating import is_pretrained, model_folder
+from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.decoding.transcription import Transcript, in_order, recognized
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, paths, write_text
