@@ -1,4 +1,5 @@
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -39,6 +40,16 @@ def data():
 @pytest.fixture(scope="session")
 def fixtures(data):
     return data / "kaldi" / "fixtures"
+
+
+@pytest.fixture(scope="session")
+def pyg():
+    try:
+        return import_module("torch_geometric")
+    except AttributeError:
+        if hasattr(torch.jit, "script"):
+            raise
+        pytest.skip("this PyG needs TorchScript, which this torch lacks")
 
 
 @pytest.fixture(scope="session")

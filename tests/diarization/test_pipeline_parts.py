@@ -9,6 +9,7 @@ from pathlib import Path
 
 import librosa
 import numpy as np
+import onnxruntime
 import pytest
 import soundfile
 import soxr
@@ -36,16 +37,19 @@ def noise(seconds, seed=0):
     return 3000 * samples * np.sin(np.arange(len(samples), dtype="f4") / 3000)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize("rate", [16000, 8000])
 def test_the_detector_gives_sileros_chances_across_blocks(data, monkeypatch, rate):
     monkeypatch.setattr("hubbub.diarization.pipeline.vad._BLOCK", 70)
     samples = 32768 * soundfile.read(data / "data/meetings/ami/dev/audio/dev00.flac")[0]
     waveform = Waveform.of(soxr.resample(samples, 16000, rate), rate)
     assert waveform.narrowband == (rate == 8000)
-    theirs = torch.jit.load(Path(find_spec("silero_vad").origin).parent / "data/silero_vad.jit")
-    steps = torch.from_numpy(5 * waveform.samples(0, 512 * 200)).view(-1, 1, 512)
-    expected = np.array([theirs(step[:, :: 16000 // rate], rate).item() for step in steps])
+    path = Path(find_spec("silero_vad").origin).parent / "data/silero_vad.onnx"
+    theirs, state, expected = onnxruntime.InferenceSession(path), np.zeros((2, 1, 128), "f4"), []
+    padded = np.pad(5 * waveform.samples(0, 512 * 200), (64, 0))
+    steps = np.lib.stride_tricks.sliding_window_view(padded, 576)[::512]
+    for step in steps[:, None, :: 16000 // rate]:
+        chance, state = theirs.run(None, {"input": step, "state": state, "sr": np.array(rate)})
+        expected.append(chance.item())
     assert np.ptp(expected) > 0.9
     found = Vad().step_posteriors(waveform, 5)
     np.testing.assert_allclose(found[:200], expected, atol=1e-4)

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from torch_geometric.data import Data
 
 from hubbub import HubbubError
 from hubbub.formats.graphs.columns import Columns
@@ -203,7 +202,7 @@ def test_nodes_without_features_can_be_let_in(read):
     assert dense(graph.features.values)[4] == [0, 0, 0]
 
 
-def test_arrays_pyg_data_npz_and_ogb_folders_give_one_graph(tmp_path):
+def test_arrays_pyg_data_npz_and_ogb_folders_give_one_graph(pyg, tmp_path):
     arrays = planted(30) | {"train_idx": np.arange(10), "val_idx": np.arange(10, 15)}
     arrays["labels"][-1] = -1
     matrix, labels = sparse.csr_array(arrays["features"]), arrays["labels"].astype(float)
@@ -212,7 +211,7 @@ def test_arrays_pyg_data_npz_and_ogb_folders_give_one_graph(tmp_path):
         f"feat_{name}": getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")
     }
     np.savez(tmp_path / "g.npz", **{k: v for k, v in arrays.items() if k != "features"}, **parts)
-    data = Data(
+    data = pyg.data.Data(
         torch.tensor(arrays["features"]).to_sparse(), torch.tensor(arrays["edge_index"]),
         y=torch.tensor(labels)[:, None], train_mask=torch.arange(30) < 10,
         val_mask=torch.arange(30) // 5 == 2,

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from torch_geometric.nn import GCNConv
 
 from hubbub.formats.graphs.graph import undirected
 from hubbub.gcn import dropout
@@ -79,14 +78,14 @@ def test_products_of_any_width(width):
 
 @pytest.mark.parametrize(("device", "operations"), BACK_ENDS)
 @pytest.mark.parametrize("inputs", ["dense", "sparse", "precomputed"])
-def test_outputs_and_gradients_are_those_of_pygs_gcnconv(inputs, device, operations):
+def test_outputs_and_gradients_are_those_of_pygs_gcnconv(pyg, inputs, device, operations):
     rng, sizes = np.random.default_rng(0), [20, 33, 9, 4]
     edges, features = random_edges(rng, 200, 260), rng.random((200, 20), "f4")
     features[features < 0.7] = 0
     network, targets = network_of(sizes, False, device, operations), np.array([199, 5, 80, 3], "i4")
     truth = torch.tensor([0, 1, 2, 3])
 
-    layers = [GCNConv(*weight.shape) for weight in network.weights]
+    layers = [pyg.nn.GCNConv(*weight.shape) for weight in network.weights]
     values, ends = torch.from_numpy(features), torch.tensor(np.stack(edges.tocoo().coords)).long()
     for layer, weight, bias in zip(layers, network.weights, network.biases, strict=True):
         layer.lin.weight.data, layer.bias.data = weight.data.T.cpu(), bias.data.cpu()

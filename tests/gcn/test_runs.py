@@ -6,7 +6,6 @@ import logging
 import numpy as np
 import pytest
 import torch
-from torch_geometric.data import Data
 
 from hubbub import HubbubError, gcn
 from hubbub.formats.graphs.graph import undirected
@@ -124,11 +123,11 @@ def test_without_features_the_edges_decide(tmp_path, caplog, monkeypatch, most):
     assert gcn.predict(tmp_path, grown).labels[300] == 1
 
 
-def test_multi_label_from_pygs_data(tmp_path):
+def test_multi_label_from_pygs_data(pyg, tmp_path):
     graph = planted(300)
     labels = np.array([[1, 0, 0, 1], [0, 1, 0, 1], [0, 0, 1, 0]])[graph["labels"]]
     test = torch.arange(300) >= 200
-    data = Data(
+    data = pyg.data.Data(
         *map(torch.tensor, (graph["features"], graph["edge_index"])),
         y=torch.tensor(labels),
         train_mask=~test,

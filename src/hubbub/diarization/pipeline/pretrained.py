@@ -3,7 +3,6 @@
 import hashlib
 import io
 import urllib.request
-import warnings
 import zipfile
 from http.client import HTTPException
 from importlib.util import find_spec
@@ -16,6 +15,7 @@ from torch import Tensor
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import cache_folder, write_bytes
 from hubbub.base.progress import log
+from hubbub.diarization.pipeline.torchscript import tensors_of
 
 # Installing Resemblyzer would build its stale dependencies, so its wheel is only opened.
 _WHEEL = (
@@ -34,8 +34,8 @@ def silero_weights(narrowband: bool) -> dict[str, Tensor]:
         raise HubbubError("silero-vad's weights are missing: run pip install 'silero-vad>=6.3,<7'")
     if not narrowband:
         return load_file(path)
-    with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated
-        found = torch.jit.load(path)._model_8k.state_dict()
+    both, own = tensors_of(path), "_model_8k."
+    found = {key.removeprefix(own): values for key, values in both.items() if key.startswith(own)}
     layers = {"decoder.rnn": "lstm_cell", "decoder.decoder.2": "final_conv"}
     layers |= {f"encoder.{n}.reparam_conv": f"conv{n + 1}" for n in range(4)}
     weights = {"stft_conv.weight": found.pop("stft.forward_basis_buffer")}
