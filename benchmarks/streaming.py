@@ -109,7 +109,7 @@ def grammar(data: Path, options: Namespace) -> Results:
     for number, clip in enumerate(np.array_split(noise, len(noise) // (5 * RATE))):
         soundfile.write(path := WORK / f"noise-{number}.wav", clip, RATE)
         parts.append(replace(parts[0], key=path.stem, audio=path))
-    corpus, curve = manifest(WORK / "commands.jsonl", parts), {}
+    corpus = manifest(WORK / "commands.jsonl", parts)
 
     def counts(found: dict[str, str]) -> dict[str, int]:
         found = {key: text.replace("[unk]", "").strip().lower() for key, text in found.items()}
@@ -118,13 +118,13 @@ def grammar(data: Path, options: Namespace) -> Results:
             "accepted": sum(bool(text) for key, text in found.items() if key not in said),
         }
 
-    for rejection in REJECTIONS:
-        terms = {"grammar": COMMANDS, "rejection": rejection}
-        curve[rejection] = {
-            "hubbub": counts(heard(run, corpus, workers=1, **terms)),
-            "vosk": counts(texts_of(vosk_results(in_vosk(run, **terms), corpus, CHUNK))),
-        }
-    return {}, {"commands": len(said), "others": len(parts) - len(said), "curve": curve}
+    curve = {
+        rejection: counts(heard(run, corpus, workers=1, grammar=COMMANDS, rejection=rejection))
+        for rejection in REJECTIONS
+    }
+    vosk = counts(texts_of(vosk_results(in_vosk(run, grammar=COMMANDS), corpus, CHUNK)))
+    sizes = {"commands": len(said), "others": len(parts) - len(said)}
+    return {}, sizes | {"curve": curve, "vosk_by_default": vosk}
 
 
 def finals(stream: asr.Stream, samples: np.ndarray, size: int = CHUNK) -> Finals:

@@ -9,7 +9,6 @@ from hubbub.asr.models.front_ends import Fbank, FbankStream
 from hubbub.asr.models.trained import NumpyNetwork
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
-from hubbub.base.kernel import vector_kernel
 from hubbub.features.transform import RunningMean
 
 STEP_FRAMES = 12
@@ -35,7 +34,7 @@ class ScoreStream:
         assert isinstance(network, NumpyNetwork) and isinstance(model.front_end, Fbank)
         self._model, self._fbank = model, FbankStream(model.front_end)
         self._cmvn = None if (mean := transform.global_mean) is None else RunningMean(mean)
-        self._network, self._right = network.stream(model.log_priors, _affine), network.context[1]
+        self._network, self._right = network.streamed(model.log_priors), network.context[1]
         self._held = np.zeros((0, transform.width), np.float32)
         self._lulls, self._silence = np.zeros(0, np.int64), model.system.silence_pdfs
         self._next = -network.context[0]
@@ -74,27 +73,3 @@ class ScoreStream:
             lulls = self._lulls.take(newest - (self.frames - len(self._lulls)), mode="clip")
             scores[np.ix_(lulls > STEADY_FRAMES, self._silence)] += SILENCE_BONUS
         return scores
-
-
-@vector_kernel
-def _affine(inputs: Array, weight: Array, bias: Array) -> Array:
-    """Four rows by two outputs at a time. For so few rows, BLAS mostly repacks the weights."""
-    rows, outputs = len(inputs), len(weight)
-    result = np.empty((rows, outputs), np.float32)
-    for p in range(0, outputs, 2):
-        q = min(p + 1, outputs - 1)
-        u, v = weight[p], weight[q]
-        for a in range(0, rows, 4):
-            b, c, d = min(a + 1, rows - 1), min(a + 2, rows - 1), min(a + 3, rows - 1)
-            w, x, y, z = inputs[a], inputs[b], inputs[c], inputs[d]
-            wu = wv = xu = xv = yu = yv = zu = zv = np.float32(0)
-            for k in range(len(u)):
-                wu, wv = wu + w[k] * u[k], wv + w[k] * v[k]
-                xu, xv = xu + x[k] * u[k], xv + x[k] * v[k]
-                yu, yv = yu + y[k] * u[k], yv + y[k] * v[k]
-                zu, zv = zu + z[k] * u[k], zv + z[k] * v[k]
-            result[a, p], result[a, q] = wu + bias[p], wv + bias[q]
-            result[b, p], result[b, q] = xu + bias[p], xv + bias[q]
-            result[c, p], result[c, q] = yu + bias[p], yv + bias[q]
-            result[d, p], result[d, q] = zu + bias[p], zv + bias[q]
-    return result

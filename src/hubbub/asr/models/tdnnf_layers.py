@@ -16,6 +16,7 @@ import numpy as np
 
 from hubbub.asr.models.trained import Affine, NumpyNetwork, relu
 from hubbub.base.arrays import Array
+from hubbub.base.kernel import vector_kernel
 
 Layer = TypeVar("Layer")
 
@@ -53,10 +54,9 @@ class TdnnfLayers(NumpyNetwork):
         def push(values: Array) -> Array:
             values = relu(affine(first(values), *self.layers[0]))
             for down, up, ahead, wide, narrow in blocks:
-                pairs, width = wide(values), values.shape[1]
-                values = relu(affine(narrow(_normalised(affine(pairs, *down))), *up))
-                own = slice(width) if ahead else slice(width, None)
-                values += np.float32(BYPASS) * pairs[len(pairs) - len(values) :, own]
+                pairs = wide(values)
+                values = affine(narrow(_normalised(affine(pairs, *down))), *up)
+                _rectify_and_bypass(values, pairs, 0 if ahead else values.shape[1])
             return affine(_normalised(affine(values, *last)), weight, bias - log_priors)
 
         return push
@@ -67,15 +67,44 @@ class _Windows:
 
     def __init__(self, size: int, step: int) -> None:
         self._size, self._step = size, step
-        self._held: list[Array] = []
+        self._held: Array | None = None
 
     def __call__(self, rows: Array) -> Array:
-        rows, size, step = np.concatenate([*self._held, rows]), self._size, self._step
-        end = max((len(rows) - size) // step + 1, 0) * step
-        self._held = [rows[end:]]
-        return np.concatenate([rows[at : at + end : step] for at in range(size)], axis=1)
+        held = rows[:0] if self._held is None else self._held
+        windows, self._held = _windows(held, rows, self._size, self._step)
+        return windows
 
 
+# A step of a stream has so few rows that NumPy's calls would take as long as the products.
+@vector_kernel
+def _windows(held: Array, rows: Array, size: int, step: int) -> tuple[Array, Array]:
+    """The whole windows of ``held`` and then ``rows``, and the rows that are left for the next."""
+    rows, width = np.concatenate((held, rows)), rows.shape[1]
+    windows = np.empty((max((len(rows) - size) // step + 1, 0), size * width), rows.dtype)
+    for number in range(len(windows)):
+        window, source = windows[number], rows.reshape(-1)[number * step * width :]
+        for at in range(len(window)):
+            window[at] = source[at]
+    return windows, rows[len(windows) * step :]
+
+
+@vector_kernel
 def _normalised(values: Array) -> Array:
-    squares = np.vecdot(values, values)[:, None] / np.float32(values.shape[1])
-    return values / np.sqrt(squares + np.float32(EPSILON))
+    """In place."""
+    for number in range(len(values)):
+        row, squares = values[number], np.float32(0)
+        for at in range(len(row)):
+            squares += row[at] * row[at]
+        scale = np.float32(1 / np.sqrt(squares / len(row) + EPSILON))
+        for at in range(len(row)):
+            row[at] *= scale
+    return values
+
+
+@vector_kernel
+def _rectify_and_bypass(values: Array, pairs: Array, column: int) -> None:
+    """The block's input is in the last rows of ``pairs``, from that column on."""
+    for number in range(len(values)):
+        row, earlier = values[number], pairs[len(pairs) - len(values) + number, column:]
+        for at in range(len(row)):
+            row[at] = np.maximum(row[at], np.float32(0)) + np.float32(BYPASS) * earlier[at]

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
+from hubbub.asr.models import few_rows
 from hubbub.base.arrays import Array
 from hubbub.features.transform import InputTransform
 from hubbub.formats.store import Record
@@ -58,6 +60,14 @@ class NumpyNetwork(ABC):
     @abstractmethod
     def stream(self, log_priors: Array, affine: Affine) -> Callable[[Array], Array]:
         """From the next input frames to the scores that they complete. The context comes first."""
+
+    def streamed(self, log_priors: Array) -> Callable[[Array], Array]:
+        """``stream`` for a few frames at a time."""
+        return replace(self, layers=self._packed).stream(log_priors, few_rows.affine)
+
+    @cached_property
+    def _packed(self) -> Layers:
+        return [(few_rows.packed(weight), bias) for weight, bias in self.layers]
 
     def arrays(self) -> Record:
         return {
