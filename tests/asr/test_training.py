@@ -232,7 +232,8 @@ def test_the_wrong_lexicon_is_refused_before_any_work(corpus, tmp_path):
 
 def test_ctrl_c_leaves_nothing_behind_and_the_run_resumes(training, tmp_path):
     def shared_memory():
-        return set(Path("/dev/shm").glob("*"))
+        """Semaphores come and go with the tests beside this one."""
+        return {path for path in Path("/dev/shm").glob("*") if not path.name.startswith("sem.")}
 
     arguments, before = [*training, "--out", tmp_path / "run"], shared_memory()
     for moment in ("epoch 3:", "expected frame accuracy"):

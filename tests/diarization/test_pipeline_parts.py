@@ -2,6 +2,7 @@
 
 import http.server
 import io
+import os
 import threading
 import zipfile
 from importlib.util import find_spec
@@ -24,6 +25,7 @@ from hubbub.diarization.pipeline.clustering import Clustering
 from hubbub.diarization.pipeline.first_pass import SpeakerActivity
 from hubbub.diarization.pipeline.frames import mask_of, smoothed, spans_of, windows_in
 from hubbub.diarization.pipeline.inference import SondInference
+from hubbub.diarization.pipeline.old_torch_files import legacy_checkpoint
 from hubbub.diarization.pipeline.resemblyzer import mel_powers
 from hubbub.diarization.pipeline.sond_pass import SondResult
 from hubbub.diarization.pipeline.vad import Vad
@@ -189,3 +191,15 @@ def test_sonds_chances_add_overlap_and_drop_silence():
         SondPass(median=0)
     )
     assert found.active[::8].astype(int).tolist() == [[1, 1], [1, 0], [0, 1], [0, 0], [0, 0]]
+
+
+def test_an_old_checkpoint_is_read_as_torch_reads_it_and_runs_nothing(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    whole, file = torch.arange(24.0), io.BytesIO()
+    state = torch.nn.Linear(3, 2).state_dict() | {"view": whole[4:].view(4, 5).T, "all": whole}
+    torch.save({"state": state, "trap": Trap()}, file, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(legacy_checkpoint(file.getvalue())["state"], state)
+    assert not (tmp_path / "ran").exists()

@@ -8,14 +8,13 @@ from http.client import HTTPException
 from importlib.util import find_spec
 from pathlib import Path
 
-import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import cache_folder, write_bytes
 from hubbub.base.progress import log
-from hubbub.diarization.pipeline.torchscript import tensors_of
+from hubbub.diarization.pipeline.old_torch_files import legacy_checkpoint, torchscript_tensors
 
 # Installing Resemblyzer would build its stale dependencies, so its wheel is only opened.
 _WHEEL = (
@@ -34,7 +33,7 @@ def silero_weights(narrowband: bool) -> dict[str, Tensor]:
         raise HubbubError("silero-vad's weights are missing: run pip install 'silero-vad>=6.3,<7'")
     if not narrowband:
         return load_file(path)
-    both, own = tensors_of(path), "_model_8k."
+    both, own = torchscript_tensors(path), "_model_8k."
     found = {key.removeprefix(own): values for key, values in both.items() if key.startswith(own)}
     layers = {"decoder.rnn": "lstm_cell", "decoder.decoder.2": "final_conv"}
     layers |= {f"encoder.{n}.reparam_conv": f"conv{n + 1}" for n in range(4)}
@@ -56,7 +55,7 @@ def resemblyzer_weights() -> dict[str, Tensor]:
             write_bytes(cached, content)
         except OSError as error:
             log.warning("the weights are not cached (%s): set HUBBUB_CACHE to a folder", error)
-    return torch.load(io.BytesIO(content), "cpu", weights_only=True)["model_state"]
+    return legacy_checkpoint(content)["model_state"]
 
 
 def _packaged(package: str, name: str) -> Path | None:
