@@ -78,7 +78,8 @@ def test_a_long_file_is_resampled_as_a_whole_one_is(tmp_path, monkeypatch):
 
 
 def test_weights_are_fetched_once_and_only_if_genuine(tmp_path, monkeypatch):
-    torch.save({"model_state": {"w": torch.ones(2)}}, weights := io.BytesIO())
+    state, weights = {"model_state": {"w": torch.ones(2)}}, io.BytesIO()
+    torch.save(state, weights, _use_new_zipfile_serialization=False)
     with zipfile.ZipFile(tmp_path / "r.whl", "w") as wheel:
         wheel.writestr("resemblyzer/pretrained.pt", weights.getvalue())
     server = http.server.HTTPServer(
