@@ -1,7 +1,6 @@
 """What every back end of ``Team`` must do. test_cluster.py runs this file again, on Ray."""
 
 import os
-import re
 import signal
 import threading
 import time
@@ -194,8 +193,9 @@ def test_an_item_that_kills_every_worker_is_set_aside(team):
     def fatal_if_3(_, item):
         return os._exit(3) if item == 3 else item
 
+    team.faults = Faults(timeout=600)  # or a worker that starts slowly brings a backup's death too
     found = list(parallel_map(team, fatal_if_3, None, range(6), lambda _, cause: cause))
-    assert re.search("[34] workers when they died", found.pop(3))  # a late one may have a twin
+    assert "3 workers when they died" in found.pop(3)
     assert found == [0, 1, 2, 4, 5]
 
 

@@ -17,10 +17,7 @@ from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Pieces
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import (
-    StrPath,
-    paths,
-)
+from hubbub.base.files import StrPath, paths
 from hubbub.base.text import composed
 from hubbub.base.words import Normaliser
 from hubbub.formats.audio import check_length, mono_samples, resample

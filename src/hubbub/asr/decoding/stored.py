@@ -9,14 +9,7 @@ from hubbub.asr.decoding.confidence import TERMS
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel
-from hubbub.base.files import (
-    atomic_folder,
-    check_stamp,
-    damaged,
-    read_json,
-    stamp,
-    write_json,
-)
+from hubbub.base.files import atomic_folder, check_stamp, damaged, read_json, stamp, write_json
 from hubbub.formats.store import verify_arrays
 
 _KIND, _VERSION = "hubbub-recognizer", 2
