@@ -1,9 +1,11 @@
 """The TDNN-F: its two forms, its criterion, its surroundings, its teacher and its exports."""
 
+import copy
 import itertools
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from hubbub import HubbubError, asr
 from hubbub.asr.data.distortion import Distorter
 from hubbub.asr.data.phrases import sure_parts
 from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.models.mlp import Mlp
 from hubbub.asr.models.tdnnf import Tdnnf
 from hubbub.asr.sequence.lattice_free import TOLERANCE, LatticeFree
 from hubbub.asr.settings import NetworkSettings
@@ -24,6 +27,7 @@ from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.corpus import read_corpus
 from hubbub.formats.timed import Word
 from hubbub.scoring import word_errors
+from hubbub.training.compute import Compute
 from support.commands import hubbub
 from support.onnx_runtime import onnx_scores
 from support.real_vosk import vosk_words
@@ -49,7 +53,38 @@ def test_it_looks_under_a_fifth_of_a_second_ahead():
     assert 151 - 3 * first == 19
 
 
-def test_lattice_free_mmi_has_the_gradient_of_a_sum_over_all_paths():
+@pytest.mark.parametrize("compute", [Compute(), Compute(onednn=True), Compute(bf16=True)])
+@pytest.mark.parametrize("kind", [Mlp, Tdnnf])
+def test_written_out_gradients_are_the_slopes_of_the_outputs(kind, compute):
+    rng, sizes = np.random.default_rng(0), NetworkSettings(layers=7, width=32, last_width=8)
+    network = kind.initial(sizes, 5, 6, rng).use(Compute(), 0.2)
+    feats = torch.from_numpy(rng.standard_normal((3, sum(network.context) + 12, 5)))
+    pull = torch.from_numpy(rng.standard_normal((3, 12 // kind.subsampling, 8)))
+    for bias in network.biases:
+        bias.data += torch.from_numpy(rng.standard_normal(len(bias), "f4")) / 4
+
+    def value(own):
+        own.rng = np.random.default_rng(1)
+        return (own.embeddings(feats, None).view_as(pull) * pull).sum()
+
+    ours = copy.deepcopy(network).use(compute, 0.2)
+    value(ours).backward()
+    found, slopes = [], []
+    for theirs, parameter in zip(ours.parameters(), network.parameters(), strict=True):
+        if theirs.grad is not None:
+            way, start, ends = theirs.grad / theirs.grad.norm(), parameter.data, []
+            for step in (1e-3, -1e-3):
+                parameter.data = start + step * way
+                ends.append(value(network).item())
+            parameter.data = start
+            found.append(theirs.grad.norm())
+            slopes.append((ends[0] - ends[1]) / 2e-3)
+    assert len(found) == len(list(network.parameters())) - 2
+    np.testing.assert_allclose(found, slopes, rtol=0.15 if compute.bf16 else 0.01)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_lattice_free_mmi_has_the_gradient_of_a_sum_over_all_paths(compiled):
     leaves, scale, rng = 2, 0.4, np.random.default_rng(0)
     targets = np.array([[0, 2, 2, 2, 1, 0, 2], [3, 3, 0, 2, 1, -1, -1]])
     priors = rng.standard_normal(2 * leaves, "f4")
@@ -57,7 +92,8 @@ def test_lattice_free_mmi_has_the_gradient_of_a_sum_over_all_paths():
     logits = torch.tensor(
         2 * rng.standard_normal((*targets.shape, 2 * leaves), "f4"), requires_grad=True
     )
-    (found,) = torch.autograd.grad(criterion.loss(logits, targets), logits)
+    criterion.compute = Compute() if compiled else SimpleNamespace(device="", tensor=torch.tensor)
+    criterion.add_gradient(logits, targets, 1.0, found := torch.zeros_like(logits))
 
     def weight(path):
         total = criterion.unigram[path[0] - leaves]

@@ -64,6 +64,16 @@ class Compute:
         dtype = self.dtype
         return torch.nn.functional.linear(inputs.to(dtype), weight.to(dtype), bias.to(dtype))
 
+    def product(
+        self, left: Tensor, right: Tensor, bias: Tensor | None = None, relu: bool = False
+    ) -> Tensor:
+        """``left @ right.T + bias`` outside autograd. ``left`` is in this precision already."""
+        if self.onednn:
+            return _product(left, right, bias, "relu" if relu else "none")
+        right, bias = right.to(left.dtype), None if bias is None else bias.to(left.dtype)
+        values = torch.nn.functional.linear(left, right, bias)
+        return values.relu_() if relu else values
+
     @staticmethod
     def array(values: Tensor) -> Array:
         """A CPU tensor as an array that can travel, not copied. NumPy holds bf16 as uint16."""
@@ -175,9 +185,9 @@ def _seconds(compute: Compute) -> float:
     return min(times)
 
 
-def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+def _product(left: Tensor, right: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
     """``left @ right.T + bias``."""
-    return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(left, right, bias, then, [], "")
 
 
 class _OneDnnLinear(torch.autograd.Function):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,14 +27,17 @@ class Minibatch:
 
 @dataclass(frozen=True)
 class Pool:
-    """Utterances whose rows are shuffled together: those at ``rows``, laid end to end."""
+    """Utterances, laid end to end, whose rows are shuffled together."""
 
     examples: list[Example]
     rows: range
+    """The first output frame of each, or else the numbers of whole utterances."""
 
 
 @dataclass(frozen=True)
 class Shuffler:
+    """Chunks run on from one utterance into the next, as a stream does, so none is padded."""
+
     batcher: Batcher
     distort: Distorter
     size: int
@@ -44,7 +48,7 @@ class Shuffler:
         count = math.ceil(total_frames(examples) / _POOL_FRAMES)
         parts = np.array_split(rng.permutation(len(examples)), count)
         pools = ([examples[index] for index in indices] for indices in parts)
-        return [Pool(pool, range(self._bounds(pool)[-1])) for pool in pools]
+        return [Pool(pool, range(0, self._bounds(pool)[-1], self._row)) for pool in pools]
 
     def small_pools(
         self, examples: list[Example], replicas: int, rng: np.random.Generator
@@ -52,12 +56,13 @@ class Shuffler:
         """An epoch as work items for replicas. All but the last hold whole minibatches."""
         examples = [examples[index] for index in rng.permutation(len(examples))]
         bounds, pools = self._bounds(examples), []
-        wanted = min(self.batcher.rows_in(_ITEM_FRAMES), bounds[-1] // (_FEWEST_ITEMS * replicas))
-        size = max(wanted // self.size, 1) * self.size
+        share = bounds[-1] // (_FEWEST_ITEMS * replicas * self._row)
+        wanted = min(self.batcher.rows_in(_ITEM_FRAMES), share)
+        size = max(wanted // self.size, 1) * self.size * self._row
         for start in range(0, bounds[-1], size):
             first, end = np.searchsorted(bounds, start, "right") - 1, min(start + size, bounds[-1])
             chosen = examples[first : np.searchsorted(bounds, end)]
-            pools.append(Pool(chosen, range(start - bounds[first], end - bounds[first])))
+            pools.append(Pool(chosen, range(start - bounds[first], end - bounds[first], self._row)))
         return pools
 
     def minibatches(
@@ -68,21 +73,34 @@ class Shuffler:
         skipped: int = 0,
     ) -> Iterator[Minibatch]:
         """Distort and shuffle a pool, given each utterance's features and pdfs by output frame."""
-        batcher, bounds = self.batcher, offsets_of(np.array([e.frames for e in pool.examples]))
+        batcher, step = self.batcher, self.batcher.subsampling
+        bounds = offsets_of(np.array([-(-e.frames // step) * step for e in pool.examples]))
         assert batcher.transform
         feats, labels = np.empty((bounds[-1], batcher.transform.width), np.float32), []
-        for (own, pdfs), start in zip(utterances, bounds[:-1], strict=True):
+        for (own, pdfs), (start, end) in zip(utterances, pairwise(bounds), strict=True):
             distorted, moved = self.distort(own, pdfs, rng)
             feats[start : start + len(own)] = batcher.transform.cmvn(distorted)
+            feats[start + len(own) : end] = feats[start + len(own) - 1]
             labels.append(moved)
         targets = np.concatenate([*labels, [-1]], dtype=np.int64)
-        order = rng.permutation(batcher.starts(bounds)[pool.rows.start : pool.rows.stop])
+        order = rng.permutation(np.arange(pool.rows.start, pool.rows.stop, pool.rows.step))
+        if batcher.context is None:
+            order = batcher.starts(bounds)[order]
+        elif not batcher.by_frame:
+            bounds = bounds[[0, -1]]
         for start in range(skipped * self.size, len(order), self.size):
             rows = batcher.rows(feats, bounds, order[start : start + self.size])
             yield Minibatch(rows.inputs, rows.lengths, targets[rows.frames.ravel()])
 
+    @property
+    def _row(self) -> int:
+        return 1 if self.batcher.context is None else self.batcher.chunk
+
     def _bounds(self, examples: list[Example]) -> Array:
-        return offsets_of(np.array([self.batcher.rows_of(e.frames) for e in examples]))
+        """Where each starts, in the unit of ``Pool.rows``."""
+        if self.batcher.context is None:
+            return np.arange(len(examples) + 1)
+        return self.batcher.output_bounds(offsets_of(np.array([e.frames for e in examples])))
 
 
 def of_like_length(

@@ -44,10 +44,6 @@ class Batcher:
         """An utterance's features as ``rows`` takes them."""
         return self.transform.cmvn(feats) if self.transform else feats
 
-    def rows_of(self, input_frames: int) -> int:
-        """The rows that one utterance makes."""
-        return 1 if self.context is None else -(-input_frames // (self.chunk * self.subsampling))
-
     def rows_in(self, minibatch: int) -> int:
         """The rows in a minibatch of so many input frames."""
         return max(minibatch // (self.chunk * self.subsampling), 1)

@@ -44,7 +44,7 @@ class Mlp(Network):
     def hidden(self, feats: Tensor, lengths: Tensor) -> Tensor:
         values = feats.flatten(0, 1)
         for weight, bias in list(zip(self.weights, self.biases, strict=True))[:-1]:
-            values = self.drop(self.compute.linear(values, weight, bias).relu_())
+            values = self.rectified(values, weight, bias)
         return values.unflatten(0, feats.shape[:2])
 
     @property

@@ -1,7 +1,9 @@
 """What every acoustic network is, so that one trainer and one decoder serve them all."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, Self
 
@@ -17,6 +19,7 @@ from hubbub.features.transform import InputTransform
 from hubbub.formats.store import Record, part, prefixed
 from hubbub.hmm.topology import THREE_STATE, Topology
 from hubbub.training.compute import Compute
+from hubbub.training.layers import Dropout, rectified
 
 _MASKS = 1 << 21  # different masks of each size
 
@@ -101,14 +104,23 @@ class Network(nn.Module, ABC):
         return self.to(compute.device)
 
     def drop(self, values: Tensor) -> Tensor:
+        dropout = self.dropout_for(values.shape, values)
+        return values * dropout[0] if dropout else values
+
+    def dropout_for(self, shape: Sequence[int], like: Tensor) -> Dropout:
         """Dropout in training, drawn from ``rng`` so that a resumed run repeats it."""
         if not (self.training and self.dropout):
-            return values
+            return None
         # Drawing a mask costs more than a layer's product, so masks are cut from one long draw.
-        size = values.numel()
-        noise = _noise((size + _MASKS).bit_length(), self.dropout, values.dtype, values.device)
+        size = math.prod(shape)
+        noise = _noise((size + _MASKS).bit_length(), self.dropout, like.dtype, like.device)
         start = int(self.rng.integers(_MASKS))
-        return values * noise[start : start + size].view(values.shape)
+        return noise[start : start + size].view(*shape), 1 / (1 - self.dropout)
+
+    def rectified(self, values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """A hidden layer on (frames, inputs)."""
+        dropout = self.dropout_for((len(values), len(weight)), values)
+        return rectified(self.compute, values, weight, bias, dropout)
 
     def embeddings(self, feats: Tensor, lengths: Tensor) -> Tensor:
         """``hidden`` in the chosen precision, as (rows * outputs, units)."""

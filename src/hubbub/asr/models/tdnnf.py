@@ -4,12 +4,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import rms_norm
+from torch.nn.functional import pad, rms_norm
 
 from hubbub.asr.models.mlp import Mlp
 from hubbub.asr.models.tdnnf_layers import BYPASS, EPSILON, STEP, WINDOW, TdnnfLayers, blocks_of
 from hubbub.asr.settings import NetworkSettings
 from hubbub.hmm.topology import ONE_STATE
+from hubbub.training.compute import Compute
+from hubbub.training.layers import Dropout, rectify, rectify_back
 
 _NARROWING = 4
 
@@ -64,21 +66,50 @@ class Tdnnf(Mlp):
     def hidden(self, feats: Tensor, lengths: Tensor) -> Tensor:
         """Time is the first axis within, so that a shift in time copies nothing."""
         layers = list(zip(self.weights, self.biases, strict=True))
-        windows = feats.unfold(1, WINDOW, STEP).permute(1, 0, 3, 2).flatten(2)
-        values = self.drop(self._affine(windows, *layers[0]).relu())
-        for (weight, bias), up, ahead in blocks_of(layers):
-            # Each frame gives both halves of the product, so only narrow values are spliced.
-            halves = torch.cat(weight.chunk(2, 1)), bias.repeat(2) / 2
-            earlier, later = self._affine(values, *halves).chunk(2, 2)
-            narrow = _normalised(earlier[:-1] + later[1:])
-            new = self.drop(self._affine(torch.cat([narrow[:-1], narrow[1:]], 2), *up).relu())
-            values = new.add(values[1:-1] if ahead else values[2:], alpha=BYPASS)
-        return _normalised(self._affine(values, *layers[-2])).transpose(0, 1)
-
-    def _affine(self, values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        flat = values.flatten(0, 1).contiguous()
-        return self.compute.linear(flat, weight, bias).unflatten(0, values.shape[:2])
+        windows, rows = feats.unfold(1, WINDOW, STEP).permute(1, 0, 3, 2), len(feats)
+        values = self.rectified(windows.flatten(2).flatten(0, 1).contiguous(), *layers[0])
+        for down, up, ahead in blocks_of(layers):
+            dropout = self.dropout_for((len(values) - 2 * rows, values.shape[1]), values)
+            values = _Block.apply(values, *down, *up, rows, ahead, self.compute, dropout)  # type: ignore[no-untyped-call]
+        last = self.compute.linear(values, *layers[-2])
+        last = rms_norm(last, last.shape[-1:], eps=EPSILON).to(last.dtype)
+        return last.unflatten(0, (-1, rows)).transpose(0, 1)
 
 
-def _normalised(values: Tensor) -> Tensor:
-    return rms_norm(values, values.shape[-1:], eps=EPSILON).to(values.dtype)
+class _Block(torch.autograd.Function):
+    """On (frames * rows, width). Autograd would pass over the wide values twice as often."""
+
+    @staticmethod
+    def forward(
+        context: Any, values: Tensor, down: Tensor, down_bias: Tensor, up: Tensor, up_bias: Tensor,
+        rows: int, ahead: bool, compute: Compute, dropout: Dropout,
+    ) -> Tensor:  # fmt: skip
+        # Each frame gives both halves of the product, so only narrow values are spliced.
+        down, up = torch.cat(down.chunk(2, 1)).to(values.dtype), up.to(values.dtype)
+        earlier, later = compute.product(values, down).chunk(2, 1)
+        narrow = (earlier[:-rows].float() + later[rows:]).add_(down_bias)
+        scale = narrow.square().mean(1, keepdim=True).add_(EPSILON).rsqrt_()
+        narrow *= scale
+        pairs = torch.cat([narrow[:-rows], narrow[rows:]], 1).to(values.dtype)
+        new = rectify(compute, pairs, up, up_bias, dropout)
+        bypassed = slice(rows, -rows) if ahead else slice(2 * rows, None)
+        context.save_for_backward(values, down, narrow, scale, pairs, up, new)
+        context.rest = rows, bypassed, compute, dropout[1] if dropout else 1.0
+        return new.add(values[bypassed], alpha=BYPASS)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        values, down, narrow, scale, pairs, up, new = context.saved_tensors
+        (rows, bypassed, compute, kept), width = context.rest, narrow.shape[1]
+        by_pairs, by_up, by_up_bias = rectify_back(compute, gradient, pairs, up, new, kept)
+        assert by_pairs is not None
+        by_narrow = pad(by_pairs[:, :width].float(), (0, 0, 0, rows))
+        by_narrow[rows:] += by_pairs[:, width:]
+        along = (by_narrow * narrow).mean(1, keepdim=True)
+        by_narrow.addcmul_(narrow, along, value=-1).mul_(scale)
+        by_halves = values.new_zeros(len(values), 2 * width)
+        by_halves[:-rows, :width] = by_halves[rows:, width:] = by_narrow
+        by_values = compute.product(by_halves, down.T)
+        by_values[bypassed].add_(gradient, alpha=BYPASS)
+        by_down = torch.cat(compute.product(by_halves.T, values.T).chunk(2), 1)
+        return by_values, by_down, by_narrow.sum(0), by_up, by_up_bias, *4 * [None]

@@ -28,9 +28,12 @@ from hubbub.hmm.aligner import Aligner
 from hubbub.runtime.mapping import parallel_map
 from hubbub.training.compute import Compute
 from hubbub.training.job import Epoch, ReplicaSpec
+from hubbub.training.layers import with_gradient
 from hubbub.training.step import Stepper
 
 _CLIP = 5.0
+_FEWEST_CHUNKS = 16  # in a minibatch
+_LEAST = 1e-37  # a target's posterior that float32 can hold
 _PRIOR_FLOOR = 0.05  # of an even share: a state that is hardly seen must not win by its rarity
 
 
@@ -63,11 +66,17 @@ class CrossEntropyJob:
     def loss(self, batch: Minibatch) -> Tensor:
         inputs, targets = map(self.network.compute.tensor, (batch.inputs, batch.targets))
         logits = self.network(inputs, torch.from_numpy(batch.lengths))
-        loss = cross_entropy(logits.flatten(0, 1), targets, ignore_index=-1, reduction="sum")
-        if self.lattice_free:
-            mmi = self.lattice_free.loss(logits, batch.targets.reshape(logits.shape[:2]))
-            loss = loss + self.settings.lattice_free * mmi
-        return loss / self.frames
+        with torch.no_grad():
+            gradient, places = logits.softmax(2), targets.clamp(min=0).view(len(logits), -1, 1)
+            real = (targets >= 0).view_as(places)
+            loss = -(gradient.gather(2, places).clamp_(min=_LEAST).log_() * real).sum()
+            if batch.targets.min() < 0:
+                gradient *= real
+            gradient.scatter_add_(2, places, -real.to(gradient.dtype))
+        if mmi := self.lattice_free:
+            pdfs = batch.targets.reshape(logits.shape[:2])
+            mmi.add_gradient(logits, pdfs, self.settings.lattice_free, gradient)
+        return with_gradient(loss, logits, gradient, 1 / self.frames)
 
 
 class CrossEntropyTrainer(FirstStageTrainer):
@@ -77,6 +86,9 @@ class CrossEntropyTrainer(FirstStageTrainer):
         """``first`` holds the first alignments."""
         super().__init__(ctx, model, network, folder)
         settings, batcher = ctx.settings.ce, self._scorer.batcher
+        if batcher.context and not batcher.by_frame:  # longer chunks repeat less context
+            wanted = settings.minibatch // (_FEWEST_CHUNKS * batcher.subsampling)
+            batcher = replace(batcher, chunk=min(max(wanted, batcher.chunk), 2 * batcher.chunk))
         size = batcher.rows_in(settings.minibatch)
         if ctx.replicas:  # they share out a minibatch, so each makes as many steps as one would
             multiple = ROW_MULTIPLE if batcher.by_frame else 1
@@ -134,7 +146,7 @@ class CrossEntropyTrainer(FirstStageTrainer):
         """Each minibatch is an item, made here from a large pool."""
         size = self._shuffler.size
         pools = self._shuffler.large_pools(self._examples, rng)
-        sizes = [np.diff([*pool.rows[::size], len(pool.rows)]) for pool in pools]
+        sizes = [np.diff([*range(0, len(pool.rows), size), len(pool.rows)]) for pool in pools]
 
         def data(skipped: int) -> Iterator[Minibatch]:
             for pool, own, own_rng in zip(pools, sizes, rng.spawn(len(pools)), strict=True):

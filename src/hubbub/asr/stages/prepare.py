@@ -103,6 +103,8 @@ def prepare(
     inputs = settings.model_dump(include={"seed", "hmm", "inputs"}) | start.inputs
     inputs |= {"the lexicon": _digest(language, train + held_out)}
     inputs |= {"data.held_out": settings.data.held_out, "network.kind": settings.network.kind}
+    if settings.ce.lattice_free:  # which leaves the transitions uncounted
+        inputs["the first criterion"] = "lattice-free MMI"
     if size:
         inputs |= settings.model_dump(include={"network": True, "encoder": {"layers", "tuned"}})
     failures = run.stage(start.stage, inputs, align)
