@@ -1,4 +1,4 @@
-"""pings and mail => pings and peers' messages"""
+"""The Ray actor that is one worker. Tasks have one thread, and pings and messages another."""
 
 import os
 import queue

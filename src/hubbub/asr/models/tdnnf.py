@@ -32,6 +32,7 @@ class Tdnnf(Mlp):
             "acoustics.voice_chance": 0.1,
             "acoustics.telephone_chance": 0.15,
             "acoustics.silence": 0.02,
+            "ce.dropout": 0.0,
             "ce.lattice_free": 4.0,
             "ce.weight_decay": 0.1,
             "lattices.acoustic_scale": cls.topology.acoustic_scale,
@@ -45,13 +46,13 @@ class Tdnnf(Mlp):
 
     @classmethod
     def sizes(cls, hours: float, frames: int, whole_word_phones: int) -> dict[str, Any]:
-        width = 256 if hours < 0.4 else 384 if hours < 2 else 512 if hours < 20 else 768
+        width = 256 if hours < 0.4 else 384 if hours < 10 else 512 if hours < 40 else 768
         return {
             "hmm.states": min(round(300 * hours**0.7) + 1 + whole_word_phones, 2000),
             "network.width": width,
             "network.last_width": min(width // 2, 256),
-            "ce.epochs": round(min(max(40 * hours**-0.4, 4), 60)),
-            "ce.minibatch": min(4500 if hours < 2 else 9000, max(frames // 16, 600)),
+            "ce.epochs": round(min(max(40 * hours**-0.3, 4), 60)),
+            "ce.minibatch": min(4500 if hours < 2 else 6000 if hours < 20 else 9000, max(frames // 16, 600)),
             "ce.rate": 6e-3 * max(hours, 1) ** -0.3,
             "sequence.passes": 2,
             "sequence.rate": 5e-5 * max(hours, 1) ** -0.5,
