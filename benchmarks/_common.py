@@ -56,9 +56,9 @@ def measure(*command: object) -> Measured:
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen(list(map(str, command)), stdout=output)
         while process.poll() is None:
-            peak = tuple(map(max, peak, _sizes(process.pid)))
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.5)
+            spent, peak = time.process_time(), tuple(map(max, peak, _sizes(process.pid)))
+            with suppress(subprocess.TimeoutExpired):  # looking may take a fiftieth of a core
+                process.wait(max(0.5, 50 * (time.process_time() - spent)))
         wall, after = time.perf_counter() - started, os.times()
         if process.returncode:
             sys.exit(f"error: {' '.join(map(str, command))} failed")

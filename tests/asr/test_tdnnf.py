@@ -5,6 +5,7 @@ import itertools
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -31,6 +32,8 @@ from hubbub.training.compute import Compute
 from support.commands import hubbub
 from support.onnx_runtime import onnx_scores
 from support.real_vosk import vosk_words
+
+IN_TORCH = SimpleNamespace(device="", tensor=torch.tensor)
 
 
 @pytest.mark.parametrize("blocks", [1, 7])
@@ -92,7 +95,7 @@ def test_lattice_free_mmi_has_the_gradient_of_a_sum_over_all_paths(compiled):
     logits = torch.tensor(
         2 * rng.standard_normal((*targets.shape, 2 * leaves), "f4"), requires_grad=True
     )
-    criterion.compute = Compute() if compiled else SimpleNamespace(device="", tensor=torch.tensor)
+    criterion.compute = Compute() if compiled else IN_TORCH
     criterion.add_gradient(logits, targets, 1.0, found := torch.zeros_like(logits))
 
     def weight(path):
@@ -127,6 +130,20 @@ def test_lattice_free_mmi_has_the_gradient_of_a_sum_over_all_paths(compiled):
         everything = scores + torch.from_numpy(np.log(weights[weights > 0]))
         objective += numerator.logsumexp(0) - everything.logsumexp(0)
     np.testing.assert_allclose(found, torch.autograd.grad(-objective / scale, logits)[0], atol=1e-5)
+
+
+def test_the_compiled_sums_are_torchs_for_many_rows_and_leaves():
+    rng, leaves = np.random.default_rng(0), 13
+    phones = rng.integers(leaves, size=(11, 10))
+    targets = np.stack([phones, phones + leaves, phones + leaves], 2).reshape(11, -1)[:, 1:]
+    targets[9, 17:] = -1
+    criterion = LatticeFree.of(targets[:4], rng.standard_normal(2 * leaves, "f4"), 0.3)
+    logits = torch.from_numpy(5 * rng.standard_normal((*targets.shape, 2 * leaves), "f4"))
+    found = torch.ones(2, *logits.shape)
+    for compute, out in zip((Compute(), IN_TORCH), found, strict=True):
+        replace(criterion, compute=compute).add_gradient(logits, targets, 2.0, out)
+    assert found.std() > 0.1
+    torch.testing.assert_close(*found, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("seed", range(5))

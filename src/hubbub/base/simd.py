@@ -82,3 +82,13 @@ def add_scaled(_: Any, total: Any, factor: Any, lanes: Any) -> Any:
         return builder.fadd(values[0], scaled, flags=["contract"])
 
     return lanes(total, types.float32, lanes), emit
+
+
+@_intrinsic
+def add(_: Any, left: Any, right: Any) -> Any:
+    return left(left, left), lambda _, builder, __, values: builder.fadd(*values)
+
+
+@_intrinsic
+def multiply(_: Any, left: Any, right: Any) -> Any:
+    return left(left, left), lambda _, builder, __, values: builder.fmul(*values)

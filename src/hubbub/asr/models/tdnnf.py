@@ -52,7 +52,9 @@ class Tdnnf(Mlp):
             "network.width": width,
             "network.last_width": min(width // 2, 256),
             "ce.epochs": round(min(max(40 * hours**-0.3, 4), 60)),
-            "ce.minibatch": min(4500 if hours < 2 else 6000 if hours < 20 else 9000, max(frames // 16, 600)),
+            "ce.minibatch": min(
+                4500 if hours < 2 else 6000 if hours < 20 else 9000, max(frames // 16, 600)
+            ),
             "ce.rate": 6e-3 * max(hours, 1) ** -0.3,
             "sequence.passes": 2,
             "sequence.rate": 5e-5 * max(hours, 1) ** -0.5,

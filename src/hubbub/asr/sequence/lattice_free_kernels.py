@@ -4,15 +4,18 @@
 the gradient of the frames before a row's padding.
 """
 
+from typing import Any
+
 import numpy as np
 
 from hubbub.base.arrays import Array
-from hubbub.base.kernel import vector_kernel
+from hubbub.base.kernel import inlined, vector_kernel
+from hubbub.base.simd import add, add_scaled, load, multiply, store, zeros
 
 Csr = tuple[Array, Array, Array]
 """A sparse matrix: where each row starts, and the columns and values."""
 
-_TILE = 16  # pdfs that are transposed together: a line of the cache
+_LANES = 8  # rows that go together, so that one entry of the bigram serves them all
 
 
 @vector_kernel
@@ -20,40 +23,45 @@ def add_denominator(
     probs: Array, counts: Array, onward: Csr, back: Csr, leak: Array, unigram: Array,
     weight: float, gradient: Array,
 ) -> None:  # fmt: skip
-    """Rows are the last axis within, so that one entry of the bigram serves them all at once."""
     (rows, frames, pdfs), leaves = probs.shape, len(unigram)
-    given, found = np.empty((2, frames, pdfs, rows), np.float32)
-    state, moved = np.empty((2, leaves, rows), np.float32)
-    total = np.empty(rows, np.float32)
-    for leaf in range(leaves):
-        state[leaf] = unigram[leaf]
-    for frame in range(frames):
-        heard, own = given[frame], found[frame]
-        _transpose(probs, frame, counts, heard)
-        _follow(onward, leak, unigram, state, moved)
+    found, heard = (
+        np.empty((frames, pdfs, _LANES), np.float32),
+        np.empty((pdfs, _LANES), np.float32),
+    )
+    state, moved = np.empty((leaves, _LANES), np.float32), np.empty((leaves, _LANES), np.float32)
+    for first in range(0, rows, _LANES):
+        group, lengths = probs[first : first + _LANES], counts[first : first + _LANES]
         for leaf in range(leaves):
-            _multiply(heard[leaf], moved[leaf], own[leaf])
-            _multiply(heard[leaves + leaf], state[leaf], own[leaves + leaf])
-        _sum_halves(own, state, total)
-    state[:] = 1
-    for frame in range(frames - 1, -1, -1):
-        heard, own = given[frame], found[frame]
-        total[:] = 0
-        for pdf in range(pdfs):
-            alpha, beta, likelihood = own[pdf], state[pdf % leaves], heard[pdf]
-            for row in range(rows):
-                alpha[row] *= beta[row]
-                total[row] += alpha[row]
-            _multiply(likelihood, beta, likelihood)
-        for first in range(0, pdfs, _TILE):
-            for row in range(rows):
-                if frame < counts[row]:
-                    out, share = gradient[row, frame], np.float32(weight) / total[row]
-                    for pdf in range(first, min(first + _TILE, pdfs)):
-                        out[np.uint32(pdf)] += share * own[np.uint32(pdf), row]
-        _follow(back, unigram, leak, heard[:leaves], moved)
-        heard[:leaves] = moved
-        _sum_halves(heard, state, total)
+            state[leaf] = unigram[leaf]
+        for frame in range(frames):
+            _transpose(group, frame, lengths, heard)
+            _follow(onward, leak, unigram, state, moved)
+            own = found[frame]
+            for leaf in range(leaves):
+                entering = multiply(_at(heard, leaf), _at(moved, leaf))
+                staying = multiply(_at(heard, leaves + leaf), _at(state, leaf))
+                store(own, leaf, 0, entering)
+                store(own, leaves + leaf, 0, staying)
+                store(state, leaf, 0, add(entering, staying))
+            _normalise(state)
+        state[:] = 1
+        for frame in range(frames - 1, -1, -1):
+            _transpose(group, frame, lengths, heard)
+            own = found[frame]
+            for leaf in range(leaves):
+                for pdf in (leaf, leaves + leaf):
+                    store(own, pdf, 0, multiply(_at(own, pdf), _at(state, leaf)))
+                    store(heard, pdf, 0, multiply(_at(heard, pdf), _at(state, leaf)))
+            _normalise(own)
+            for row in range(len(group)):
+                if frame < lengths[row]:
+                    out = gradient[first + row, frame]
+                    for pdf in range(pdfs):
+                        out[pdf] += np.float32(weight) * own[pdf, row]
+            _follow(back, unigram, leak, heard, moved)
+            for leaf in range(leaves):
+                store(state, leaf, 0, add(_at(moved, leaf), _at(heard, leaves + leaf)))
+            _normalise(state)
 
 
 @vector_kernel
@@ -84,59 +92,46 @@ def add_numerator(
             beta = earlier[1:] / earlier.max()
 
 
+@inlined
+def _at(values: Array, index: int) -> Any:
+    return load(values, index, 0, _LANES)
+
+
 @vector_kernel
 def _transpose(probs: Array, frame: int, counts: Array, out: Array) -> None:
     """On padding, all pdfs are alike."""
-    for first in range(0, len(out), _TILE):
-        for row in range(len(probs)):
-            source, real = probs[row, frame], frame < counts[row]
-            for pdf in range(first, min(first + _TILE, len(out))):
-                out[np.uint32(pdf), row] = source[np.uint32(pdf)] if real else np.float32(1)
+    for row in range(_LANES):
+        if row < len(probs) and frame < counts[row]:
+            source = probs[row, frame]
+            for pdf in range(len(out)):
+                out[pdf, row] = source[pdf]
+        else:
+            for pdf in range(len(out)):
+                out[pdf, row] = 1
 
 
 @vector_kernel
 def _follow(matrix: Csr, leaving: Array, arriving: Array, state: Array, out: Array) -> None:
     """``(matrix + outer(arriving, leaving)) @ state``."""
-    (starts, columns, values), rows = matrix, state.shape[1]
-    leaked = np.zeros(rows, np.float32)
-    for leaf in range(len(state)):
-        source = state[leaf]
-        for row in range(rows):
-            leaked[row] += leaving[leaf] * source[row]
-    for leaf in range(len(state)):
-        total, at, end = out[leaf], starts[leaf], starts[leaf + 1]
-        for row in range(rows):
-            total[row] = arriving[leaf] * leaked[row]
-        while at + 4 <= end:  # four at a time, to read and write the total less often
-            a, b, c, d = columns[at], columns[at + 1], columns[at + 2], columns[at + 3]
-            w, x, y, z = values[at], values[at + 1], values[at + 2], values[at + 3]
-            for row in range(rows):
-                pair = w * state[a, row] + x * state[b, row]
-                total[row] += pair + y * state[c, row] + z * state[d, row]
-            at += 4
-        for rest in range(at, end):
-            a, w = columns[rest], values[rest]
-            for row in range(rows):
-                total[row] += w * state[a, row]
+    (starts, columns, values), leaked = matrix, zeros(_LANES)
+    for leaf in range(len(out)):
+        leaked = add_scaled(leaked, leaving[leaf], _at(state, leaf))
+    for leaf in range(len(out)):
+        own, factors = columns[starts[leaf] : starts[leaf + 1]], values[starts[leaf] :]
+        even, odd = add_scaled(zeros(_LANES), arriving[leaf], leaked), zeros(_LANES)
+        for at in range(len(own)):  # two sums, since each addition waits for the last
+            even, odd = odd, add_scaled(even, factors[at], _at(state, own[at]))
+        store(out, leaf, 0, add(even, odd))
 
 
 @vector_kernel
-def _multiply(left: Array, right: Array, out: Array) -> None:
-    for row in range(len(out)):
-        out[row] = left[row] * right[row]
-
-
-@vector_kernel
-def _sum_halves(values: Array, out: Array, total: Array) -> None:
-    """The sum of each leaf's two pdfs, scaled so that the leaves add up to one."""
-    total[:] = 0
-    for leaf in range(len(out)):
-        first, other, own = values[leaf], values[len(out) + leaf], out[leaf]
-        for row in range(len(own)):
-            own[row] = first[row] + other[row]
-            total[row] += own[row]
-    inverse = np.float32(1) / total
-    for leaf in range(len(out)):
-        own = out[leaf]
-        for row in range(len(own)):
-            own[row] *= inverse[row]
+def _normalise(values: Array) -> None:
+    total, sums = zeros(_LANES), np.empty((1, _LANES), np.float32)
+    for index in range(len(values)):
+        total = add(total, _at(values, index))
+    store(sums, 0, 0, total)
+    for lane in range(_LANES):
+        sums[0, lane] = 1 / sums[0, lane]
+    inverse = _at(sums, 0)
+    for index in range(len(values)):
+        store(values, index, 0, multiply(_at(values, index), inverse))
