@@ -46,7 +46,7 @@ class ClusterTeam(Team):
         self._published: dict[str, Any] = {}
         self._callbacks: queue.SimpleQueue[Callable[[], list[News]]] = queue.SimpleQueue()
         self._next_rank = self._changes = 0
-        self._looked_at = time.monotonic()
+        self._looked_at, self._host = time.monotonic(), socket.gethostname()
         try:
             capacity = cluster.wait_for_capacity(gpus)
             for _ in range(workers or capacity):
@@ -65,7 +65,7 @@ class ClusterTeam(Team):
         return len(self._members)
 
     def is_near(self, rank: int) -> bool:
-        return self._members[rank].host == socket.gethostname()
+        return self._members[rank].host == self._host
 
     def add(self) -> int:
         rank = self._next_rank
@@ -81,6 +81,8 @@ class ClusterTeam(Team):
     def rendezvous(self) -> str:
         """A ``torch.distributed`` address on the first worker, which must be torch's rank 0."""
         try:
+            if self._gpus:
+                self._share_gpus()
             asked = self._members[self.ranks[0]].actor.free_address.remote()
             return f"tcp://{ray.get(asked, timeout=self.faults.timeout)}"
         except (IndexError, ray.exceptions.RayError) as error:
@@ -99,6 +101,15 @@ class ClusterTeam(Team):
         while self._members:
             ray.kill(self._members.popitem()[1].actor)
         self._published.clear()
+
+    def _share_gpus(self) -> None:
+        """NCCL's ranks on a node must see each other's GPUs. A worker's own stays its first."""
+        actors, timeout = [self._members[rank].actor for rank in self.ranks], self.faults.timeout
+        found, told = ray.get([actor.gpus.remote() for actor in actors], timeout=timeout), []
+        for actor, (node, own) in zip(actors, found, strict=True):
+            near = [each for other, ids in found if other == node for each in ids]
+            told.append(actor.see_gpus.remote([*dict.fromkeys(own + near)]))
+        ray.get(told, timeout=timeout)
 
     def _submit(self, rank: int, ticket: int, task: Task, argument: Any) -> None:
         member = self._members[rank]

@@ -71,6 +71,7 @@ class Actor:
         for name, addresses in psutil.net_if_addrs().items():
             if any(each.address == ray.util.get_node_ip_address() for each in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+                os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
 
     def run(
         self, ticket: int, changes: int, work: Message, names: list[str], *values: Message
@@ -98,6 +99,15 @@ class Actor:
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
             probe.bind((host, 0))
             return f"{f'[{host}]' if ':' in host else host}:{probe.getsockname()[1]}"
+
+    @_concurrent()
+    def gpus(self) -> tuple[str, list[str]]:
+        """Its node, and the GPUs that Ray has given it."""
+        return ray.get_runtime_context().get_node_id(), list(map(str, ray.get_gpu_ids()))
+
+    @_concurrent()
+    def see_gpus(self, ids: list[str]) -> None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(ids)
 
     @_concurrent()
     def update_peers(self, changes: list[Change], count: int) -> None:

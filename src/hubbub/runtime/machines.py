@@ -25,12 +25,16 @@ class Machines:
 
     def team(self, workers: int | None = None, *, gpus: bool = False) -> Team:
         """Start a team. Without a number of workers, a cluster's team grows with the cluster."""
+        team: Team
         if self.cluster is None:
-            return LocalTeam(workers or default_workers(), self.faults)
-        cluster = self._joined()
-        from hubbub.runtime.cluster_team import ClusterTeam
+            team = LocalTeam(workers or default_workers(), self.faults)
+        else:
+            cluster = self._joined()
+            from hubbub.runtime.cluster_team import ClusterTeam
 
-        return ClusterTeam(cluster, workers, gpus, self.faults)
+            team = ClusterTeam(cluster, workers, gpus, self.faults)
+        team.label = "GPU " * gpus
+        return team
 
     def helpers(
         self, workers: int | None = None, *, needed: bool = True

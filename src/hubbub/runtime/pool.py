@@ -2,8 +2,8 @@
 
 import itertools
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterable
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -58,7 +58,11 @@ class WorkPool(Generic[Item]):
     ) -> None:
         self._team, self._data_of, self._backups = team, data_of, backups
         self._holders = {} if holders is None else holders
-        self._waiting: deque[tuple[Item, int]] = deque()
+        self._waiting: OrderedDict[int, tuple[Item, int]] = OrderedDict()
+        """With its deaths, by its place in the line."""
+        self._places: defaultdict[int | None, deque[int]] = defaultdict(deque)
+        """By the worker that has their data, or None. Some may have been taken since."""
+        self._head = self._tail = 0
         self._leases: dict[int, Lease[Item]] = {}
         self._twins: dict[int, int] = {}
         self._longest: float | None = None
@@ -84,17 +88,30 @@ class WorkPool(Generic[Item]):
         return Counter(lease.rank for lease in self._leases.values())
 
     def add(self, items: Iterable[Item]) -> None:
-        self._waiting.extend((item, 0) for item in items)
+        living = set(self._team.ranks) if self._data_of else ()
+        for item in items:
+            self._waiting[self._tail] = item, 0
+            if self._data_of:
+                self._places[self._holder(item, living)].append(self._tail)
+            self._tail += 1
 
-    def retry(self, item: Item) -> None:
+    def retry(self, item: Item, deaths: int = 0) -> None:
         """Put an item at the head of the line."""
-        self._waiting.appendleft((item, 0))
+        self._head -= 1
+        self._waiting[self._head] = item, deaths
+        self._waiting.move_to_end(self._head, last=False)
+        if self._data_of:
+            self._places[self._holder(item, self._team.ranks)].appendleft(self._head)
 
     def free_worker(self, depth: int = 1) -> int | None:
         """The least busy worker, if it owes fewer than ``depth`` answers, to any pool."""
         owed = self._team.owed
         rank = min(self._team.ranks, key=owed.__getitem__, default=None)
         return rank if rank is not None and owed[rank] < depth else None
+
+    def idle_workers(self) -> list[int]:
+        owed = self._team.owed
+        return [rank for rank in self._team.ranks if not owed[rank]]
 
     def lend(self, rank: int, task: Task, argument_of: Callable[[Item], Any]) -> Lease[Item]:
         """Have a worker run ``task`` on a waiting item."""
@@ -138,23 +155,32 @@ class WorkPool(Generic[Item]):
         self._twins.pop(twin := self._twins.pop(number, -1), None)
         return self._leases.pop(number), twin
 
+    def _holder(self, item: Item, living: Container[int]) -> int | None:
+        assert self._data_of
+        rank = self._holders.get(self._data_of(item))
+        return rank if rank in living else None
+
     def _take(self, rank: int) -> tuple[Item, int]:
+        """Of those near the head, the first whose data it has, or nobody has, or else the first."""
         if self._data_of is None:
-            return self._waiting.popleft()
-        living = {other: other for other in self._team.ranks}
-        nearest = itertools.islice(self._waiting, _LOOKAHEAD * len(living))
-        holders = [living.get(self._holders.get(self._data_of(item), -1)) for item, _ in nearest]
-        index = next((holders.index(wanted) for wanted in (rank, None) if wanted in holders), 0)
-        entry = self._waiting[index]
-        del self._waiting[index]
+            return self._waiting.popitem(last=False)[1]
+        chosen = next(iter(self._waiting))
+        for places in (self._places[rank], self._places[None]):
+            while places and places[0] not in self._waiting:
+                places.popleft()
+            if places and places[0] < max(chosen, 0) + _LOOKAHEAD * self._team.size:
+                chosen = places.popleft()
+                break
+        entry = self._waiting.pop(chosen)
         self._holders[self._data_of(entry[0])] = rank
         return entry
 
     def _back_up(self) -> None:
         timeout = self._team.faults.timeout
         limit = timeout if self._longest is None else max(timeout / 10, _LATE * self._longest)
-        for lease in list(self._leases.values()):
-            if time.monotonic() - lease.since < limit or (rank := self.free_worker()) is None:
+        due = time.monotonic() - limit
+        for lease in list(itertools.takewhile(lambda own: own.since <= due, self._leases.values())):
+            if (rank := self.free_worker()) is None:
                 break
             if lease.id not in self._twins:
                 twin = self._submit(replace(lease, rank=rank))
@@ -162,6 +188,8 @@ class WorkPool(Generic[Item]):
 
     def _replace(self, departure: Departure) -> list[tuple[Lease[Item], SetAside]]:
         team, fatal = self._team, []
+        orphans = self._places.pop(departure.rank, ())
+        self._places[None] = deque(sorted([*self._places[None], *orphans]))
         own = [lease.id for lease in self._leases.values() if lease.rank == departure.rank]
         for number in reversed(own):
             lease, twin = self._close(number)
@@ -170,7 +198,7 @@ class WorkPool(Generic[Item]):
             if twin in self._leases:
                 self._leases[twin] = replace(self._leases[twin], deaths=deaths)
             elif deaths < _FATAL:
-                self._waiting.appendleft((lease.item, deaths))
+                self.retry(lease.item, deaths)
             else:
                 cause = f"was in the hands of {deaths} workers when they died ({departure.cause})"
                 fatal.append((lease, SetAside(cause)))

@@ -84,6 +84,8 @@ class Team(ABC):
 
     remote = False
     """Whether messages may cross a network."""
+    label = ""
+    """Goes before a rank in the record of who is busy, since two teams may work together."""
 
     def __init__(self, faults: Faults | None) -> None:
         self.faults = faults or Faults()
@@ -92,6 +94,7 @@ class Team(ABC):
         self._last_seen: dict[int, float] = {}
         self._pinged_at: dict[int, float] = {}
         self._proven: set[int] = set()
+        self._watched_at = -math.inf
 
     @property
     @abstractmethod
@@ -129,7 +132,7 @@ class Team(ABC):
         if not self.owed[rank]:
             self._last_seen[rank] = time.monotonic()
         self.owed[rank] += 1
-        activity.busy[str(rank)] = True
+        activity.busy[f"{self.label}{rank}"] = True
 
     def events(self, timeout: float = math.inf) -> list[Answer | Departure]:
         """Wait until something happens, the time is up, or ``wake`` is called."""
@@ -168,14 +171,16 @@ class Team(ABC):
         if isinstance(event, Answer):
             self.owed[rank] -= 1
             self._proven.add(rank)
-            activity.busy[str(rank)] = self.owed[rank] > 0
+            activity.busy[f"{self.label}{rank}"] = self.owed[rank] > 0
         elif event:
             del self.owed[rank]
-            activity.busy.pop(str(rank), None)
-            activity.lost.append(str(rank))
+            activity.busy.pop(f"{self.label}{rank}", None)
+            activity.lost.append(f"{self.label}{rank}")
 
     def _watch(self, beat: float) -> None:
-        now = time.monotonic()
+        if (now := time.monotonic()) - self._watched_at < beat / 4:
+            return
+        self._watched_at = now
         for rank in +self.owed:
             limit = self.faults.timeout if rank in self._proven else self.faults.starting_timeout
             if now - self._pinged_at.get(rank, now) > limit:
@@ -189,5 +194,5 @@ class Team(ABC):
 
     def __exit__(self, *_: object) -> None:
         for rank in self.ranks:
-            activity.busy.pop(str(rank), None)
+            activity.busy.pop(f"{self.label}{rank}", None)
         self.close()

@@ -206,10 +206,11 @@ class _Exchange(threading.Thread, Generic[Item]):
             while self._pool and not self._finished:
                 self._lend()
                 self._count_busy_workers()
-                if not self._pool.leases:  # nothing more can come before these are applied
+                if len(self._pool) == self._pool.waiting:  # no more come until these are applied
                     self._pass_on()
-                for lease, delivery in self._pool.answers():
+                if answers := self._pool.answers():
                     self._count_busy_workers()
+                for lease, delivery in answers:
                     self._receive(lease.item, delivery)
             self.busy_workers = 0
             self._pass_on()
@@ -218,22 +219,24 @@ class _Exchange(threading.Thread, Generic[Item]):
             self._queue.put_nowait(error)
 
     def _count_busy_workers(self) -> None:
-        self.busy_workers = sum(map(self._feed.team.is_near, self._pool.load))
+        team = self._feed.team
+        self.busy_workers = sum(map(team.is_near, +team.owed))
 
     def _lend(self) -> None:
+        """Only once a call does it look at every worker, so a busy thread does that less often."""
         feed, pool = self._feed, self._pool
         capacity = len(feed.team.ranks) + _QUEUED
-        while pool.waiting and (rank := pool.free_worker()) is not None:
-            (applied, version, weights), leases = self._offered, pool.leases
-            ahead = self._accepted + sum(feed.size_of(lease.item) for lease in leases)
-            full = self._queue.qsize() + bool(self._held) + len(leases) >= capacity
+        ahead = self._accepted + sum(feed.size_of(lease.item) for lease in pool.leases)
+        for rank in pool.idle_workers()[: pool.waiting]:
+            applied, version, weights = self._offered
+            full = self._queue.qsize() + bool(self._held) + len(pool) - pool.waiting >= capacity
             # Half the bound is kept for being overtaken by quicker workers.
             if full or ahead - applied > feed.bound // 2:
                 return
             if version != self._published:
                 feed.team.publish("weights", (version, Bf16(weights())))
                 self._published = version
-            pool.lend(rank, _make, feed.load)
+            ahead += feed.size_of(pool.lend(rank, _make, feed.load).item)
 
     def _receive(self, item: Item, delivery: _Delivery | SetAside) -> None:
         feed = self._feed
