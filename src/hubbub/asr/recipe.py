@@ -42,7 +42,8 @@ from hubbub.base.guard import guarded
 from hubbub.base.progress import log
 from hubbub.base.skips import Skip, Skips
 from hubbub.runtime.machines import Machines
-from hubbub.training.compute import Compute, devices_of, prepare_process, replica_devices
+from hubbub.training.compute import Compute, prepare_process
+from hubbub.training.devices import devices_of, replica_devices
 from hubbub.training.run import open_run
 
 
@@ -111,13 +112,11 @@ def train(
     if "," in device and settings.sync.method == "none":
         settings = load_settings(TrainSettings, settings, ["sync.method=gossip"])
     machines, replicas = Machines(cluster, settings.faults), []
-    if settings.sync.method != "none":
-        # Beside this machine's GPUs, more workers make lattices than hold replicas.
-        count = workers if cluster or devices == ["cpu"] else None
-        replicas = replica_devices(machines, device, count)
-        workers = workers or max(len(replicas), 1 if cluster else machines.capacity())
-        if workers < len(replicas):
-            raise HubbubError(f"{len(replicas)} devices need as many workers: raise --workers")
+    if settings.sync.method != "none" and devices[0] != "cpu":  # the workers are a team apart
+        replicas = replica_devices(machines, device, None, least=1 if cluster else 2)
+        replicas = replicas[: workers if cluster else None]
+    elif settings.sync.method != "none":
+        workers = len(replicas := replica_devices(machines, device, workers))
     compute = Compute.choose(devices[0], settings.precision)
     prepare_process()
     files = corpus, dev, lexicon, lm, language, digraphs, tier, start.words
@@ -135,11 +134,10 @@ def train(
         totals = {name: count for name, count in totals.items() if count}
         skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
         skips.add(unread)
-        gpus = bool(replicas) and devices[0] != "cpu"
-        team = stack.enter_context(machines.team(workers, gpus=gpus))
+        team = stack.enter_context(machines.team(workers))
         ctx, model = prepare(run, team, start, sources, settings, compute, skips)
         log.info("%s", dev_novelty := novelty(ctx, sources))
-        summary = _train(replace(ctx, replicas=replicas), start, model, sources)
+        summary = _train(replace(ctx, replicas=replicas, machines=machines), start, model, sources)
         summary |= {
             "train_utterances": len(ctx.train),
             "train_hours": total_frames(ctx.train) * model.front_end.frame_seconds / 3600,
@@ -236,7 +234,7 @@ def _train(
             trainer = RecipeSequenceTrainer(ctx, decoder, references, denominator, folder)
             decoder, result = trainer.train(before)
         maker = GraphMaker(ctx, sources, model, dictionary(), start.graph)
-        decoder = with_calibration(ctx.team, decoder, ctx.dev, ctx.feats)
+        decoder = with_calibration(ctx, decoder)
         save(maker.with_dev_words(decoder), "model")
         return result
 

@@ -83,6 +83,10 @@ def main() -> None:
         _fail(str(error))
     except MemoryError:
         _fail("there is not enough memory: give smaller inputs, or fewer --workers")
+    except RuntimeError as error:
+        if not isinstance(error, getattr(sys.modules.get("torch"), "OutOfMemoryError", ())):
+            raise
+        _fail("the GPU's memory is full: use smaller minibatches, free the card, or --device cpu")
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         _fail(f"{place}{error.strerror or error}: check the path, its permissions and free space")

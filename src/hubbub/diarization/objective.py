@@ -56,7 +56,7 @@ def _smoothed_divergence(logits: Tensor, classes: Tensor, smoothing: float) -> T
 
 def _resemblance(speakers: Tensor) -> Tensor:
     used = speakers.any(2)
-    pairs = used[:, :, None] & used[:, None] & ~torch.eye(used.shape[1]).to(used)
+    pairs = used[:, :, None] & used[:, None] & ~torch.eye(used.shape[1], device=used.device).bool()
     along = speakers @ normalize(speakers, dim=2).mT
     return (along.relu() * pairs).sum() / pairs.sum().clamp(min=1)
 

@@ -24,7 +24,8 @@ from hubbub.diarization.start import estimate_statistics, file_of, first_model
 from hubbub.diarization.trainer import StageContext
 from hubbub.formats.rttm import read_rttm
 from hubbub.runtime.machines import Machines
-from hubbub.training.compute import devices_of, prepare_process, replica_devices
+from hubbub.training.compute import prepare_process
+from hubbub.training.devices import devices_of, replica_devices
 from hubbub.training.run import open_run
 
 _FEW_FILES = 100  # are decoded sooner than workers start

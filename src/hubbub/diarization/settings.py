@@ -117,7 +117,7 @@ class TrainSettings(Settings):
     workers: int = Field(default=0, ge=0, le=256)
     """As `--workers`. With 0, one a core, or one on each GPU that is named."""
     loaders: int | Literal["auto"] = "auto"
-    """Processes that make a lone worker's batches. `auto` takes the spare cores beside a GPU."""
+    """Processes that make batches for one worker, or for GPUs. `auto` takes a GPU's spare cores."""
     precision: Precision = "float32"
     """`float32`, `bf16`, or `auto` for bf16 where it is faster. Weights stay in float32."""
     resume: bool = True

@@ -14,6 +14,7 @@ import torch
 from tensorboardX import SummaryWriter
 
 from hubbub.base.errors import HubbubError
+from hubbub.base.prefetch import prefetched
 from hubbub.base.progress import log, progress
 from hubbub.diarization.data.example import Source
 from hubbub.diarization.jobs import StageJob
@@ -123,15 +124,18 @@ class StageTrainer(Trainer):
         settings, devices, first = self._ctx.settings, self._ctx.devices, start.epochs
         if first >= self._stage.epochs or (self._selector and self._selector.enough(self.history)):
             return
-        loaders, made = settings.loaders, None
+        loaders, made, lent = settings.loaders, None, set[int]()
         if loaders == "auto":
-            loaders = 0 if devices[0] == "cpu" else default_workers() - 1
+            loaders = 0 if devices[0] == "cpu" else default_workers() - len(devices)
 
         def data_of(item: _Item) -> Work | list[Batch]:
             advance(1)
             if not self._for_workers:  # so that dropout is the same after resuming
                 torch.manual_seed(self._rng(_DROPOUT, item[0]).integers(2**31))
-            return next(made) if made else self._work(item)
+            if made and item[0] not in lent:  # a dead worker's item comes again
+                lent.add(item[0])
+                return next(made)
+            return self._work(item)
 
         with ExitStack() as stack:
             left = self._steps * (self._stage.epochs - first) - start.items
@@ -146,11 +150,13 @@ class StageTrainer(Trainer):
                 stack.callback(torch.set_num_threads, torch.get_num_threads())
                 torch.set_num_threads(1)  # the workers have the cores
                 driver = Replicas(team, self._for_workers, start, settings.sync, devices, seed)
-            elif loaders > 0:
+            if loaders > 0 and not (self._for_workers and devices[0] == "cpu"):
                 items = itertools.chain.from_iterable(self._plan(first))
                 work = map(self._work, itertools.islice(items, start.items, None))
                 helpers = stack.enter_context(self._ctx.machines.team(loaders))
-                made = parallel_map(helpers, Renderer.step, self._job.renderer, work)
+                # Examples are drawn beside the steps too, by the thread that drives the loaders.
+                made = prefetched(parallel_map(helpers, Renderer.step, self._job.renderer, work))
+                stack.callback(made.close)
             yield from driver.epochs(
                 self._plan(first), self._schedule, data_of, hook, lambda item: f"step {item[0] + 1}"
             )

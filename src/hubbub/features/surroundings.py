@@ -19,8 +19,8 @@ from hubbub.features.fbank import FRAMES_PER_SECOND, fbank, mel_filters
 from hubbub.formats.store import Record
 
 _ECHO_FRAMES, _DITHER_SECONDS, _TELEPHONES = 80, 40, 64
-_VOICE_DECIBELS = 12, 25  # below the speech
-_MOST_INTERFERENCE = 1.8  # at 2, equal sounds would cancel
+VOICE_DECIBELS = 12, 25  # below the speech
+MOST_INTERFERENCE = 1.8  # at 2, equal sounds would cancel
 
 
 class Acoustics(Settings):
@@ -98,7 +98,7 @@ class Surroundings:
         if rng.random() < settings.voice_chance:
             voices = sum(_stretch(_one(self.voices, rng), count, rng) for _ in range(3))
             voices = self._in_a_room(np.asarray(voices), rng)
-            energy = self._together(energy, below(voices, _VOICE_DECIBELS), rng)
+            energy = self._together(energy, below(voices, VOICE_DECIBELS), rng)
         if rng.random() < settings.noise_chance:
             noise = _stretch(_one(self.noises, rng), count, rng)
             energy = self._together(energy, below(noise, settings.noise_decibels), rng)
@@ -121,7 +121,7 @@ class Surroundings:
 
     def _together(self, one: Array, other: Array, rng: np.random.Generator) -> Array:
         phases = self._grain(len(one), rng) - self._grain(len(one), rng)
-        interference = phases.clip(-_MOST_INTERFERENCE, _MOST_INTERFERENCE)
+        interference = phases.clip(-MOST_INTERFERENCE, MOST_INTERFERENCE)
         return one + other + interference * np.sqrt(one) * np.sqrt(other)
 
 

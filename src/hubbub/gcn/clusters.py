@@ -1,22 +1,24 @@
 """Cluster-GCN as a job for the training core: an item is some parts, and gives one batch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, dropout
 
 from hubbub.base.arrays import Array, gather_runs, offsets_of
 from hubbub.formats.graphs.graph import Labels
 from hubbub.gcn.dropout import rows_of
 from hubbub.gcn.network import Network
+from hubbub.gcn.operations import Resident
 from hubbub.gcn.settings import TrainSettings
 from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.subgraph import Subgraph, SubgraphBuilder
 from hubbub.training.adam import CompiledAdam
+from hubbub.training.devices import allow_tf32, gpus
 from hubbub.training.job import ReplicaSpec
 from hubbub.training.step import Stepper
 
@@ -25,6 +27,8 @@ from hubbub.training.step import Stepper
 class Batch:
     subgraph: Subgraph
     truth: Tensor
+    inputs: Tensor | Resident | None = None
+    """On a GPU, the nodes' features before dropout."""
 
 
 class ClusterJob:
@@ -83,7 +87,10 @@ class ClusterJob:
         betas = max(0.9**spec.replicas, 0.5), 0.999**spec.replicas
         if spec.device == "cpu":
             return Stepper(network, CompiledAdam(groups, rate, betas))
-        torch.cuda.manual_seed_all(spec.seed)  # there the dropout is torch's
+        gpus().manual_seed_all(spec.seed)  # there the dropout is torch's
+        allow_tf32(spec.device)
+        dense = not isinstance(self._inputs, Sparse)
+        self._kept = network.resident(self._inputs) if dense else self._inputs
         return Stepper(network, torch.optim.Adam(groups, rate, betas, fused=True))
 
     def batches(self, data: Array) -> list[Batch]:
@@ -96,14 +103,34 @@ class ClusterJob:
         truth = self._network.on_device(self._truth[targets])
         hops = self._settings.network.layers - self._settings.adjacency.precompute
         subgraph = self._cutter.cut(nodes, targets, hops)
-        batches = [Batch(subgraph, truth if truth.ndim == 1 else truth.float())]
+        batch = Batch(subgraph, truth if truth.ndim == 1 else truth.float())
+        batches = [batch if truth.is_cpu else self._uploaded(batch)]
         if self._settings.clusters.batches == 1:
             self._whole = batches
         return batches
 
     def loss(self, batch: Batch) -> Tensor:
         sizes, seeds = self._settings.network, self.rng.integers(2**32, size=2).tolist()
-        inputs = rows_of(self._inputs, batch.subgraph.nodes, sizes.input_dropout, seeds[0])
+        inputs: Any = batch.inputs
+        if inputs is None:
+            inputs = rows_of(self._inputs, batch.subgraph.nodes, sizes.input_dropout, seeds[0])
+        elif isinstance(inputs, Resident):
+            inputs = inputs.with_values(dropout(cast(Tensor, inputs.values), sizes.input_dropout))
+        else:
+            inputs = dropout(inputs, sizes.input_dropout)
         logits = self._network(inputs, batch.subgraph, sizes.dropout, seeds[1])
         criterion = cross_entropy if batch.truth.ndim == 1 else binary_cross_entropy_with_logits
         return criterion(logits, batch.truth, reduction="sum") / self._usual_labels
+
+    def _uploaded(self, batch: Batch) -> Batch:
+        """A batch goes up once for all its layers, and for all epochs if it is the only one."""
+        compute, nodes = self._network.compute, batch.subgraph.nodes
+        inputs: Tensor | Resident
+        if isinstance(self._kept, Tensor):
+            inputs = self._kept[compute.tensor(nodes)]
+        elif isinstance(rows := rows_of(self._kept, nodes, 0.0, 0), Sparse):
+            inputs = Resident.uploaded(rows, compute)
+        else:
+            inputs = compute.tensor(rows)
+        adjacency = Resident.uploaded(batch.subgraph.adjacency, compute)
+        return Batch(replace(batch.subgraph, adjacency=adjacency), batch.truth, inputs)

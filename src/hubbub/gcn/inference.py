@@ -37,8 +37,9 @@ class Inference:
         aggregated: bool,
         memory: int = MEMORY,
     ) -> None:
-        self._network, self._adjacency, self._memory = network, adjacency, memory
-        self._inputs, self._aggregated, self._count = inputs, aggregated, adjacency.height
+        self._network, self._memory = network, memory
+        self._adjacency, self._inputs = map(network.resident, (adjacency, inputs))
+        self._aggregated, self._count = aggregated, adjacency.height
         self._blocks = [
             slice(at, min(at + _BLOCK, self._count)) for at in range(0, self._count, _BLOCK)
         ]
@@ -81,7 +82,10 @@ class Inference:
         return self._network.operations.sparse_product(rows, whole)
 
     def _aggregate_in_memory(self, projected: _Rows, width: int) -> _Rows:
-        whole = self._network.on_device(aligned(self._count, width))
+        if (device := self._network.compute.device) == "cpu":
+            whole = torch.from_numpy(aligned(self._count, width))
+        else:
+            whole = torch.empty(self._count, width, device=device)
         for block in self._blocks:
             whole[block] = projected(block)
         return lambda block: self._aggregate(block, whole)

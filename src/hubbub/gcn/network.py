@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hubbub.base.arrays import Array
-from hubbub.gcn.operations import operations_for
+from hubbub.gcn.operations import Resident, operations_for
 from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.subgraph import Subgraph
+from hubbub.training.compute import Compute
 
 
 class Network(torch.nn.Module):
@@ -24,13 +26,17 @@ class Network(torch.nn.Module):
         self.biases = torch.nn.ParameterList(torch.zeros(size) for size in sizes[1:])
         self.gains = torch.nn.ParameterList(torch.ones(size) for size in sizes[1:-1] if layer_norm)
         self.to(device)
-        self.device, self.operations = device, operations_for(device)
+        self.compute, self.operations = Compute(device), operations_for(device)
         # Looking into a ParameterList takes as long as a small graph's product.
         gains = [*self.gains, *[None] * (len(self.weights) - len(self.gains))]
         self._layers = list(zip(self.weights, self.biases, gains, strict=True))
 
     def forward(
-        self, inputs: Array | Sparse, subgraph: Subgraph, dropout: float = 0.0, seed: int = 0
+        self,
+        inputs: Array | Tensor | Sparse,
+        subgraph: Subgraph,
+        dropout: float = 0.0,
+        seed: int = 0,
     ) -> Tensor:
         """The targets' logits. With a hop fewer than layers, the inputs are already ``Â X``."""
         values = inputs if isinstance(inputs, Sparse) else self.on_device(inputs)
@@ -47,8 +53,15 @@ class Network(torch.nn.Module):
         assert isinstance(values, Tensor)
         return values
 
-    def on_device(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+    def on_device(self, array: Array | Tensor) -> Tensor:
+        return self.compute.tensor(array)
+
+    def resident(self, matrix: Any) -> Any:
+        """A dense or sparse matrix that is used often: on a GPU, if that has room, else itself."""
+        if isinstance(matrix, Sparse):
+            room = self.compute.has_room(12 * len(matrix.values))
+            return Resident.uploaded(matrix, self.compute) if room else matrix
+        return self.on_device(matrix) if self.compute.has_room(matrix.nbytes) else matrix
 
     def project(self, values: Tensor | Sparse, weight: Tensor) -> Tensor:
         if isinstance(values, Sparse):

@@ -1,6 +1,6 @@
 """The three operations of a layer, with their gradients: compiled for a CPU, torch's for a GPU."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch.autograd.function import Function
 from hubbub.base.arrays import Array
 from hubbub.gcn import dropout
 from hubbub.gcn.sparse import Sparse, aligned
+from hubbub.training.compute import Compute
 
 
 class Operations(Protocol):
@@ -25,17 +26,43 @@ def operations_for(device: str) -> Operations:
     return NumbaOperations() if device == "cpu" else TorchOperations()
 
 
+class Resident(Sparse):
+    """A sparse matrix on a device, whose ``columns`` and ``values`` are tensors."""
+
+    offsets: Tensor
+    """``starts`` there too. The host's copy says which entries some rows have."""
+
+    @classmethod
+    def uploaded(cls, sparse: Sparse, compute: Compute) -> "Resident":
+        entries, starts = slice(*sparse.starts[[0, -1]]), sparse.starts - sparse.starts[0]
+        arrays = starts, sparse.columns[entries], sparse.values[entries]
+        offsets, columns, values = map(compute.tensor, arrays)
+        return cls._made(starts, offsets, columns.long(), values)
+
+    def rows(self, start: int, end: int) -> "Resident":
+        rows = slice(start, end + 1)
+        return self._made(self.starts[rows], self.offsets[rows], self.columns, self.values)
+
+    def with_values(self, values: Tensor) -> "Resident":
+        return self._made(self.starts, self.offsets, self.columns, values)
+
+    @classmethod
+    def _made(cls, starts: Array, offsets: Tensor, columns: Any, values: Any) -> "Resident":
+        (made := cls(starts, columns, values)).offsets = offsets
+        return made
+
+
 class TorchOperations:
     def sparse_product(self, sparse: Sparse, dense: Tensor) -> Tensor:
-        entries = slice(sparse.starts[0], sparse.starts[-1])
-        lengths, columns, values = (
-            torch.from_numpy(array).to(dense.device)
-            for array in (np.diff(sparse.starts), sparse.columns[entries], sparse.values[entries])
-        )
-        rows = torch.repeat_interleave(lengths, output_size=len(columns))
-        places, size = torch.stack([rows, columns.long()]), (sparse.height, len(dense))
-        matrix = torch.sparse_coo_tensor(places, values, size, check_invariants=False)
-        return torch.sparse.mm(matrix.coalesce(), dense)
+        """A weighted bag of rows is a product with CSR, which needs no sorting beforehand."""
+        if not isinstance(sparse, Resident):
+            sparse = Resident.uploaded(sparse, Compute(str(dense.device)))
+        first, end = sparse.starts[[0, -1]].tolist()
+        columns, values = (cast(Tensor, own[first:end]) for own in sparse[1:])
+        return torch.nn.functional.embedding_bag(
+            columns, dense, sparse.offsets - first, mode="sum", per_sample_weights=values,
+            include_last_offset=True,
+        )  # fmt: skip
 
     def dense_product(self, left: Tensor, right: Tensor) -> Tensor:
         return left @ right

@@ -25,7 +25,7 @@ from hubbub.gcn.inference import Inference
 from hubbub.gcn.model import Model
 from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.subgraph import normalised
-from hubbub.training.compute import devices_of
+from hubbub.training.devices import devices_of
 
 _FORMULA = re.compile(r"\s*(=|[-+@](?![\w.]*\Z))")  # a handle such as @ann computes nothing
 _NEEDS_QUOTES = re.compile('[",\t\r\n]')

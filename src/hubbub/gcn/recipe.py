@@ -25,7 +25,8 @@ from hubbub.gcn.preparation import Prepared, Problem
 from hubbub.gcn.settings import TrainSettings
 from hubbub.gcn.trainer import GraphTrainer
 from hubbub.runtime.machines import Machines
-from hubbub.training.compute import devices_of, prepare_process, replica_devices
+from hubbub.training.compute import prepare_process
+from hubbub.training.devices import devices_of, replica_devices
 from hubbub.training.run import Run, open_run
 
 _WORTH_WORKERS = 20_000  # training nodes: with fewer, starting workers takes longer than training

@@ -30,6 +30,10 @@ class Aligner:
         fst, triphones = _triphone_graph(nodes)
         return add_self_loops(expand_hmms(fst, triphones, self.system), self.system)
 
+    def pdfs(self, words: Sequence[str]) -> Array:
+        """Those that ``align`` will ask for."""
+        return np.unique(self.system.transitions.pdf[self.graph(words).label])
+
     def align(
         self, words: Sequence[str], score: Callable[[Array], Array], beam: float = _BEAM
     ) -> Array:

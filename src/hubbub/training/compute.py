@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 
 from hubbub.base.arrays import Array
-from hubbub.base.errors import HubbubError
 from hubbub.base.heap import keep_freed
 from hubbub.runtime.local import usable_cores
-from hubbub.runtime.machines import Machines
+from hubbub.training.devices import allow_tf32, gpus, take
 
 Precision = Literal["auto", "bf16", "float32"]
 
@@ -31,9 +30,11 @@ class Compute:
     @classmethod
     def choose(cls, device: str = "cpu", precision: Precision = "auto") -> Self:
         """On a CPU the candidates are timed, which takes some milliseconds."""
-        device = _checked(device)
+        device = take(device)
         if device != "cpu":
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            if precision != "float32":
+                allow_tf32(device)
+            native = gpus().is_bf16_supported(including_emulation=False)
             return cls(device, precision == "bf16" or (precision == "auto" and native))
         best = cls()
         rivals = [cls(onednn=True)] if hasattr(torch.ops.mkldnn, "_linear_pointwise") else []
@@ -79,19 +80,25 @@ class Compute:
         """A CPU tensor as an array that can travel, not copied. NumPy holds bf16 as uint16."""
         return (values.view(torch.uint16) if values.dtype == torch.bfloat16 else values).numpy()
 
-    def tensor(self, array: Array) -> Tensor:
+    def tensor(self, array: Array | Tensor) -> Tensor:
         """An array on the device. On a CPU it is not copied; to a GPU it goes beside the work."""
+        if isinstance(array, Tensor):  # was made there
+            return array
         values = torch.from_numpy(array)
         if values.dtype == torch.uint16:
             values = values.view(torch.bfloat16)
         if self.device == "cpu":
             return values
-        working, copying = torch.cuda.current_stream(self.device), _stream(self.device, "up")
-        with torch.cuda.stream(copying):
+        working, copying = gpus().current_stream(self.device), _stream(self.device, "up")
+        with gpus().stream(copying):
             values = values.pin_memory().to(self.device, non_blocking=True)
         working.wait_stream(copying)
         values.record_stream(working)
         return values
+
+    def has_room(self, size: int) -> bool:
+        """Whether so many bytes can stay on a GPU, and leave most of what is free."""
+        return self.device != "cpu" and size < gpus().mem_get_info(self.device)[0] // 3
 
     def copy_out(self, values: Tensor, dtype: torch.dtype) -> Callable[[], Array]:
         """A copy of the values as they are now. A GPU's is waited for by whoever calls for it."""
@@ -99,10 +106,9 @@ class Compute:
         if self.device == "cpu":
             return lambda: self.array(copy)
         copying = _stream(self.device, "down")
-        copying.wait_stream(torch.cuda.current_stream(self.device))
-        with torch.cuda.stream(copying):
-            pinned = torch.empty_like(copy, device="cpu", pin_memory=True)
-            pinned.copy_(copy, non_blocking=True)
+        copying.wait_stream(gpus().current_stream(self.device))
+        with gpus().stream(copying):
+            pinned = copy.to("cpu", non_blocking=True)
         copy.record_stream(copying)
         arrived = copying.record_event()
 
@@ -119,55 +125,9 @@ def prepare_process() -> None:
     keep_freed()
 
 
-def devices_of(names: str, workers: int | None = None) -> list[str]:
-    """A device for each replica: those listed with commas, taken in turn by ``workers``."""
-    listed = [_checked(name.strip()) for name in names.split(",")]
-    if workers and workers < len(listed):
-        raise HubbubError(
-            f"--device {names} runs a worker on each of {len(listed)} devices, and --workers is "
-            f"{workers}: leave --workers out"
-        )
-    return [listed[index % len(listed)] for index in range(workers or len(listed))]
-
-
-def replica_devices(
-    machines: Machines, names: str, workers: int | None, least: int = 1, most: int | None = None
-) -> list[str]:
-    """A device for each of ``workers`` replicas.
-
-    Without a number there is one for each core, each GPU that is named, or each of a cluster's,
-    but at least ``least``, and on CPUs otherwise at most ``most``.
-    """
-    devices = devices_of(names, workers)
-    gpus = devices[0] != "cpu"
-    if machines.cluster is not None:
-        if "," in names:
-            raise HubbubError(
-                f"--device {names}: a cluster gives each worker a GPU: use --device cuda"
-            )
-        devices = ["cuda" if gpus else "cpu"] * (workers or machines.capacity(gpus=gpus))
-    elif devices == ["cpu"] and not workers:
-        devices *= machines.capacity()
-    if not workers:
-        devices = devices if gpus else devices[:most]
-        devices += [devices[0] if gpus else "cpu"] * (least - len(devices))
-    return devices
-
-
 @cache
 def _stream(device: str, direction: str) -> Any:
-    return torch.cuda.Stream(device)
-
-
-def _checked(device: str) -> str:
-    if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = device.partition(":")
-    if device != "cpu" and (kind != "cuda" or not (index or "0").isdecimal()):
-        raise HubbubError(f"--device {device}: there is no such device: use auto, cpu or cuda[:N]")
-    if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
-        raise HubbubError(f"--device {device}: PyTorch finds {found} GPUs here: use --device cpu")
-    return device
+    return gpus().Stream(device)
 
 
 @cache

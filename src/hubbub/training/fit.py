@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from hubbub.base.errors import HubbubError
@@ -170,7 +171,7 @@ class Trainer(ABC):
         self._keep_whole()
 
     def _keep_whole(self) -> None:
-        if self._whole:
+        if self._whole and np.isfinite(self.state.weights).all():
             self.before_checkpoint(self.state)
             self._whole.save(*(saved := self._saved(self.state)))
             if self._midway and self._midway is not self._whole:
@@ -180,6 +181,8 @@ class Trainer(ABC):
     def _keep_midway(self, state: TrainState, ending: dict[str, Any] | None = None) -> None:
         """With an ``ending``, the epoch's steps are done and its evaluation is still to come."""
         assert self._midway
+        if not np.isfinite(state.weights).all():  # the epoch's end deals with that
+            return
         self.before_checkpoint(state)
         arrays, notes = self._saved(state)
         self._midway.save(arrays, notes | {"attempt": self._attempt(), "ending": ending})

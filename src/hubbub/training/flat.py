@@ -31,11 +31,10 @@ class FlatParameters:
     @torch.no_grad()
     def move_toward(self, other: "FlatParameters", share: float) -> None:
         """One step of a running average, on the device."""
-        for mean, now in zip(self.tensors(), other.tensors(), strict=True):
-            if share < 1:
-                mean.lerp_(now, share)
-            else:  # an epoch that was taken back may have left NaN, which lerp would keep
-                mean.copy_(now)
+        if share < 1:
+            torch._foreach_lerp_(self.tensors(), other.tensors(), share)
+        else:  # an epoch that was taken back may have left NaN, which lerp would keep
+            torch._foreach_copy_(self.tensors(), other.tensors())
 
     def gradient(self, out: Tensor | None = None) -> Tensor:
         return joined(

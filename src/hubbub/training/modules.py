@@ -13,7 +13,7 @@ from torch import Tensor
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.runtime.machines import Machines
-from hubbub.training.compute import replica_devices
+from hubbub.training.devices import replica_devices
 from hubbub.training.fit import Trainer
 from hubbub.training.flat import FlatParameters
 from hubbub.training.job import CheckpointHook, Epoch, ReplicaSpec, TrainState

@@ -36,6 +36,8 @@ class Stepper:
         self.module, self._optimisers = module, optimisers
         self._clip, self._norm_order = clip, norm_order
         self._parameters = list(module.parameters())
+        self._statistics: list[tuple[Tensor, Tensor]] = []
+        self._keeps_statistics = any(each.is_floating_point() for each in module.buffers())
         self._rates = [group["lr"] for group in self._groups()]
         self.masks = not self._parameters[0].is_cpu
         """Whether a non-finite step is masked on the device, since looking would stall it."""
@@ -44,6 +46,12 @@ class Stepper:
         """Descend on ``loss`` at the optimisers' rates times ``schedule``, as ``descend`` does."""
         self.differentiate(loss)
         return self.descend(schedule)
+
+    def begin(self) -> None:
+        """Before a forward pass: a step that is refused also gives back its running statistics."""
+        if self._keeps_statistics:
+            own = [each for each in self.module.buffers() if each.is_floating_point()]
+            self._statistics = list(zip(own, torch._foreach_mul(own, 1), strict=True))
 
     def differentiate(self, loss: Tensor | Iterable[Tensor]) -> Tensor:
         """A loss may come in parts, each made once the last is freed. Returns their sum."""
@@ -67,12 +75,13 @@ class Stepper:
         else:
             norm = torch.nn.utils.get_total_norm(gradients, self._norm_order)
         refused = ~norm.isfinite() if self.masks else not math.isfinite(norm)
+        while refused is not False and self._statistics:
+            now, before = self._statistics.pop()
+            now.copy_(before if refused is True else before.where(refused, now))
         if refused is True:
             return True
         if self._clip < math.inf and (self.masks or norm > self._clip):
-            shrink = (self._clip / norm).clamp(max=1)
-            for gradient in gradients:
-                gradient.mul_(shrink)
+            torch._foreach_mul_(gradients, (self._clip / norm).clamp(max=1))
         if isinstance(refused, Tensor):
             for gradient in gradients:
                 gradient.masked_fill_(refused, 0)

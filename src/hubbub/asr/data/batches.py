@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 
+from hubbub.asr.data.device_distortion import DeviceDistorter
 from hubbub.asr.data.distortion import Distorter
 from hubbub.asr.data.examples import Example, total_frames
 from hubbub.asr.models.batcher import Batcher
+from hubbub.asr.models.device_transform import splicing_on
 from hubbub.base.arrays import Array, offsets_of
+from hubbub.training.compute import Compute
 
 _POOL_FRAMES = 500_000
 _ITEM_FRAMES = 32_768  # enough utterances to mix
@@ -20,6 +24,7 @@ _FEWEST_ITEMS = 4  # a replica and an epoch, so that a quick replica can take mo
 @dataclass(frozen=True)
 class Minibatch:
     inputs: Array
+    """For a GPU, a tensor that is there already."""
     lengths: Array
     targets: Array
     """The pdf of each output frame, (rows * outputs), or -1 for padding."""
@@ -42,6 +47,7 @@ class Shuffler:
     distort: Distorter
     size: int
     """Rows in a minibatch."""
+    on_device: DeviceDistorter | None = None
 
     def large_pools(self, examples: list[Example], rng: np.random.Generator) -> list[Pool]:
         """An epoch for one process: random utterances, as many as may be in memory."""
@@ -65,6 +71,14 @@ class Shuffler:
             pools.append(Pool(chosen, range(start - bounds[first], end - bounds[first], self._row)))
         return pools
 
+    def on(self, compute: Compute) -> Self:
+        """On a GPU, each pool's features go up as they are, to be distorted and spliced there."""
+        if compute.device == "cpu":
+            return self
+        assert self.batcher.transform
+        device = DeviceDistorter(self.distort, self.batcher.transform.global_mean, compute)
+        return replace(self, batcher=splicing_on(compute, self.batcher), on_device=device)
+
     def minibatches(
         self,
         pool: Pool,
@@ -72,25 +86,42 @@ class Shuffler:
         rng: np.random.Generator,
         skipped: int = 0,
     ) -> Iterator[Minibatch]:
-        """Distort and shuffle a pool, given each utterance's features and pdfs by output frame."""
+        """Distort and shuffle a pool, given each utterance's features and pdfs by output frame.
+
+        That is done at once. Each minibatch is spliced when it is asked for.
+        """
         batcher, step = self.batcher, self.batcher.subsampling
         bounds = offsets_of(np.array([-(-e.frames // step) * step for e in pool.examples]))
-        assert batcher.transform
-        feats, labels = np.empty((bounds[-1], batcher.transform.width), np.float32), []
-        for (own, pdfs), (start, end) in zip(utterances, pairwise(bounds), strict=True):
-            distorted, moved = self.distort(own, pdfs, rng)
-            feats[start : start + len(own)] = batcher.transform.cmvn(distorted)
-            feats[start + len(own) : end] = feats[start + len(own) - 1]
-            labels.append(moved)
+        feats: Any
+        if self.on_device:
+            feats, labels = self.on_device(list(utterances), rng)
+        else:
+            feats, labels = self._distorted(utterances, bounds, rng)
         targets = np.concatenate([*labels, [-1]], dtype=np.int64)
         order = rng.permutation(np.arange(pool.rows.start, pool.rows.stop, pool.rows.step))
         if batcher.context is None:
             order = batcher.starts(bounds)[order]
         elif not batcher.by_frame:
             bounds = bounds[[0, -1]]
-        for start in range(skipped * self.size, len(order), self.size):
+
+        def minibatch(start: int) -> Minibatch:
             rows = batcher.rows(feats, bounds, order[start : start + self.size])
-            yield Minibatch(rows.inputs, rows.lengths, targets[rows.frames.ravel()])
+            return Minibatch(rows.inputs, rows.lengths, targets[rows.frames.ravel()])
+
+        return map(minibatch, range(skipped * self.size, len(order), self.size))
+
+    def _distorted(
+        self, utterances: Iterable[tuple[Array, Array]], bounds: Array, rng: np.random.Generator
+    ) -> tuple[Array, list[Array]]:
+        transform = self.batcher.transform
+        assert transform
+        feats, labels = np.empty((bounds[-1], transform.width), np.float32), []
+        for (own, pdfs), (start, end) in zip(utterances, pairwise(bounds), strict=True):
+            distorted, moved = self.distort(own, pdfs, rng)
+            feats[start : start + len(own)] = transform.cmvn(distorted)
+            feats[start + len(own) : end] = feats[start + len(own) - 1]
+            labels.append(moved)
+        return feats, labels
 
     @property
     def _row(self) -> int:

@@ -22,12 +22,14 @@ class Distorter:
     ) -> tuple[Array, Array]:
         """``labels`` are by output frame. Neither they nor the features change in number."""
         feats, source = distorted(feats, self.settings, rng)
-        middles = np.arange(len(labels)) * self.subsampling + self.subsampling // 2
-        source = source.take(middles, mode="clip") // self.subsampling
-        return (
-            self.surroundings(feats, rng) if self.surroundings else feats,
-            labels[source] if self.looped is None else _moved(labels, source, self.looped),
-        )
+        feats = self.surroundings(feats, rng) if self.surroundings else feats
+        return feats, self.moved(labels, source)
+
+    def moved(self, labels: Array, source: Array) -> Array:
+        """The labels of frames that come from those input frames."""
+        if (step := self.subsampling) > 1:
+            source = source.take(np.arange(len(labels)) * step + step // 2, mode="clip") // step
+        return labels[source] if self.looped is None else _moved(labels, source, self.looped)
 
 
 def _moved(labels: Array, source: Array, looped: Array) -> Array:

@@ -23,7 +23,8 @@ from hubbub.base.skips import Skips
 from hubbub.base.text import lines, some, tokens
 from hubbub.formats.kaldi.table import Tables
 from hubbub.runtime.machines import Machines
-from hubbub.training.compute import Compute, prepare_process
+from hubbub.training.compute import prepare_process
+from hubbub.training.devices import allow_tf32, take
 from hubbub.training.run import open_run
 
 
@@ -63,7 +64,9 @@ def sequence_train(
     if (utt2spk or norm_vars) and not cmvn:
         raise HubbubError("--utt2spk and --norm-vars apply to statistics: add --cmvn")
     system = System.read(model, transitions, feature_transform, class_frame_counts, silence_phones)
-    device = Compute.choose(device, "float32").device
+    device = take(device)
+    if not as_kaldi:
+        allow_tf32(device)
     normaliser = Cmvn.read(cmvn, utt2spk, norm_vars) if cmvn else None
     held = [tokens(line)[0] for _, line in lines(Path(dev))] if dev else None
     tables = {"--feats": feats, "--alignments": alignments, "--lattices": lattices}

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from hubbub.asr.models.batcher import ROW_MULTIPLE, Batcher, Rows
+from hubbub.asr.models.device_transform import splicing_on
 from hubbub.asr.models.network import Network
 from hubbub.base.arrays import Array, offsets_of
 from hubbub.training.compute import Compute
@@ -82,7 +83,12 @@ class Scorer:
 
     def scores_of_each(self, utterances: list[Array]) -> list[Array]:
         """Log-likelihoods (output frames, pdfs) of several utterances' features after CMVN."""
-        return _of_each(self.batcher, self.scores, utterances)
+        rows, places, ends = _covering(self.batcher, utterances)
+        return np.split(self.scores(rows)[places], ends[1:-1])
+
+    def joined_scores(self, utterances: list[Array]) -> Tensor:
+        rows, places, _ = _covering(self.batcher, utterances)
+        return torch.from_numpy(self.scores(rows)[places])
 
     def _network(self) -> Network:
         for tensor, array in zip(
@@ -93,11 +99,13 @@ class Scorer:
 
 
 class DeviceScorer:
-    """A copy of the network on the trainer's device, for one too large for workers to score."""
+    """A copy of the network on the trainer's device, which scores in the workers' place."""
 
     def __init__(self, network: Network, batcher: Batcher, log_priors: Array) -> None:
         self._network, self.batcher = copy.deepcopy(network).eval(), batcher
-        self._log_priors = log_priors
+        self.compute = network.compute
+        self._log_priors = self.compute.tensor(log_priors)
+        self._splicer = splicing_on(self.compute, batcher)
 
     def snapshot(self, network: Network) -> Callable[[], list[Array]]:
         """The thread that scores calls the result to take these weights. Workers get none."""
@@ -110,19 +118,27 @@ class DeviceScorer:
 
         return take
 
-    def scores_of_each(self, utterances: list[Array]) -> list[Array]:
-        return _of_each(self.batcher, self._scores, utterances)
+    def scores_of_each(
+        self, utterances: list[Array], pdfs: list[Array] | None = None
+    ) -> list[Array]:
+        """With each utterance's ``pdfs``, only those columns leave the device."""
+        frames = [-(-len(own) // self.batcher.subsampling) for own in utterances]
+        found = list(self.joined_scores(utterances).split(frames))
+        if pdfs:
+            found = [own[:, self.compute.tensor(n)] for own, n in zip(found, pdfs, strict=True)]
+        copies = [self.compute.copy_out(own, torch.float32) for own in found]
+        return [collect() for collect in copies]
 
     @torch.no_grad()
-    def _scores(self, rows: Rows) -> Array:
-        inputs, lengths = self._network.compute.tensor(rows.inputs), torch.from_numpy(rows.lengths)
-        return self._network(inputs, lengths).flatten(0, 1).numpy(force=True) - self._log_priors
+    def joined_scores(self, utterances: list[Array]) -> Tensor:
+        """The same end to end, and still on the device."""
+        (rows, places, _), tensor = _covering(self._splicer, utterances), self.compute.tensor
+        logits = self._network(tensor(rows.inputs), torch.from_numpy(rows.lengths)).flatten(0, 1)
+        return logits[places if isinstance(places, slice) else tensor(places)] - self._log_priors
 
 
-def _of_each(
-    batcher: Batcher, score: Callable[[Rows], Array], utterances: list[Array]
-) -> list[Array]:
+def _covering(batcher: Batcher, utterances: list[Array]) -> tuple[Rows, Array | slice, Array]:
+    """Their rows, each output frame's place among the outputs, and where each utterance starts."""
     bounds = offsets_of(np.array([len(feats) for feats in utterances]))
     ends = batcher.output_bounds(bounds)
-    rows, places = batcher.covering(np.concatenate(utterances), bounds, np.arange(ends[-1]))
-    return np.split(score(rows)[places], ends[1:-1])
+    return *batcher.covering(np.concatenate(utterances), bounds, np.arange(ends[-1])), ends

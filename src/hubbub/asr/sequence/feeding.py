@@ -16,6 +16,7 @@ from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.runtime.local import LocalTeam, default_workers
 from hubbub.training.compute import Compute
+from hubbub.training.devices import take
 from hubbub.training.job import Epoch
 from hubbub.training.step import NonFiniteStep
 
@@ -64,7 +65,7 @@ def feed_module(
         except UtteranceError as error:
             raise HubbubError(f"utterance {index}: {error}") from None
 
-    compute = Compute(Compute.choose(device, "float32").device)
+    compute = Compute(take(device))
     priors = torch.zeros(loss.pdfs) if log_priors is None else torch.as_tensor(log_priors)
     network = ModuleNetwork(module).use(compute)
     with torch.no_grad():

@@ -24,6 +24,7 @@ from hubbub.runtime.faults import WorkersLost
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
 from hubbub.runtime.wire import Cached
+from hubbub.training.devices import gpus
 from hubbub.training.feed import Feed
 from hubbub.training.fit import Trainer
 from hubbub.training.flat import FlatParameters
@@ -124,6 +125,7 @@ class SequenceTrainer(Trainer):
         return buffer.seed, buffer.data
 
     def learn(self, minibatch: FrameBatch) -> None:
+        self.stepper.begin()
         loss = minibatch.loss(self.network, self.settings) / self.loss_divisor
         if (refused := self.stepper.step(loss, self._schedule * self.lr_scale)) is True:
             raise NonFiniteStep
@@ -138,6 +140,8 @@ class SequenceTrainer(Trainer):
             average.write(self.arrays["average"])
         if "rng" in self.arrays:
             torch.set_rng_state(torch.from_numpy(self.arrays["rng"]))
+        if (device := self.network.compute.device) != "cpu" and "gpu_rng" in self.arrays:
+            gpus().set_rng_state(torch.from_numpy(self.arrays["gpu_rng"]), device)
         feed, seen = self._feed(work), work.frames - sum(buffer.frames for buffer in work.buffers)
 
         def pause(forced: bool = False) -> None:
@@ -146,6 +150,8 @@ class SequenceTrainer(Trainer):
                 self.notes["place"] = {"done": ids, "tally": total.values()}
                 self.notes["place"]["rng"] = rng.bit_generator.state
                 self.arrays = {"average": average.read(), "rng": torch.get_rng_state().numpy()}
+                if device != "cpu":
+                    self.arrays["gpu_rng"] = gpus().get_rng_state(device).numpy()
                 hook.keep(self._state(index))
 
         self._schedule = 1 - self.decays * (index + seen / work.frames) / self.rounds

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from hubbub.asr.data.examples import Example, FeatureStore
-from hubbub.asr.models.scorer import Scorer
+from hubbub.asr.models.scorer import DeviceScorer, Scorer
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
 from hubbub.base.skips import Skip
@@ -16,8 +16,10 @@ from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.flat_start import GmmAligner
 from hubbub.hmm.pronunciation_stats import PronunciationStats
 from hubbub.hmm.system import HmmSystem
-from hubbub.runtime.mapping import parallel_map
+from hubbub.runtime.mapping import batches, parallel_map
 from hubbub.runtime.team import Team
+
+_TRANSCRIPTS = 32  # in an item
 
 _Batch = list[tuple[Example, Array]]
 _Loader = Callable[[Example], Array]
@@ -69,13 +71,19 @@ def align_by_network(
     examples: list[Example],
     feats: FeatureStore,
     aligner: Aligner,
-    scorer: Scorer,
+    scorer: Scorer | DeviceScorer,
     path: Path,
     old: Alignments | None = None,
 ) -> list[Skip]:
     """Store the network's alignments at ``path``. Where it finds none, an ``old`` one stays."""
     by_key = {example.key: example for example in examples}
-    found = parallel_map(team, _by_network, (aligner, scorer), feats.batches(examples, "aligning"))
+    items = feats.batches(examples, "aligning")
+    if isinstance(scorer, Scorer):
+        found = parallel_map(team, _by_network, (aligner, scorer), items)
+    else:  # the workers only search, and are sent just the scores that they will ask for
+        parts = batches(examples, lambda _: 1, _TRANSCRIPTS)
+        wanted = {k: own for part in parallel_map(team, _pdfs, aligner, parts) for k, own in part}
+        found = parallel_map(team, _by_scores, aligner, (_scored(scorer, b, wanted) for b in items))
     mended: Iterator[_Aligned] = (
         [
             (key, old(by_key[key]) if old and isinstance(tids, Exception) else tids)
@@ -120,3 +128,17 @@ def _by_network(context: tuple[Aligner, Scorer], batch: _Batch) -> _Aligned:
     all_scores = scorer.scores_of_each([scorer.batcher.cmvn(feats) for _, feats in batch])
     scored = [(example, scores) for (example, _), scores in zip(batch, all_scores, strict=True)]
     return _each(lambda words, scores: aligner.align(words, lambda pdfs: scores[:, pdfs]), scored)
+
+
+def _pdfs(aligner: Aligner, examples: list[Example]) -> list[tuple[str, Array]]:
+    return [(example.key, aligner.pdfs(example.words)) for example in examples]
+
+
+def _scored(scorer: DeviceScorer, batch: _Batch, pdfs: dict[str, Array]) -> _Batch:
+    examples, feats = [e for e, _ in batch], [scorer.batcher.cmvn(own) for _, own in batch]
+    scores = scorer.scores_of_each(feats, [pdfs[example.key] for example in examples])
+    return list(zip(examples, scores, strict=True))
+
+
+def _by_scores(aligner: Aligner, batch: _Batch) -> _Aligned:
+    return _each(lambda words, scores: aligner.align(words, lambda _: scores), batch)

@@ -1,5 +1,6 @@
 """What the training stages of one run share."""
 
+import copy
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -7,8 +8,13 @@ import numpy as np
 
 from hubbub.asr.data.examples import Example, FeatureStore
 from hubbub.asr.lang.graphs import Language
+from hubbub.asr.models.batcher import Batcher
+from hubbub.asr.models.network import Network
+from hubbub.asr.models.scorer import DeviceScorer, Scorer
 from hubbub.asr.settings import TrainSettings
+from hubbub.base.arrays import Array
 from hubbub.features.surroundings import Surroundings
+from hubbub.runtime.machines import Machines
 from hubbub.runtime.team import Team
 from hubbub.training.compute import Compute
 from hubbub.training.run import Run
@@ -50,6 +56,13 @@ class StageContext:
     replicas: list[str] = field(default_factory=list)
     """The device of each replica in cross-entropy training; none if this process trains."""
     surroundings: Surroundings | None = None
+    machines: Machines = field(default_factory=Machines)
+
+    def scorer(self, network: Network, batcher: Batcher, priors: Array) -> Scorer | DeviceScorer:
+        """For a pass over much audio: the workers' scorer, or else a GPU's."""
+        if self.compute.device == "cpu":
+            return Scorer.of(network, batcher, priors, self.worker_compute)
+        return DeviceScorer(copy.deepcopy(network).use(self.compute), batcher, priors)
 
     def rng(self, stream: Stream, *epoch: int) -> np.random.Generator:
         """Random numbers seeded for an epoch, so that a resumed run draws the same ones."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +18,15 @@ from hubbub.asr.data.examples import Example, named, sentences
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.batcher import ROW_MULTIPLE
 from hubbub.asr.models.network import Network
-from hubbub.asr.models.scorer import Scorer
+from hubbub.asr.models.scorer import DeviceScorer, Scorer
 from hubbub.asr.sequence.lattice_free import LatticeFree
 from hubbub.asr.settings import CrossEntropy
 from hubbub.asr.stages.alignments import Alignments, align_by_network
 from hubbub.asr.stages.context import StageContext
 from hubbub.asr.stages.first_stage import ALIGNMENTS, FirstStageTrainer, Plan, stepper_of
 from hubbub.base.arrays import Array, offsets_of
+from hubbub.base.prefetch import prefetched
 from hubbub.hmm.aligner import Aligner
-from hubbub.runtime.mapping import parallel_map
 from hubbub.training.compute import Compute
 from hubbub.training.job import Epoch, ReplicaSpec
 from hubbub.training.layers import with_gradient
@@ -54,6 +55,7 @@ class CrossEntropyJob:
 
     def start(self, spec: ReplicaSpec) -> Stepper:
         stepper = stepper_of(self.network, spec, self.settings, self.compute, _CLIP)
+        self.shuffler = self.shuffler.on(self.network.compute)
         if self.lattice_free:
             self.lattice_free = replace(self.lattice_free, compute=self.network.compute)
         return stepper
@@ -85,7 +87,7 @@ class CrossEntropyTrainer(FirstStageTrainer):
     ) -> None:
         """``first`` holds the first alignments."""
         super().__init__(ctx, model, network, folder)
-        settings, batcher = ctx.settings.ce, self._scorer.batcher
+        settings, batcher = ctx.settings.ce, self._batcher
         if batcher.context and not batcher.by_frame:  # longer chunks repeat less context
             wanted = settings.minibatch // (_FEWEST_CHUNKS * batcher.subsampling)
             batcher = replace(batcher, chunk=min(max(wanted, batcher.chunk), 2 * batcher.chunk))
@@ -98,6 +100,7 @@ class CrossEntropyTrainer(FirstStageTrainer):
             looped = np.tile(np.arange(system.pdfs // 2, system.pdfs), 2)
         distort = Distorter(settings.augmentation, network.subsampling, looped, ctx.surroundings)
         self._shuffler = Shuffler(batcher, distort, size)
+        self._here = self._shuffler.on(ctx.compute)
         self._examples = ctx.train + ctx.feats.silences
         self._alignments, self._lattice_free = Alignments(first), None
         if settings.lattice_free:
@@ -118,7 +121,7 @@ class CrossEntropyTrainer(FirstStageTrainer):
         if path := self._files.get(epoch.number):
             ctx, aligned = self._ctx, self._ctx.train + self._ctx.held_out
             aligner = Aligner(self._model.system, ctx.language.vocabulary(sentences(aligned)))
-            scorer = replace(self._scorer.following(self._network), log_priors=self._priors())
+            scorer = self._scorer(self._priors())
             align_by_network(ctx.team, aligned, ctx.feats, aligner, scorer, path, self._alignments)
             self._alignments = Alignments(path)
 
@@ -129,13 +132,13 @@ class CrossEntropyTrainer(FirstStageTrainer):
     def _plan(self, rng: np.random.Generator) -> Plan:
         return self._shared_plan(rng) if self._ctx.replicas else self._local_plan(rng)
 
-    def _dev_figures(self, scorer: Scorer) -> dict[str, float]:
+    def _dev_figures(self) -> dict[str, float]:
         items = (
             [(feats, self._targets(example)) for example, feats in batch]
             for batch in self._ctx.feats.batches(self._ctx.held_out, "dev")
         )
-        loss, hits, frames = np.sum(list(parallel_map(self._ctx.team, _sums, scorer, items)), 0)
-        return {"dev_loss": float(loss / frames), "dev_accuracy": float(hits / frames)}
+        loss, hits, frames = self._dev_sums(_sums, items)
+        return {"dev_loss": loss / frames, "dev_accuracy": hits / frames}
 
     def _finish(self) -> Array:
         for path in list(self._files.values())[1:-1]:
@@ -143,16 +146,20 @@ class CrossEntropyTrainer(FirstStageTrainer):
         return self._priors()
 
     def _local_plan(self, rng: np.random.Generator) -> Plan:
-        """Each minibatch is an item, made here from a large pool."""
+        """Each minibatch is an item, made from a large pool beside the training thread."""
         size = self._shuffler.size
         pools = self._shuffler.large_pools(self._examples, rng)
         sizes = [np.diff([*range(0, len(pool.rows), size), len(pool.rows)]) for pool in pools]
 
-        def data(skipped: int) -> Iterator[Minibatch]:
+        def distorted(skipped: int) -> Iterator[Iterator[Minibatch]]:
             for pool, own, own_rng in zip(pools, sizes, rng.spawn(len(pools)), strict=True):
                 if skipped < len(own):
-                    yield from self._shuffler.minibatches(pool, self._read(pool), own_rng, skipped)
+                    yield self._here.minibatches(pool, self._read(pool), own_rng, skipped)
                 skipped = max(skipped - len(own), 0)
+
+        def data(skipped: int) -> Iterator[Minibatch]:
+            batches = chain.from_iterable(prefetched(distorted(skipped)))
+            return batches if self._here.on_device else prefetched(batches)
 
         bounds = offsets_of(np.concatenate(sizes))
         return Plan(bounds, (bounds[:-1] + np.diff(bounds) / 2) / bounds[-1], data)
@@ -187,10 +194,11 @@ class CrossEntropyTrainer(FirstStageTrainer):
         return np.log(priors).astype(np.float32)
 
 
-def _sums(scorer: Scorer, batch: list[tuple[Array, Array]]) -> tuple[float, int, int]:
+def _sums(
+    scorer: Scorer | DeviceScorer, batch: list[tuple[Array, Array]]
+) -> tuple[float, int, int]:
     """The loss, the correct frames and all frames of some utterances' features and pdfs."""
-    scores = scorer.scores_of_each([scorer.batcher.cmvn(feats) for feats, _ in batch])
-    logits = torch.from_numpy(np.concatenate(scores))
-    targets = torch.from_numpy(np.concatenate([pdfs for _, pdfs in batch])).long()
+    logits = scorer.joined_scores([scorer.batcher.cmvn(feats) for feats, _ in batch])
+    targets = scorer.compute.tensor(np.concatenate([pdfs for _, pdfs in batch], dtype=np.int64))
     loss = cross_entropy(logits, targets, reduction="sum")
     return float(loss), int((logits.argmax(1) == targets).sum()), len(targets)

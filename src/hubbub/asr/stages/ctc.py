@@ -14,7 +14,7 @@ from hubbub.asr.data.examples import Example, named, sentences
 from hubbub.asr.lang.graphs import Language
 from hubbub.asr.models.batcher import Batcher
 from hubbub.asr.models.network import Network
-from hubbub.asr.models.scorer import Scorer
+from hubbub.asr.models.scorer import DeviceScorer, Scorer
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.alignments import align_by_network
 from hubbub.asr.stages.first_stage import ALIGNMENTS, FirstStageTrainer, Plan, stepper_of
@@ -22,7 +22,6 @@ from hubbub.base.arrays import Array, offsets_of
 from hubbub.base.skips import Skip
 from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.topology import BLANK, DELIMITER
-from hubbub.runtime.mapping import parallel_map
 from hubbub.scoring.wer import edits
 from hubbub.training.compute import Compute
 from hubbub.training.job import ReplicaSpec
@@ -84,7 +83,7 @@ class CtcJob:
 class CtcTrainer(FirstStageTrainer):
     def _job(self, network: Network) -> CtcJob:
         ctx = self._ctx
-        return CtcJob(network, self._scorer.batcher, ctx.settings, ctx.compute, self._frames)
+        return CtcJob(network, self._batcher, ctx.settings, ctx.compute, self._frames)
 
     @property
     def _frames(self) -> int:
@@ -109,14 +108,13 @@ class CtcTrainer(FirstStageTrainer):
             lambda item: named(parts[item]),
         )
 
-    def _dev_figures(self, scorer: Scorer) -> dict[str, float]:
+    def _dev_figures(self) -> dict[str, float]:
         """The accuracy is of the phones and delimiters that greedy decoding gives."""
         items = (
             [(feats, self._labels(example)) for example, feats in batch]
             for batch in self._ctx.feats.batches(_by_length(self._ctx.held_out), "dev")
         )
-        sums = np.sum(list(parallel_map(self._ctx.team, _sums, scorer, items)), 0)
-        loss, frames, errors, labels = sums.tolist()
+        loss, frames, errors, labels = self._dev_sums(_sums, items)
         return {"dev_loss": loss / frames, "dev_accuracy": 1 - errors / labels}
 
     def _finish(self) -> Array:
@@ -124,7 +122,7 @@ class CtcTrainer(FirstStageTrainer):
         ctx, lexicon = self._ctx, self._ctx.language.lexicon
         examples = [e for e in _by_length(ctx.train) if any(len(lexicon[w]) > 1 for w in e.words)]
         aligner = Aligner(self._model.system, ctx.language.vocabulary(sentences(examples)))
-        scorer, path = self._scorer.following(self._network), self._folder / ALIGNMENTS
+        scorer, path = self._scorer(), self._folder / ALIGNMENTS
         align_by_network(
             ctx.team,
             examples[:: len(examples) // _MOST_ALIGNED + 1],
@@ -156,7 +154,7 @@ def _summed_loss(logits: Tensor, frames: list[int], labels: Sequence[Array]) -> 
     )
 
 
-def _sums(scorer: Scorer, batch: _Batch) -> Array:
+def _sums(scorer: Scorer | DeviceScorer, batch: _Batch) -> Array:
     """The loss, the frames, the errors of greedy decoding, and the labels."""
     total = np.zeros(4)
     all_scores = scorer.scores_of_each([feats for feats, _ in batch])

@@ -4,7 +4,8 @@ import copy
 import math
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,11 +16,13 @@ import torch
 from hubbub.asr.data.examples import total_frames
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.network import Network
-from hubbub.asr.models.scorer import Scorer
+from hubbub.asr.models.scorer import DeviceScorer, Scorer
 from hubbub.asr.settings import CrossEntropy
 from hubbub.asr.stages.context import StageContext, Stream
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log, progress
+from hubbub.runtime.mapping import parallel_map
+from hubbub.runtime.team import Team
 from hubbub.training.compute import Compute
 from hubbub.training.fit import Trainer
 from hubbub.training.flat import FlatParameters
@@ -85,8 +88,7 @@ class FirstStageTrainer(Trainer):
         self, ctx: StageContext, model: AcousticModel, network: Network, folder: Path
     ) -> None:
         self._ctx, self._model, self._network, self._folder = ctx, model, network, folder
-        batcher = network.batcher(model.transform, model.usual_frames)
-        self._scorer = Scorer.of(network, batcher, 0 * model.log_priors, ctx.worker_compute)
+        self._batcher = network.batcher(model.transform, model.usual_frames)
         self._first_weights = FlatParameters(network).read()
         super().__init__(network, folder, ctx.settings.faults.checkpoint_seconds, math.inf)
 
@@ -97,7 +99,7 @@ class FirstStageTrainer(Trainer):
     def _plan(self, rng: np.random.Generator) -> Plan: ...
 
     @abstractmethod
-    def _dev_figures(self, scorer: Scorer) -> dict[str, float]:
+    def _dev_figures(self) -> dict[str, float]:
         """``dev_loss`` and ``dev_accuracy``."""
 
     @abstractmethod
@@ -119,6 +121,15 @@ class FirstStageTrainer(Trainer):
         return self.notes | {"epochs": ctx.settings.ce.epochs, "setbacks": self.setbacks}
 
     def epochs(self, start: TrainState, hook: CheckpointHook) -> Generator[Epoch, None, None]:
+        ctx = self._ctx
+        # Replicas on GPUs are a team of their own, and the CPUs' workers go on aligning.
+        apart = (
+            ctx.replicas and ctx.compute.device != "cpu" and start.epochs < ctx.settings.ce.epochs
+        )
+        with ctx.machines.team(len(ctx.replicas), gpus=True) if apart else nullcontext() as team:
+            yield from self._epochs(team or ctx.team, start, hook)
+
+    def _epochs(self, team: Team, start: TrainState, hook: CheckpointHook) -> Iterator[Epoch]:
         ctx, epochs = self._ctx, self._ctx.settings.ce.epochs
         job = self._job(copy.deepcopy(self._network))
         driver: Replica | Replicas | None = None
@@ -146,7 +157,7 @@ class FirstStageTrainer(Trainer):
             if driver is None:
                 work = StepStats(loss=place["loss"] / job.frames) if "loss" in place else start.work
                 driver = self._driver(
-                    job, replace(start, items=first, work=work), len(plan.middles)
+                    team, job, replace(start, items=first, work=work), len(plan.middles)
                 )
             if not ctx.replicas:
                 job.network.rng = rng = ctx.rng(Stream.CE_DROPOUT, number)
@@ -178,7 +189,16 @@ class FirstStageTrainer(Trainer):
 
     def _measured(self, weights: Array) -> dict[str, float]:
         self.flat.write(weights)
-        return self._dev_figures(self._scorer.following(self._network))
+        return self._dev_figures()
+
+    def _scorer(self, log_priors: Array | None = None) -> Scorer | DeviceScorer:
+        priors = 0 * self._model.log_priors if log_priors is None else log_priors
+        return self._ctx.scorer(self._network, self._batcher, priors)
+
+    def _dev_sums(self, sums: Callable[[Any, Any], Any], items: Iterable[Any]) -> list[float]:
+        """The total of ``sums(scorer, item)``, from the workers or else from a GPU."""
+        team = self._ctx.team if isinstance(scorer := self._scorer(), Scorer) else None
+        return np.sum(list(parallel_map(team, sums, scorer, items)), 0).tolist()
 
     def _stay_near_the_start(self) -> dict[str, float]:
         """Against forgetting: go only as far from the first weights as dev's gain needs."""
@@ -191,10 +211,12 @@ class FirstStageTrainer(Trainer):
         log.info("  keeping %.0f%% of the change in the weights", 100 * share)
         return found | {"share_of_change": share}
 
-    def _driver(self, job: FirstStageJob, start: TrainState, items: int) -> Replica | Replicas:
+    def _driver(
+        self, team: Team, job: FirstStageJob, start: TrainState, items: int
+    ) -> Replica | Replicas:
         ctx = self._ctx
         if not ctx.replicas:
             return Replica(job, ReplicaSpec(0, ctx.compute.device, 0)).take_up(start)
         seed = int(ctx.rng(Stream.REPLICAS, start.epochs).integers(2**31))
         start = replace(start, items=min(start.items, items - 1))  # the last brings the weights
-        return Replicas(ctx.team, job, start, ctx.settings.sync, ctx.replicas, seed)
+        return Replicas(team, job, start, ctx.settings.sync, ctx.replicas, seed)

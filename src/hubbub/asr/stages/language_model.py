@@ -50,9 +50,7 @@ class GraphMaker:
         model, weights = self._language_model()
         for is_open in kinds:
             graph = self._graph(model, is_open)
-            decoder, result = tune(
-                ctx.team, Decoder(self.model, graph, options), ctx.dev, ctx.feats
-            )
+            decoder, result = tune(ctx, Decoder(self.model, graph, options))
             found.append((decoder, result | {"open_vocabulary": is_open, "lm_weights": weights}))
             told = "  dev WER %.2f%%, CER %.2f%%" + is_open * ", with an open vocabulary"
             log.info(told, result["wer"], result["cer"])

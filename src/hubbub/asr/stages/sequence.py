@@ -203,7 +203,7 @@ class RecipeSequenceTrainer(SequenceTrainer):
         )
 
     def dev_errors(self, decoder: Decoder) -> dict[str, Any]:
-        return tune(self.team, decoder, self._ctx.dev, self._ctx.feats)[1]
+        return tune(self._ctx, decoder)[1]
 
     def _badness(self, result: dict[str, Any]) -> float:
         """A CTC model's spelt words are often nearly right, so its letters count too."""

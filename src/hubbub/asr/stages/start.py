@@ -15,7 +15,6 @@ from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Fbank, FrontEnd
 from hubbub.asr.models.kinds import network_class, trainable
 from hubbub.asr.models.network import Network
-from hubbub.asr.models.scorer import Scorer
 from hubbub.asr.models.trained import MlpLayers
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.alignments import Alignments, align_by_network, align_from_nothing
@@ -163,7 +162,7 @@ class ModelStart(Start):
         aligner = Aligner(model.system, ctx.language.vocabulary(sentences(examples)))
         network = self.network(ctx, model)
         batcher = network.batcher(model.transform, model.usual_frames)
-        scorer = Scorer.of(network, batcher, model.log_priors, ctx.worker_compute)
+        scorer = ctx.scorer(network, batcher, model.log_priors)
         return model, align_by_network(ctx.team, examples, ctx.feats, aligner, scorer, path)
 
     def network(self, ctx: StageContext, model: AcousticModel) -> Network:

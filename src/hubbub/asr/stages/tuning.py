@@ -1,5 +1,6 @@
 """The language-model weight and word penalty, chosen on dev and confirmed by a fresh decode."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -8,12 +9,15 @@ import kaldialign
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from hubbub.asr.data.examples import Example, FeatureStore
+from hubbub.asr.data.examples import Example
 from hubbub.asr.decoding.confidence import calibration_of
 from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.models.acoustic import AcousticModel
+from hubbub.asr.models.front_ends import Pieces
+from hubbub.asr.models.kinds import trainable
+from hubbub.asr.stages.context import StageContext
 from hubbub.base.arrays import Array
 from hubbub.runtime.mapping import parallel_map
-from hubbub.runtime.team import Team
 from hubbub.scoring.wer import commonest_errors, edits, word_errors
 from hubbub.search.lattice import arc_costs, cheapest_from_start, path_of
 
@@ -24,15 +28,14 @@ _SMOOTHING = 1.5  # grid steps: a small dev set's lowest point is luck, its lowe
 _OUTLANDISHNESS = 3 * np.add.outer(np.log(_WEIGHTS / 10) ** 2, (_PENALTIES / 4) ** 2)
 _TRUSTED_RATIO = 1.5  # lattices made at one weight say little about a weight further off
 
-_Batch = list[tuple[Example, Array]]
+_Judge = Callable[[Decoder, Example, Any], Any]
+"""Takes an utterance's scores, whole or in pieces."""
 
 
-def tune(
-    team: Team, decoder: Decoder, dev: list[Example], feats: FeatureStore
-) -> tuple[Decoder, dict[str, Any]]:
+def tune(ctx: StageContext, decoder: Decoder) -> tuple[Decoder, dict[str, Any]]:
     """The decoder with its best options, and the errors that ``transcribe`` would make so."""
     for _ in range(3):
-        grids = parallel_map(team, _error_grid, decoder, feats.batches(dev, "tuning on dev"))
+        grids = _on_dev(ctx, decoder, _errors, "tuning on dev")
         errors = gaussian_filter(sum(grids, np.zeros(1)), _SMOOTHING, mode="nearest")
         row, column = np.unravel_index((errors + _OUTLANDISHNESS).argmin(), errors.shape)
         old = decoder.options
@@ -40,13 +43,12 @@ def tune(
         decoder = Decoder(decoder.model, decoder.graph, new)
         if 1 / _TRUSTED_RATIO < new.lm_weight / old.lm_weight < _TRUSTED_RATIO:
             break
-    return decoder, assess(team, decoder, dev, feats)
+    return decoder, assess(ctx, decoder)
 
 
-def assess(team: Team, decoder: Decoder, dev: list[Example], feats: FeatureStore) -> dict[str, Any]:
+def assess(ctx: StageContext, decoder: Decoder) -> dict[str, Any]:
     """The errors of a fresh decode, and the options that it had."""
-    found = parallel_map(team, _words, decoder, feats.batches(dev, "decoding dev"))
-    hypotheses = {key: words for batch in found for key, words in batch}
+    dev, hypotheses = ctx.dev, dict(_on_dev(ctx, decoder, _words, "decoding dev", cut=True))
     references = {example.key: example.words for example in dev}
     result = word_errors(references, hypotheses)
     cer = word_errors(references, hypotheses, characters=True).wer
@@ -56,45 +58,63 @@ def assess(team: Team, decoder: Decoder, dev: list[Example], feats: FeatureStore
     )
 
 
-def with_calibration(
-    team: Team, decoder: Decoder, dev: list[Example], feats: FeatureStore
-) -> Decoder:
+def with_calibration(ctx: StageContext, decoder: Decoder) -> Decoder:
     """The decoder with confidences that are true to dev."""
-    found = parallel_map(team, _judged, decoder, feats.batches(dev, "calibrating on dev"))
-    rows = np.vstack([np.zeros((0, 3)), *(rows for batch in found for rows in batch)])
+    rows = np.vstack(list(_on_dev(ctx, decoder, _judged, "calibrating on dev")))
     options = replace(decoder.options, calibration=calibration_of(rows[:, :2], rows[:, 2]))
     return Decoder(decoder.model, decoder.graph, options)
 
 
-def _judged(decoder: Decoder, batch: _Batch) -> list[Array]:
+def _on_dev(
+    ctx: StageContext, decoder: Decoder, judge: _Judge, label: str, cut: bool = False
+) -> Iterator[Any]:
+    """Each utterance's result. Workers search, and score too unless there is a GPU."""
+    items: Iterator[Any] = ctx.feats.batches(ctx.dev, label)
+    if here := ctx.compute.device != "cpu":
+        network = trainable(decoder.model.network).eval().on(ctx.compute.device)
+        model = replace(decoder.model, network=network)
+        items = ([(e, _scored(model, feats, cut)) for e, feats in batch] for batch in items)
+    for found in parallel_map(ctx.team, _each, (decoder, judge, cut, here), items):
+        yield from found
+
+
+def _scored(model: AcousticModel, feats: Array, cut: bool) -> Array | Pieces:
+    if not cut:
+        return model.scores(feats)
+    pieces = model.scored_feats(feats)
+    return Pieces(pieces.spans, list(pieces.arrays))
+
+
+def _each(
+    context: tuple[Decoder, _Judge, bool, bool], batch: list[tuple[Example, Any]]
+) -> list[Any]:
+    decoder, judge, cut, scored = context
+    return [
+        judge(decoder, example, own if scored else _scored(decoder.model, own, cut))
+        for example, own in batch
+    ]
+
+
+def _judged(decoder: Decoder, example: Example, scores: Array) -> Array:
     """For each word that is recognized, its evidence and whether it is right."""
-    found = []
-    for example, feats in batch:
-        if lattice := decoder.word_lattice(scores := decoder.model.scores(feats)):
-            words, _, evidence = decoder.best_words(lattice, scores)
-            pairs = kaldialign.align(words, list(example.words), "")
-            found.append(
-                np.column_stack([evidence, [ours == said for ours, said in pairs if ours]])
-            )
-    return found
+    if not (lattice := decoder.word_lattice(scores)):
+        return np.zeros((0, 3))
+    words, _, evidence = decoder.best_words(lattice, scores)
+    pairs = kaldialign.align(words, list(example.words), "")
+    return np.column_stack([evidence, [ours == said for ours, said in pairs if ours]])
 
 
 def _weights(decoder: Decoder) -> list[float]:
     return (_WEIGHTS * (decoder.model.usual_weight / 10)).round(2).tolist()
 
 
-def _words(decoder: Decoder, batch: _Batch) -> list[tuple[str, list[str]]]:
-    return [
-        (example.key, decoder.words(decoder.model.scored_feats(feats))) for example, feats in batch
-    ]
+def _words(decoder: Decoder, example: Example, scored: Pieces) -> tuple[str, list[str]]:
+    return example.key, decoder.words(scored)
 
 
-def _error_grid(decoder: Decoder, batch: _Batch) -> Array:
-    return sum((_errors(decoder, example.words, feats) for example, feats in batch), np.zeros(1))
-
-
-def _errors(decoder: Decoder, reference: tuple[str, ...], feats: Array) -> Array:
-    if (lattice := decoder.word_lattice(decoder.model.scores(feats))) is None:
+def _errors(decoder: Decoder, example: Example, scores: Array) -> Array:
+    reference = example.words
+    if (lattice := decoder.word_lattice(scores)) is None:
         return np.full((len(_WEIGHTS), len(_PENALTIES)), len(reference))
 
     @cache

@@ -59,5 +59,5 @@ def padded(frames: Tensor, lengths: Sequence[int]) -> Tensor:
 
 def real_frames(lengths: Sequence[int], batch: Tensor) -> Tensor:
     """The mask (items, frames) that is true where ``batch`` is not padding."""
-    ends = torch.tensor(lengths, device=batch.device)
+    ends = torch.tensor(lengths).to(batch.device, non_blocking=True)
     return torch.arange(batch.shape[1], device=batch.device) < ends[:, None]

@@ -66,12 +66,17 @@ class ContextScorer(nn.Module):
     def forward(
         self, speech: Tensor, speakers: Tensor, used: Tensor, real: Tensor | None
     ) -> Tensor:
-        """Scores (items, frames, slots). An item's empty slots score the same, so one is run."""
+        """Scores (items, frames, slots). An item's empty slots score the same, so a CPU runs one.
+
+        In training a GPU runs all, since counting them would wait for it.
+        """
         slots = torch.arange(used.shape[1], device=used.device).expand_as(used)
         first_empty = used.byte().argmin(1, keepdim=True)
-        stand_in = slots if self.training and self._random else slots.where(used, first_empty)
-        computed = stand_in == slots
-        items, chosen = computed.nonzero(as_tuple=True)
+        every = self.training and (self._random or not used.is_cpu)
+        stand_in = slots if every else slots.where(used, first_empty)
+        computed, places = stand_in == slots, torch.arange(used.numel(), device=used.device)
+        places = places if every else places[computed.flatten()]
+        items, chosen = places // used.shape[1], places % used.shape[1]
         speech = speech.index_select(0, items)
         pairs = torch.cat([speech, speakers[items, chosen, None].expand_as(speech)], 2)
         frames = self._dropout(pairs * math.sqrt(pairs.shape[2]))

@@ -28,6 +28,8 @@ from hubbub.training.replicas.sync import Sync
 NO_ITEM = object
 """In place of an item's data. Being a class, it is still itself after it has travelled."""
 
+_WEIGHTS_A_STEP, _LONGEST_PERIOD = 250_000, 50
+
 
 class Replica:
     def __init__(self, job: Job, spec: ReplicaSpec) -> None:
@@ -81,6 +83,7 @@ class Replica:
         return StepStats.of_step(self._differentiate(batch), self.stepper.descend(schedule))
 
     def _differentiate(self, batch: Any) -> Tensor:
+        self.stepper.begin()
         return self.stepper.differentiate(self._job.loss(batch))
 
 
@@ -93,6 +96,10 @@ class GossipingReplica(Replica):
         self._gossip = Gossip(
             worker, self, sync.exchange, np.random.default_rng(spec.seed), generation
         )
+        self._period = sync.period
+        if spec.device != "cpu":  # an exchange passes all weights through the host
+            weights = sum(map(torch.numel, self.flat.tensors()))
+            self._period = max(sync.period, min(weights // _WEIGHTS_A_STEP, _LONGEST_PERIOD))
         self._partners: Collection[int] = ()
         self._steps = spec.index  # so that the workers do not all begin at the same step
         self._own: Tensor | None = None
@@ -121,7 +128,7 @@ class GossipingReplica(Replica):
         stats = super()._step(batch, schedule)
         self._steps += 1
         self._gossip.attend(self._worker.peers())
-        if self._steps % self._sync.period == 0:
+        if self._steps % self._period == 0:
             self._gossip.begin(self._partners)
         return stats
 

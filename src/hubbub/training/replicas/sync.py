@@ -14,4 +14,4 @@ class Sync(Settings):
     exchange: Exchange = "parameters"
     """What gossip exchanges: `parameters`, `gradients` or `both`."""
     period: int = Field(default=2, ge=1)
-    """A gossiping worker begins an exchange after this many steps."""
+    """A gossiping worker begins an exchange after this many steps; on a GPU, maybe more."""

@@ -1,6 +1,6 @@
 """The tasks by which a worker starts its replica and trains it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ import torch
 from hubbub.base.arrays import Array
 from hubbub.runtime.team import Worker
 from hubbub.training.compute import prepare_process
+from hubbub.training.devices import take
 from hubbub.training.job import Job, ReplicaSpec, StepStats, TrainState
 from hubbub.training.replicas.allreduce import ReducingReplica
 from hubbub.training.replicas.replica import GossipingReplica, Replica
@@ -28,6 +29,7 @@ class Plan:
     remote: bool
     """On a cluster, every worker has a GPU of its own and calls it the first."""
     replica: Replica | None = None
+    unreported: StepStats = field(default_factory=StepStats)
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,7 @@ def start_replica(worker: Worker, spec: ReplicaSpec) -> None:
     plan: Plan = worker.newest(PUBLISHED)
     prepare_process()
     torch.manual_seed(spec.seed)
-    if spec.device != "cpu":
-        torch.cuda.set_device(torch.device(spec.device).index or 0)
+    take(spec.device)
     if plan.sync.method == "gossip":
         plan.replica = GossipingReplica(plan.job, spec, worker, plan.sync, plan.generation)
     else:
@@ -63,9 +64,16 @@ def start_replica(worker: Worker, spec: ReplicaSpec) -> None:
 
 
 def train_item(worker: Worker, order: Order) -> Report:
-    replica: Replica = worker.newest(PUBLISHED).replica
+    plan: Plan = worker.newest(PUBLISHED)
+    replica = plan.replica
+    assert replica
     if order.start:
         replica.take_up(order.start)
-    stats = replica.train(order.data, order.schedule, order.partners).settled()
+    stats = plan.unreported + replica.train(order.data, order.schedule, order.partners)
+    if replica.stepper.masks and not (order.wants_weights or order.wants_state):
+        # Reading the loss would wait for the GPU, so it goes with the next weights.
+        plan.unreported = replace(stats, seconds=0.0)
+        return Report(StepStats(seconds=stats.seconds), None, None)
+    stats, plan.unreported = stats.settled(), StepStats()
     weights = replica.flat.read() if order.wants_weights else None
     return Report(stats, weights, replica.state() if order.wants_state else None)
