@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from support.kaldi import Kaldi
+from support.on_gpu import SimulatedGpu
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -58,3 +59,8 @@ def kaldi():
     if not os.environ.get("HUBBUB_KALDI"):
         pytest.skip("set HUBBUB_KALDI to the folder of Kaldi's programs")
     return Kaldi(Path(os.environ["HUBBUB_KALDI"]).resolve())
+
+
+@pytest.fixture
+def gpu(monkeypatch, tmp_path_factory):
+    return SimulatedGpu(monkeypatch, tmp_path_factory.mktemp("gpu"))

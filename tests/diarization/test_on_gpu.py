@@ -1,0 +1,34 @@
+"""SOND on the simulated GPU."""
+
+import json
+
+import pytest
+
+from support.commands import hubbub
+from support.on_gpu import waiting
+from support.sond import TINY
+
+
+@pytest.fixture
+def config(tmp_path):
+    (path := tmp_path / "tiny.yaml").write_text(json.dumps(TINY))
+    return "--config", path
+
+
+def test_every_stage_and_diarizing_run_there(gpu, speakers, meetings, config, tmp_path):
+    changes = (f"--set={stage}.batches=3" for stage in ("speakers", "frozen", "joint", "tuning"))
+    run = tmp_path / "run"
+    hubbub("diar", "train", speakers, meetings, "--out", run, *config, *changes, "--set=loaders=0")
+    assert len(steps := gpu.steps()) == 12 and waiting(steps) <= 4 / 12
+    audio, out = meetings / "one.wav", tmp_path / "turns.rttm"
+    hubbub("diar", "run", audio, "--model", run, "--out", out)
+    assert out.is_file()
+
+
+def test_replicas_with_a_loader_do_not_wait_after_each_item(gpu, meetings, config, tmp_path):
+    changes = "--set=tuning.batches=24", "--set=loaders=1", "--sync=allreduce"
+    changes += tuple(f"--set={stage}.epochs=0" for stage in ("speakers", "frozen", "joint"))
+    run = tmp_path / "run"
+    hubbub("diar", "train", meetings, "--out", run, "--device=sim:0,sim:0", *config, *changes)
+    steps = gpu.steps()
+    assert len({step["process"] for step in steps}) == 2 and waiting(steps) <= 4 / 12

@@ -1,0 +1,35 @@
+"""Graphs on the simulated GPU."""
+
+import numpy as np
+import pytest
+
+from hubbub import gcn
+from support.commands import hubbub
+from support.graphs import planted, read
+from support.on_gpu import median, waiting
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_whole_graph_stays_on_the_device_and_predicts_as_on_a_cpu(gpu, tmp_path, sparse):
+    graph, run = planted(), tmp_path / "run"
+    if sparse:
+        graph["features"] = np.eye(300, dtype="f4")[graph["labels"] + 3 * (np.arange(120) % 5)]
+    np.savez(file := tmp_path / "graph.npz", **graph)
+    hubbub("gcn", "train", file, "--out", run, "--set=training.epochs=40", "--set=clusters.parts=1")
+    steps, weights = gpu.steps(), (run / "model.safetensors").stat().st_size
+    assert median(steps, "up") < 1.1 * weights  # the average goes up to be evaluated
+    assert not [place for step in steps[1:] for place in step["waits"] if "network.py" in place]
+    hubbub("gcn", "predict", run, file, "--out", tmp_path / "found.csv")
+    found = [int(row["label"]) for row in read(tmp_path / "found.csv")]
+    assert found == list(map(int, gcn.predict(run, file, device="cpu").labels))
+    assert np.mean(found == graph["labels"]) > 0.85
+
+
+def test_all_reduce_waits_for_no_device_within_an_epoch(gpu, tmp_path):
+    np.savez(file := tmp_path / "graph.npz", **(graph := planted(1200)))
+    changes = "training.epochs=4", "clusters.parts=40", "clusters.per_batch=1"
+    flags = "--device=sim:0,sim:0", "--sync=allreduce", *(f"--set={each}" for each in changes)
+    hubbub("gcn", "train", file, "--out", tmp_path / "run", *flags)
+    assert waiting(gpu.steps()) < 0.2
+    found = gcn.predict(tmp_path / "run", file, device="cpu").labels
+    assert np.mean(np.array(found) == graph["labels"]) > 0.8

@@ -1,0 +1,66 @@
+"""Choosing GPUs, and what holds on any, on the simulated one."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from hubbub.runtime.machines import Machines
+from hubbub.training import devices
+from support.commands import hubbub
+from support.graphs import planted
+
+
+def test_the_simulated_gpu_refuses_mixing_and_sees_waits_and_bytes(gpu):
+    gpu.python("""
+import pytest, torch
+from hubbub.training.compute import Compute
+from hubbub.training.step import Stepper
+compute = Compute.choose("auto")
+module = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.BatchNorm1d(3)).to(compute.device)
+stepper = Stepper(module, torch.optim.Adam(module.parameters(), fused=True))
+with pytest.raises(RuntimeError, match="and on the CPU"):
+    module(torch.ones(2, 3))
+inputs = torch.randn(5, 3).numpy()
+for number in range(4):
+    before = [each.clone() for each in module.state_dict().values() if each.is_floating_point()]
+    stepper.begin()
+    loss = module(compute.tensor(inputs * (torch.nan if number == 3 else 1))).exp().sum()
+    if number == 2:
+        loss.item()
+    stepper.step(loss)
+after = [each for each in module.state_dict().values() if each.is_floating_point()]
+assert len(after) == 6 and all(map(torch.equal, before, after))
+""")
+    _, plain, looked, refused = gpu.steps()
+    assert (plain["waits"], plain["up"], plain["down"]) == ([], 60, 0)
+    assert len(looked["waits"]) == 1 and not refused["waits"]
+
+
+def test_a_card_that_runs_no_kernel_is_passed_over_or_refused(gpu, monkeypatch, tmp_path):
+    monkeypatch.setenv("SIMULATED_FAULT", "no kernel image is available")
+    np.savez(tmp_path / "graph.npz", **planted())
+    command = "gcn", "train", tmp_path / "graph.npz", "--set=training.epochs=2"
+    said = hubbub(*command, "--out", tmp_path / "auto").stderr
+    assert said.count("the CPU is: no kernel image") == 1 and "worker on cpu" in said
+    said = hubbub(*command, "--out", tmp_path / "named", "--device=sim", fails=True).stderr
+    assert "sim:0 cannot run (no kernel image" in said and not (tmp_path / "named").exists()
+
+
+@pytest.mark.parametrize(
+    ("names", "workers", "least", "expected"),
+    [
+        ("cuda", None, 1, [0]),
+        ("cuda", 4, 1, [0, 1, 2, 0]),
+        ("auto", None, 2, [0, 1, 2]),
+        ("cuda:1", None, 2, [1, 1]),
+        ("cuda:2,cuda", 3, 1, [2, 0, 2]),
+    ],
+)
+def test_replicas_spread_over_the_gpus_that_are_meant(monkeypatch, names, workers, least, expected):
+    taken = []
+    three = SimpleNamespace(is_available=lambda: 1, device_count=lambda: 3, set_device=taken.append)
+    monkeypatch.setattr(devices, "gpus", lambda: three)
+    monkeypatch.setattr(devices, "_fault", lambda _: None)
+    found = devices.replica_devices(Machines(), names, workers, least)
+    assert found == [f"cuda:{index}" for index in expected] and set(taken) == {found[0]}
