@@ -57,7 +57,7 @@ class _Untuned(RecipeSequenceTrainer):
     """Decodes dev once, with the options that it is given, which saves most of a short trial."""
 
     def dev_errors(self, decoder: Decoder) -> dict[str, Any]:
-        return assess(self._ctx.team, decoder, self._ctx.dev, self._ctx.feats)
+        return assess(self._ctx, decoder)
 
 
 @dataclass(frozen=True)
