@@ -106,15 +106,11 @@ def test_smbr_that_is_scored_there_learns_what_a_cpu_does(gpu, training, trained
     assert gains[0] == pytest.approx(gains[1], rel=0.2)
 
 
-def test_gossip_between_gpus_sends_a_large_networks_weights_seldom(
-    gpu, training, trained, tmp_path
-):
-    changes = "network.width=1400", "ce.epochs=1", "ce.minibatch=256", "ce.realignments=0"
-    flags = "--device=sim:0,sim:0", "--workers=1", "--set=sequence.passes=0"
-    ours = retrained(training, trained, tmp_path, *flags, *(f"--set={c}" for c in changes))
-    steps = gpu.steps()
-    assert len({step["process"] for step in steps}) == 2
-    assert ours["ce"]["dev_accuracy"] > 0.1 and 0.02 < waiting(steps) < 0.3
+def test_replicas_there_are_a_team_apart_from_the_workers(gpu, training, trained, tmp_path):
+    changes = "ce.epochs=1", "ce.minibatch=2048", "sequence.passes=0"
+    flags = "--device=sim:0,sim:0", "--workers=1", *(f"--set={c}" for c in changes)
+    assert retrained(training, trained, tmp_path, *flags)["ce"]["dev_accuracy"] > 0.1
+    assert len({step["process"] for step in gpu.steps()}) == 2
 
 
 def test_a_tdnnf_trains_there(gpu, training, tmp_path):

@@ -19,7 +19,7 @@ def test_every_stage_and_diarizing_run_there(gpu, speakers, meetings, config, tm
     changes = (f"--set={stage}.batches=3" for stage in ("speakers", "frozen", "joint", "tuning"))
     run = tmp_path / "run"
     hubbub("diar", "train", speakers, meetings, "--out", run, *config, *changes, "--set=loaders=0")
-    assert len(steps := gpu.steps()) == 12 and waiting(steps) <= 4 / 12
+    assert len(steps := gpu.steps()) == 15 and waiting(steps) <= 5 / 15  # five epochs' starts
     audio, out = meetings / "one.wav", tmp_path / "turns.rttm"
     hubbub("diar", "run", audio, "--model", run, "--out", out)
     assert out.is_file()

@@ -35,6 +35,7 @@ assert module.weight.item() == 1.5
 
 machines = Machines("auto")
 with machines.team(gpus=True) as team:
+    assert team.rendezvous().startswith("tcp://")
     seen = lambda *_: os.environ["CUDA_VISIBLE_DEVICES"]
     assert team.size == 1 and list(parallel_map(team, seen, None, [0])) == ["0"]
 with machines.team() as team:

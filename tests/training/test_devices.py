@@ -37,6 +37,18 @@ assert len(after) == 6 and all(map(torch.equal, before, after))
     assert len(looked["waits"]) == 1 and not refused["waits"]
 
 
+def test_gossip_passes_a_large_networks_weights_through_the_host_seldom(gpu):
+    gpu.python("""
+import torch
+from hubbub.training import train_module
+module = torch.nn.ParameterList([torch.zeros(1), torch.zeros(2_500_000)])
+loss, sgd = lambda own, target: (own[0] - target).square().sum(), lambda p: torch.optim.SGD(p, 0.1)
+(epoch,) = train_module(module, loss, 200 * [1], sgd, epochs=1, workers=2, device="sim")
+assert epoch["exchanges"] > 4 and abs(module[0].item() - 1) < 0.01
+""")
+    assert np.mean([step["down"] for step in gpu.steps()]) < 10_000_000 / 4
+
+
 def test_a_card_that_runs_no_kernel_is_passed_over_or_refused(gpu, monkeypatch, tmp_path):
     monkeypatch.setenv("SIMULATED_FAULT", "no kernel image is available")
     np.savez(tmp_path / "graph.npz", **planted())

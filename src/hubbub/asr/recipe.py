@@ -116,7 +116,11 @@ def train(
         replicas = replica_devices(machines, device, None, least=1 if cluster else 2)
         replicas = replicas[: workers if cluster else None]
     elif settings.sync.method != "none":
-        workers = len(replicas := replica_devices(machines, device, workers))
+        listed = len(devices) > 1
+        replicas = replica_devices(machines, device, None if listed else workers)
+        workers = workers or max(len(replicas), machines.capacity() if listed else 1)
+        if workers < len(replicas):
+            raise HubbubError(f"{len(replicas)} devices need as many workers: raise --workers")
     compute = Compute.choose(devices[0], settings.precision)
     prepare_process()
     files = corpus, dev, lexicon, lm, language, digraphs, tier, start.words

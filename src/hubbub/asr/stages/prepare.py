@@ -18,6 +18,7 @@ from hubbub.asr.data.examples import (
 from hubbub.asr.lang.graphs import Language
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.encoder import Encoder
+from hubbub.asr.models.tdnnf_layers import TdnnfLayers
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.acoustics import with_surroundings
 from hubbub.asr.stages.context import StageContext
@@ -103,8 +104,8 @@ def prepare(
     inputs = settings.model_dump(include={"seed", "hmm", "inputs"}) | start.inputs
     inputs |= {"the lexicon": _digest(language, train + held_out)}
     inputs |= {"data.held_out": settings.data.held_out, "network.kind": settings.network.kind}
-    if settings.ce.lattice_free:  # which leaves the transitions uncounted
-        inputs["the first criterion"] = "lattice-free MMI"
+    if settings.network.kind == TdnnfLayers.kind and not settings.ce.lattice_free:
+        inputs["the first criterion"] = "cross-entropy"  # which has the transitions counted
     if size:
         inputs |= settings.model_dump(include={"network": True, "encoder": {"layers", "tuned"}})
     failures = run.stage(start.stage, inputs, align)
