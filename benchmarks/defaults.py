@@ -1,4 +1,4 @@
-"""What the host adds to the default recipes: beside products, a GPU, and a cluster's workers."""
+"""The host's own work in the default recipes: supplying a GPU, and feeding from many workers."""
 
 import time
 from argparse import Namespace
