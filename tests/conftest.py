@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from support.kaldi import Kaldi
-from support.on_gpu import SimulatedGpu
+from support.on_gpu import Gpu, SimulatedGpu
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -62,5 +62,10 @@ def kaldi():
 
 
 @pytest.fixture
-def gpu(monkeypatch, tmp_path_factory):
+def simulated(monkeypatch, tmp_path_factory):
     return SimulatedGpu(monkeypatch, tmp_path_factory.mktemp("gpu"))
+
+
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.cuda)])
+def gpu(request):
+    return Gpu() if request.param == "real" else request.getfixturevalue("simulated")

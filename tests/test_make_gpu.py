@@ -12,6 +12,7 @@ def test_make_gpu_runs_every_part_on_a_cpu_without_outside_data(tmp_path):
         command, cwd=Path(__file__).parents[1], env=bare | {"CUDA_VISIBLE_DEVICES": ""}, check=True
     )
     found = json.loads((tmp_path / "gpu.json").read_text())
-    assert list(found["rates"]) == ["cross_entropy", "feed", "sond", "gcn"]
+    assert found["rates"].pop("fed_vs_preloaded")["fed"] > 0
+    assert list(found["rates"]) == ["cross_entropy", "tdnnf", "feed", "sond", "gcn"]
     assert all(rates["cpu"] > 0 for rates in found["rates"].values())
     assert any("there is no GPU" in line for line in found["tests"]) and not found["faults"]

@@ -189,13 +189,15 @@ def test_one_synchronous_pass_is_kaldis_mmi(fixtures, recipe, tmp_path):
     assert_reproduces(tmp_path / "final.nnet", fixtures, "mmi")
 
 
-def test_a_pass_on_the_simulated_gpu_is_kaldis_and_never_waits(gpu, fixtures, recipe, tmp_path):
+def test_a_pass_on_the_simulated_gpu_is_kaldis_and_never_waits(
+    simulated, fixtures, recipe, tmp_path
+):
     config = {"sequence": {"passes": 1, "rate": 1e-4, "criterion": "mmi"}}
     terms = recipe | {"out": tmp_path, "as_kaldi": True, "config": config, "workers": 1}
     terms = json.loads(json.dumps(terms | {"device": "sim"}, default=str))
-    gpu.python(f"from hubbub import asr; asr.sequence_train(**{terms})")
+    simulated.python(f"from hubbub import asr; asr.sequence_train(**{terms})")
     assert_reproduces(tmp_path / "final.nnet", fixtures, "mmi")
-    assert [bool(step["waits"]) for step in gpu.steps()] == [True, *11 * [False]]
+    assert [bool(step["waits"]) for step in simulated.steps()] == [True, *11 * [False]]
 
 
 def test_the_defaults_learn_hold_out_and_are_remembered(fixtures, recipe, tmp_path):

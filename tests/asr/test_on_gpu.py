@@ -1,4 +1,4 @@
-"""Recognition on the simulated GPU, and the distortions that it makes there."""
+"""Recognition on a GPU, simulated or real, and the distortions that it makes there."""
 
 import json
 import shutil
@@ -87,30 +87,36 @@ def retrained(training, trained, folder, *flags):
 
 def test_cross_entropy_is_as_good_there_and_its_steps_do_not_wait(gpu, training, trained, tmp_path):
     changes = "--set=ce.dropout=0.11", "--set=sequence.passes=0"
-    ours = retrained(training, trained, tmp_path, "--device=sim", *changes)
-    theirs, steps = json.loads((trained / "summary.json").read_text()), gpu.steps()
+    ours = retrained(training, trained, tmp_path, f"--device={gpu.name}", *changes)
+    theirs = json.loads((trained / "summary.json").read_text())
     assert ours["ce"]["dev_accuracy"] > 0.95 * theirs["ce"]["dev_accuracy"] and ours["wer"] < 40
-    assert sum(bool(step["waits"]) for step in steps) <= 8 < len(steps) / 10  # epochs' starts
-    assert median(steps, "up") < 1024 * 40 and not median(steps, "down")
+    if gpu.simulated:
+        steps = gpu.steps()
+        assert sum(bool(step["waits"]) for step in steps) <= 8 < len(steps) / 10  # epochs' starts
+        assert median(steps, "up") < 1024 * 40 and not median(steps, "down")
+        assert median(steps, "replayed")
 
 
 def test_smbr_that_is_scored_there_learns_what_a_cpu_does(gpu, training, trained, tmp_path):
     flags = "--workers=1", "--set=sequence.passes=1", "--set=sequence.least_gradient=0"
-    scored_there = "--device=sim", "--set=sequence.scoring=device"
+    flags += ("--set=sequence.dropout=0",)  # a GPU draws other masks
+    scored_there = f"--device={gpu.name}", "--set=sequence.scoring=device"
     there, here = (
         retrained(training, trained, tmp_path / name, *flags, *more)["sequence"]
         for name, more in (("there", scored_there), ("here", ()))
     )
-    assert not any(step["waits"] for step in gpu.steps()[1:])
+    if gpu.simulated:
+        assert not any(step["waits"] for step in gpu.steps()[1:])
     gains = [own["passes"][0]["dev_accuracy"] - own["dev_accuracy_before"] for own in (there, here)]
     assert gains[0] == pytest.approx(gains[1], rel=0.2)
 
 
 def test_replicas_there_are_a_team_apart_from_the_workers(gpu, training, trained, tmp_path):
     changes = "ce.epochs=1", "ce.minibatch=2048", "sequence.passes=0"
-    flags = "--device=sim:0,sim:0", "--workers=1", *(f"--set={c}" for c in changes)
+    flags = f"--device={gpu.name}:0,{gpu.name}:0", "--workers=1", *(f"--set={c}" for c in changes)
     assert retrained(training, trained, tmp_path, *flags)["ce"]["dev_accuracy"] > 0.1
-    assert len({step["process"] for step in gpu.steps()}) == 2
+    if gpu.simulated:
+        assert len({step["process"] for step in gpu.steps()}) == 2
 
 
 def test_a_tdnnf_trains_there(gpu, training, tmp_path):
@@ -120,11 +126,20 @@ def test_a_tdnnf_trains_there(gpu, training, tmp_path):
         "ce.minibatch=1200",
         "sequence.passes=1",
     )
-    flags = "--network=tdnnf", "--device=sim", "--workers=1", *(f"--set={c}" for c in changes)
+    flags = (
+        "--network=tdnnf",
+        f"--device={gpu.name}",
+        "--workers=1",
+        *(f"--set={c}" for c in changes),
+    )
     hubbub(*training, "--out", tmp_path, *flags)
     lines = map(json.loads, (tmp_path / "metrics.jsonl").read_text().splitlines())
     first, second = (line["dev_loss"] for line in lines if "dev_loss" in line)
-    assert second < first and sum(bool(step["waits"]) for step in gpu.steps()) <= 3
+    assert second < first
+    if gpu.simulated:
+        steps = gpu.steps()
+        assert sum(bool(step["waits"]) for step in steps) <= 3
+        assert sum(step["replayed"] for step in steps) > 20
 
 
 def test_an_encoder_is_fine_tuned_and_transcribes_there(gpu, tmp_path):
@@ -137,9 +152,10 @@ def test_an_encoder_is_fine_tuned_and_transcribes_there(gpu, tmp_path):
     synthetic.write_corpus(few, ["m7"], 6, np.random.default_rng(1), rate=8000)
     flags = "--dev", few, "--init", tmp_path / "hub", "--out", run, "--workers=1"
     hubbub("asr", "train", few, *flags, *(f"--set={c}" for c in changes))
-    assert waiting(gpu.steps()) < 0.5
+    if gpu.simulated:
+        assert waiting(gpu.steps()) < 0.5
     there, here = (
         hubbub("asr", "transcribe", run, few, "--workers=1", f"--device={device}").stdout
-        for device in ("sim", "cpu")
+        for device in (gpu.name, "cpu")
     )
     assert np.mean(np.array(there.splitlines()) == here.splitlines()) > 0.8

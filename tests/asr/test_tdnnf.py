@@ -96,7 +96,7 @@ def test_lattice_free_mmi_has_the_gradient_of_a_sum_over_all_paths(compiled):
         2 * rng.standard_normal((*targets.shape, 2 * leaves), "f4"), requires_grad=True
     )
     criterion.compute = Compute() if compiled else IN_TORCH
-    criterion.add_gradient(logits, targets, 1.0, found := torch.zeros_like(logits))
+    criterion.add_gradient(logits, torch.tensor(targets), 1.0, found := torch.zeros_like(logits))
 
     def weight(path):
         total = criterion.unigram[path[0] - leaves]
@@ -141,7 +141,7 @@ def test_the_compiled_sums_are_torchs_for_many_rows_and_leaves():
     logits = torch.from_numpy(5 * rng.standard_normal((*targets.shape, 2 * leaves), "f4"))
     found = torch.ones(2, *logits.shape)
     for compute, out in zip((Compute(), IN_TORCH), found, strict=True):
-        replace(criterion, compute=compute).add_gradient(logits, targets, 2.0, out)
+        replace(criterion, compute=compute).add_gradient(logits, torch.tensor(targets), 2.0, out)
     assert found.std() > 0.1
     torch.testing.assert_close(*found, atol=1e-4, rtol=0)
 

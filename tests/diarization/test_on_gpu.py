@@ -1,4 +1,4 @@
-"""SOND on the simulated GPU."""
+"""SOND on a GPU, simulated or real."""
 
 import json
 
@@ -19,7 +19,8 @@ def test_every_stage_and_diarizing_run_there(gpu, speakers, meetings, config, tm
     changes = (f"--set={stage}.batches=3" for stage in ("speakers", "frozen", "joint", "tuning"))
     run = tmp_path / "run"
     hubbub("diar", "train", speakers, meetings, "--out", run, *config, *changes, "--set=loaders=0")
-    assert len(steps := gpu.steps()) == 15 and waiting(steps) <= 5 / 15  # five epochs' starts
+    if gpu.simulated:
+        assert len(steps := gpu.steps()) == 15 and waiting(steps) <= 5 / 15  # five epochs' starts
     audio, out = meetings / "one.wav", tmp_path / "turns.rttm"
     hubbub("diar", "run", audio, "--model", run, "--out", out)
     assert out.is_file()
@@ -29,6 +30,9 @@ def test_replicas_with_a_loader_do_not_wait_after_each_item(gpu, meetings, confi
     changes = "--set=tuning.batches=24", "--set=loaders=1", "--sync=allreduce"
     changes += tuple(f"--set={stage}.epochs=0" for stage in ("speakers", "frozen", "joint"))
     run = tmp_path / "run"
-    hubbub("diar", "train", meetings, "--out", run, "--device=sim:0,sim:0", *config, *changes)
-    steps = gpu.steps()
-    assert len({step["process"] for step in steps}) == 2 and waiting(steps) <= 4 / 12
+    twice = f"--device={gpu.name}:0,{gpu.name}:0"
+    hubbub("diar", "train", meetings, "--out", run, twice, *config, *changes)
+    assert (run / "summary.json").is_file()
+    if gpu.simulated:
+        steps = gpu.steps()
+        assert len({step["process"] for step in steps}) == 2 and waiting(steps) <= 4 / 12

@@ -1,4 +1,4 @@
-"""Graphs on the simulated GPU."""
+"""Graphs on a GPU, simulated or real."""
 
 import numpy as np
 import pytest
@@ -16,9 +16,10 @@ def test_a_whole_graph_stays_on_the_device_and_predicts_as_on_a_cpu(gpu, tmp_pat
         graph["features"] = np.eye(300, dtype="f4")[graph["labels"] + 3 * (np.arange(120) % 5)]
     np.savez(file := tmp_path / "graph.npz", **graph)
     hubbub("gcn", "train", file, "--out", run, "--set=training.epochs=40", "--set=clusters.parts=1")
-    steps, weights = gpu.steps(), (run / "model.safetensors").stat().st_size
-    assert median(steps, "up") < 1.1 * weights  # the average goes up to be evaluated
-    assert not [place for step in steps[1:] for place in step["waits"] if "network.py" in place]
+    if gpu.simulated:
+        steps, weights = gpu.steps(), (run / "model.safetensors").stat().st_size
+        assert median(steps, "up") < 1.1 * weights  # the average goes up to be evaluated
+        assert not [place for step in steps[1:] for place in step["waits"] if "network.py" in place]
     hubbub("gcn", "predict", run, file, "--out", tmp_path / "found.csv")
     found = [int(row["label"]) for row in read(tmp_path / "found.csv")]
     assert found == list(map(int, gcn.predict(run, file, device="cpu").labels))
@@ -28,8 +29,13 @@ def test_a_whole_graph_stays_on_the_device_and_predicts_as_on_a_cpu(gpu, tmp_pat
 def test_all_reduce_waits_for_no_device_within_an_epoch(gpu, tmp_path):
     np.savez(file := tmp_path / "graph.npz", **(graph := planted(1200)))
     changes = "training.epochs=4", "clusters.parts=40", "clusters.per_batch=1"
-    flags = "--device=sim:0,sim:0", "--sync=allreduce", *(f"--set={each}" for each in changes)
+    flags = (
+        f"--device={gpu.name}:0,{gpu.name}:0",
+        "--sync=allreduce",
+        *(f"--set={each}" for each in changes),
+    )
     hubbub("gcn", "train", file, "--out", tmp_path / "run", *flags)
-    assert waiting(gpu.steps()) < 0.2
+    if gpu.simulated:
+        assert waiting(gpu.steps()) < 0.2
     found = gcn.predict(tmp_path / "run", file, device="cpu").labels
     assert np.mean(np.array(found) == graph["labels"]) > 0.8

@@ -1,4 +1,4 @@
-"""Running commands on the simulated GPU, and what its steps cost the host."""
+"""Running commands on a GPU, and what the simulated one's steps cost the host."""
 
 import json
 import subprocess
@@ -8,17 +8,25 @@ from pathlib import Path
 import numpy as np
 
 
-class SimulatedGpu:
+class Gpu:
+    """A real one, whose steps are not counted."""
+
+    name, simulated = "cuda", False
+
+    def python(self, code):
+        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+        assert not done.returncode, done.stderr
+
+
+class SimulatedGpu(Gpu):
     """Until the test ends, new processes find a GPU named ``sim``, which ``auto`` takes."""
+
+    name, simulated = "sim", True
 
     def __init__(self, monkeypatch, folder):
         self._steps = folder / "steps.jsonl"
         monkeypatch.setenv("PYTHONPATH", str(Path(__file__).with_name("simulated")), prepend=":")
         monkeypatch.setenv("SIMULATED_STEPS", str(self._steps))
-
-    def python(self, code):
-        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-        assert not done.returncode, done.stderr
 
     def steps(self):
         """Those since the last call."""

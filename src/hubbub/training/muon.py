@@ -33,25 +33,45 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         taken: Any = 1.0 if self.found_inf is None else 1 - self.found_inf
         for group in self.param_groups:
-            for matrix in group["params"]:
-                state = self.state[matrix]
-                if not state:
-                    state["momentum"] = torch.zeros_like(matrix)
-                state["momentum"].lerp_(matrix.grad, taken * (1 - _MOMENTUM))
-                ahead = matrix.grad.lerp(state["momentum"], _MOMENTUM)
-                direction = orthogonalised(ahead.flatten(1).to(self._dtype))
-                matrix.mul_(1 - taken * group["lr"] * group["weight_decay"])
-                size = group["lr"] * _ADAM_SIZE * math.sqrt(max(direction.shape))
-                matrix.sub_(taken * direction.reshape(matrix.shape), alpha=size)
+            rate = taken * group["lr"]
+            for matrices in _alike(group["params"]):
+                for matrix in matrices:
+                    if not self.state[matrix]:
+                        self.state[matrix]["momentum"] = torch.zeros_like(matrix)
+                momenta = [self.state[matrix]["momentum"] for matrix in matrices]
+                weights, momentum = _stacked(matrices), _stacked(momenta)
+                gradient = _stacked([matrix.grad for matrix in matrices])
+                momentum.lerp_(gradient, taken * (1 - _MOMENTUM))
+                ahead = gradient.lerp(momentum, _MOMENTUM).flatten(2).squeeze(0)
+                direction = orthogonalised(ahead.to(self._dtype))
+                size = rate * _ADAM_SIZE * math.sqrt(max(direction.shape[-2:]))
+                weights.mul_(1 - rate * group["weight_decay"])
+                weights.sub_(direction.reshape(weights.shape).float().mul_(size))
+                if len(matrices) > 1:
+                    torch._foreach_copy_(matrices + momenta, [*weights, *momentum])
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    linear, cubic, quintic = _POLYNOMIAL
-    matrix = matrix / matrix.norm().clamp(min=1e-12)
+    """Of a matrix, or of each in a stack."""
+    if matrix.shape[-2] > matrix.shape[-1]:
+        return orthogonalised(matrix.mT).mT
+    (linear, cubic, quintic), addmm = _POLYNOMIAL, torch.baddbmm if matrix.ndim > 2 else torch.addmm
+    matrix = matrix / matrix.norm(dim=(-2, -1), keepdim=True).clamp(min=1e-12)
     for _ in range(_REPEATS):
-        gram = matrix @ matrix.T
-        factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrix = torch.addmm(matrix, factor, matrix, beta=linear)
+        gram = matrix @ matrix.mT
+        factor = addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrix = addmm(matrix, factor, matrix, beta=linear)
     return matrix
+
+
+def _alike(matrices: list[Any]) -> Iterable[list[Any]]:
+    """A GPU takes those of one shape in one call. A CPU keeps one at a time in its cache."""
+    found: dict[object, list[Any]] = {}
+    for number, matrix in enumerate(matrices):
+        found.setdefault(number if matrix.is_cpu else matrix.shape, []).append(matrix)
+    return found.values()
+
+
+def _stacked(tensors: list[Tensor]) -> Tensor:
+    """One alone is not copied."""
+    return torch.stack(tensors) if len(tensors) > 1 else tensors[0][None]

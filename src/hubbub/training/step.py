@@ -1,7 +1,8 @@
 """One optimiser step, and the state that steps change."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import torch
@@ -63,14 +64,14 @@ class Stepper:
             parts.append(piece.detach())
         return sum(parts[1:], parts[0])
 
-    def descend(self, schedule: float = 1.0) -> bool | Tensor:
+    def descend(self, schedule: float | Tensor = 1.0) -> bool | Tensor:
         """Apply the gradients unless they are not finite, and return whether they were refused.
 
         With ``masks`` the answer stays on the device. Fused optimisers and Muon then skip the
         step, and any other takes it with a gradient of zero.
         """
         gradients = [p.grad for p in self._parameters if p.grad is not None]
-        if self._norm_order == 2:
+        if self._norm_order == 2 and not self.masks:
             norm = torch.stack([g.flatten().dot(g.flatten()) for g in gradients]).sum().sqrt()
         else:
             norm = torch.nn.utils.get_total_norm(gradients, self._norm_order)
@@ -93,6 +94,15 @@ class Stepper:
         for optimiser in self._optimisers:
             optimiser.step()
         return refused
+
+    @contextmanager
+    def capturable(self) -> Iterator[None]:
+        """Torch's optimisers refuse to be recorded without this, and otherwise warn with it."""
+        for group in self._groups():
+            group["capturable"] = True
+        yield
+        for group in self._groups():
+            group["capturable"] = False
 
     def optimiser_arrays(self) -> Record:
         return {

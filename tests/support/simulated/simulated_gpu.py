@@ -12,12 +12,13 @@ import os
 import threading
 import traceback
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
 import torch
 from torch.utils._python_dispatch import return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves
 from torch.utils.backend_registration import (
     _DummyBackendModule,
     _setup_privateuseone_for_python_backend,
@@ -33,16 +34,27 @@ INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 FACTORIES = (
     "empty.memory_format", "empty_strided", "arange", "arange.start", "arange.start_step", "eye",
 )  # fmt: skip
-waits, copied, kept = {}, Counter(), []
+waits, copied, kept, recording = {}, Counter(), [], []
+
+
+def graph_of_this_thread():
+    """The graph that is being recorded. Autograd's threads, which are not Python's, join in."""
+    thread = threading.current_thread()
+    autograd = isinstance(thread, threading._DummyThread)
+    return next((graph for graph, own in recording if own is thread or autograd), None)
 
 
 def wait():
+    if graph_of_this_thread():
+        raise RuntimeError("the host waited while a graph was recorded")
     places = (f"{frame.f_code.co_filename}:{line}" for frame, line in traceback.walk_stack(None))
     ours = next((place for place in places if "/hubbub/" in place), "?")
     waits.setdefault(threading.get_ident(), []).append(ours.rpartition("/hubbub/")[2])
 
 
 def crossing(direction, tensor, non_blocking):
+    if graph_of_this_thread():
+        raise RuntimeError(f"data went {direction} while a graph was recorded")
     copied[direction] += tensor.numel() * tensor.element_size()
     if not non_blocking:
         wait()
@@ -122,7 +134,7 @@ class OnDevice(torch.Tensor):
             wait()
         plain = {name: on_host(value) for name, value in options.items()}
         device = plain.pop("device", None)
-        result = op(*on_host(args), **plain)
+        result = run(op, *on_host(args), **plain)
         if device and device.type != KIND:
             if op is aten._to_copy.default:
                 crossing("down", result, options.get("non_blocking"))
@@ -154,8 +166,30 @@ def on_device(value):
 def copy(target, source, non_blocking=False):
     if isinstance(target, OnDevice) != isinstance(source, OnDevice):
         crossing("up" if isinstance(target, OnDevice) else "down", source, non_blocking)
-    getattr(target, "host", target).copy_(getattr(source, "host", source))
+    run(aten.copy_.default, on_host(target), on_host(source))
     return target
+
+
+def run(op, *args, **options):
+    result = op(*args, **options)
+    if (graph := graph_of_this_thread()) and not (op.is_view or torch.Tag.inplace_view in op.tags):
+        written = [] if op._schema.is_mutable else tree_leaves(result)
+        graph.calls.append((partial(op, *args, **options), written))
+    return result
+
+
+class Graph:
+    """Repeats its calls on the same memory and with the same numbers from the host."""
+
+    def __init__(self):
+        self.calls, self.done = [], True  # recording does the work, where CUDA's does not
+
+    def replay(self):
+        for call, written in [] if self.done else self.calls:
+            for own, new in zip(written, tree_leaves(call()), strict=False):
+                own.copy_(new)
+        self.done = False
+        record_step(replayed=True)
 
 
 class Stream:
@@ -176,7 +210,14 @@ class Stream:
 
 class Backend(_DummyBackendModule):
     Stream = current_stream = Stream
+    CUDAGraph = Graph
     __name__ = KIND
+
+    @contextmanager
+    def graph(self, graph, **_):
+        recording.append((graph, threading.current_thread()))
+        yield
+        recording.clear()
 
     def stream(self, _):
         return nullcontext()
@@ -208,10 +249,10 @@ def made(op, *args, device, **options):
     return OnDevice(op(*args, **options))
 
 
-def record_step():
-    if path := os.environ.get("SIMULATED_STEPS"):
+def record_step(replayed=False):
+    if (path := os.environ.get("SIMULATED_STEPS")) and not recording:
         step = {"process": os.getpid(), "waits": waits.pop(threading.get_ident(), [])}
-        step |= {way: copied.pop(way, 0) for way in ("up", "down")}
+        step |= {way: copied.pop(way, 0) for way in ("up", "down")} | {"replayed": replayed}
         with Path(path).open("a") as file:
             file.write(json.dumps(step) + "\n")
 

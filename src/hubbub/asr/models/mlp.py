@@ -15,7 +15,7 @@ from hubbub.base.arrays import Array
 
 
 class Mlp(Network):
-    kind = MlpLayers.kind
+    kind, replayable = MlpLayers.kind, True
     in_numpy: ClassVar[type[NumpyNetwork]] = MlpLayers
 
     def __init__(self, layers: Layers) -> None:

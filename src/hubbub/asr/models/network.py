@@ -39,6 +39,8 @@ class Network(nn.Module, ABC):
     chunk_frames: int = 150
     """The input frames in a row, besides its context, unless a frame can be scored alone."""
     topology: ClassVar[Topology] = THREE_STATE
+    replayable: ClassVar[bool] = False
+    """Whether it reads no ``lengths``, so that a GPU can replay one step for all minibatches."""
 
     def __init__(self, **config: Any) -> None:
         super().__init__()
@@ -108,14 +110,16 @@ class Network(nn.Module, ABC):
         return values * dropout[0] if dropout else values
 
     def dropout_for(self, shape: Sequence[int], like: Tensor) -> Dropout:
-        """Dropout in training, drawn from ``rng`` so that a resumed run repeats it."""
+        """Dropout in training. A CPU draws from ``rng``, so that a resumed run repeats it."""
         if not (self.training and self.dropout):
             return None
+        size, scale = math.prod(shape), 1 / (1 - self.dropout)
+        if not like.is_cpu:
+            return like.new_empty(shape).bernoulli_(1 - self.dropout).mul_(scale), scale
         # Drawing a mask costs more than a layer's product, so masks are cut from one long draw.
-        size = math.prod(shape)
-        noise = _noise((size + _MASKS).bit_length(), self.dropout, like.dtype, like.device)
+        noise = _noise((size + _MASKS).bit_length(), self.dropout, like.dtype)
         start = int(self.rng.integers(_MASKS))
-        return noise[start : start + size].view(*shape), 1 / (1 - self.dropout)
+        return noise[start : start + size].view(*shape), scale
 
     def rectified(self, values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """A hidden layer on (frames, inputs)."""
@@ -170,6 +174,6 @@ class Network(nn.Module, ABC):
 
 
 @lru_cache(4)
-def _noise(bits: int, dropout: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+def _noise(bits: int, dropout: float, dtype: torch.dtype) -> Tensor:
     kept = np.random.default_rng(0).random(1 << bits, "f4") >= dropout
-    return (torch.from_numpy(kept) / (1 - dropout)).to(device, dtype)
+    return (torch.from_numpy(kept) / (1 - dropout)).to(dtype)

@@ -7,7 +7,6 @@ numerator is the aligned phones, whose boundaries may move a little.
 Pdf ``n`` is the first frame of leaf ``n``, and pdf ``leaves + n`` its other frames.
 """
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,8 +25,7 @@ from hubbub.training.compute import Compute
 TOLERANCE = 2  # output frames
 _LEAK = 0.05  # to the unigram, so that no sequence of leaves is impossible
 _FLOOR = 1e-11  # of a frame's likelihoods: products of less would be subnormal, and slow
-
-_Phones = tuple[Array, Array, Array]
+_ALIGNED = 8  # a GPU multiplies matrices faster whose sizes are multiples of this
 
 
 @dataclass
@@ -59,30 +57,25 @@ class LatticeFree:
         return self.seen.toarray() + np.outer(self.leak, self.unigram)
 
     @torch.no_grad()
-    def add_gradient(self, logits: Tensor, targets: Array, weight: float, out: Tensor) -> None:
+    def add_gradient(self, logits: Tensor, targets: Tensor, weight: float, out: Tensor) -> None:
         """Add ``weight`` times the criterion's gradient, negated and over the acoustic scale.
 
         ``logits`` are (rows, frames, pdfs). ``targets`` are their pdfs, or -1 for padding.
         """
         scores = torch.add(self._offsets, logits, alpha=self.scale)
         probs = scores.softmax(2).clamp_(min=_FLOOR)
-        phones = _phones(targets, len(self.unigram))
-        if self.compute.device == "cpu":
-            self._add_compiled(probs.numpy(), (targets >= 0).sum(1), phones, weight, out.numpy())
-        else:
-            self._add_in_torch(probs, targets >= 0, phones, weight, out)
+        add = self._add_compiled if self.compute.device == "cpu" else self._add_in_torch
+        add(probs, targets, weight, out)
 
-    def _add_compiled(
-        self, probs: Array, counts: Array, phones: _Phones, weight: float, out: Array
-    ) -> None:
-        add_denominator(probs, counts, *self._sparse, self.leak, self.unigram, weight, out)
-        add_numerator(probs, counts, *phones, -weight, out)
+    def _add_compiled(self, probs: Tensor, targets: Tensor, weight: float, out: Tensor) -> None:
+        first, low, high = (own.numpy() for own in _phones(targets, len(self.unigram)))
+        given, first = (probs.numpy(), (targets >= 0).sum(1).numpy()), first[:, : high.max() + 1]
+        add_denominator(*given, *self._sparse, self.leak, self.unigram, weight, out.numpy())
+        add_numerator(*given, first.copy(), low, high, -weight, out.numpy())
 
-    def _add_in_torch(
-        self, probs: Tensor, real: Array, phones: _Phones, weight: float, out: Tensor
-    ) -> None:
-        padding = self.compute.tensor(~real)[..., None]
-        pdfs, posteriors = self._numerator(probs.masked_fill_(padding, 1), padding, phones)
+    def _add_in_torch(self, probs: Tensor, targets: Tensor, weight: float, out: Tensor) -> None:
+        padding = targets[..., None] < 0
+        pdfs, posteriors = self._numerator(probs.masked_fill_(padding, 1), targets)
         gradient = self._denominator(probs).scatter_add_(2, pdfs, -posteriors)
         out.add_(gradient.masked_fill_(padding, 0), alpha=weight)
 
@@ -99,62 +92,65 @@ class LatticeFree:
         return onward, back
 
     @cached_property
-    def _dense(self) -> tuple[Tensor, Tensor]:
-        return self.compute.tensor(self.unigram), self.compute.tensor(self.bigram)
+    def _dense(self) -> list[Tensor]:
+        spare = 0, -len(self.unigram) % _ALIGNED
+        return [self.compute.tensor(np.pad(own, spare)) for own in (self.unigram, self.bigram)]
 
     def _denominator(self, probs: Tensor) -> Tensor:
         """Each pdf's posterior."""
-        (alpha, bigram), probs = self._dense, probs.unflatten(2, (2, -1))
-        found, alpha = torch.empty_like(probs), alpha.expand(len(probs), -1).contiguous()
-        for given, own in zip(probs.unbind(1), found.unbind(1), strict=True):
-            torch.mul(given[:, 0], alpha @ bigram, out=own[:, 0])
-            torch.mul(given[:, 1], alpha, out=own[:, 1])
-            alpha = own[:, 0] + own[:, 1]
-            alpha /= alpha.sum(1, keepdim=True)
-        beta = torch.ones_like(alpha)
-        for given, own in zip(probs.unbind(1)[::-1], found.unbind(1)[::-1], strict=True):
-            own *= beta[:, None]
-            own /= own.sum((1, 2), keepdim=True)
-            beta = (given[:, 1] * beta).addmm_(given[:, 0] * beta, bigram.T)
-            beta /= beta.amax(1, keepdim=True)
-        return found.flatten(2)
+        (unigram, bigram), leaves = self._dense, len(self.unigram)
+        probs = pad(probs.unflatten(2, (2, -1)), (0, len(unigram) - leaves))
+        return _posteriors(probs, unigram, bigram, 2)[..., :leaves].flatten(2)
 
-    def _numerator(self, probs: Tensor, padding: Tensor, phones: _Phones) -> tuple[Tensor, Tensor]:
+    def _numerator(self, probs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """For each frame, the pdfs of its row's phones and their posteriors."""
-        first, low, high = map(self.compute.tensor, phones)
+        first, low, high = _phones(targets, len(self.unigram))
         numbers = torch.arange(first.shape[1], device=first.device)
         barred = (numbers < low[..., None]) | (numbers > high[..., None])
-        barred = torch.cat([barred | padding, barred], 2)
+        barred = torch.cat([barred | (targets[..., None] < 0), barred], 2)
         pdfs = torch.cat([first, first + len(self.unigram)], 1)[:, None].expand_as(barred)
-        scores = probs.gather(2, pdfs).log_().masked_fill_(barred, -math.inf)
-        entering, staying = scores.chunk(2, 2)
-        alpha = torch.full_like(entering[:, 0], -math.inf)
-        alpha[:, 0], beta, forward = 0, torch.zeros_like(alpha), []
-        for enter, stay in zip(entering.unbind(1), staying.unbind(1), strict=True):
-            forward.append((pad(alpha, (1, -1), value=-math.inf) + enter, alpha + stay))
-            alpha = torch.logaddexp(*forward[-1])
-        found = []
-        for frame in reversed(range(len(forward))):
-            found.append(torch.cat([own + beta for own in forward[frame]], 1))
-            onward = pad(entering[:, frame] + beta, (-1, 1), value=-math.inf)
-            beta = torch.logaddexp(onward, staying[:, frame] + beta)
-        return pdfs, torch.stack(found[::-1], 1).softmax(2)
+        # With no leak, a path that falls far behind may be the only one that is left.
+        own = probs.gather(2, pdfs).masked_fill_(barred, 0).double().unflatten(2, (2, -1))
+        onward = (numbers[:, None] + 1 == numbers).double()
+        return pdfs, _posteriors(own, (numbers == 0).double(), onward, 8).flatten(2).float()
 
 
-def _phones(targets: Array, leaves: int) -> _Phones:
+def _posteriors(probs: Tensor, start: Tensor, onward: Tensor, period: int) -> Tensor:
+    """Forward-backward, where ``probs`` (rows, frames, 2, states) are of entering and of staying.
+
+    A GPU's time goes by the number of calls, so both directions share theirs, and the sums are
+    rescaled only once in a ``period`` of frames.
+    """
+    entering, staying = probs.permute(2, 1, 0, 3)
+    ones, moves = torch.ones_like(entering), torch.stack([onward, onward.T])
+    before, after = torch.stack([ones, entering.flip(0)], 1), torch.stack([entering, ones], 1)
+    kept = torch.stack([staying, staying.flip(0)], 1)
+    sums = [torch.stack([start.expand_as(ones[0]), ones[0]])]
+    for frame in range(len(kept) - 1):
+        moved = torch.bmm(before[frame] * sums[-1], moves)
+        sums.append(moved.mul_(after[frame]).addcmul_(kept[frame], sums[-1]))
+        if not frame % period:
+            sums[-1] /= sums[-1].sum(2, keepdim=True)
+    whole = torch.stack(sums, 1)
+    alpha, beta = whole / whole.sum(3, keepdim=True)
+    found = torch.stack([entering * (alpha @ onward), staying * alpha], 2)
+    found *= beta.flip(0)[:, :, None]
+    return found.div_(found.sum((2, 3), keepdim=True)).transpose(0, 1)
+
+
+def _phones(targets: Tensor, leaves: int) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's phones, as their first pdfs, and the first and last that each frame may be in.
 
     Phone 0 is the one that began before the row. A row's first and last frames stay as aligned.
     """
     (rows, frames), entered = targets.shape, (targets >= 0) & (targets < leaves)
-    phone = entered.cumsum(axis=1)
-    leaf = np.zeros((rows, phone.max() + 1), np.int64)
+    phone = entered.cumsum(1)
+    leaf = targets.new_zeros(rows, frames + 1).scatter_add_(1, phone, targets * entered)
     leaf[:, 0] = targets[:, 0] % leaves
-    leaf[entered.nonzero()[0], phone[entered]] = targets[entered]
-    times = np.arange(frames)
-    pinned = (times == 0) | (times >= (targets >= 0).sum(axis=1, keepdims=True) - 1)
+    times = torch.arange(frames, device=targets.device)
+    pinned = (times == 0) | (times >= (targets >= 0).sum(1, keepdim=True) - 1)
     low, high = (
-        np.where(pinned, phone, phone[:, (times + by).clip(0, frames - 1)])
+        phone.where(pinned, phone[:, (times + by).clamp(0, frames - 1)])
         for by in (-TOLERANCE, TOLERANCE)
     )
     return leaf, low, high

@@ -1,7 +1,7 @@
 """Cross-entropy training, maybe with lattice-free MMI, on targets that the network improves."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -30,6 +30,7 @@ from hubbub.hmm.aligner import Aligner
 from hubbub.training.compute import Compute
 from hubbub.training.job import Epoch, ReplicaSpec
 from hubbub.training.layers import with_gradient
+from hubbub.training.replay import Replayable
 from hubbub.training.step import Stepper
 
 _CLIP = 5.0
@@ -60,23 +61,30 @@ class CrossEntropyJob:
             self.lattice_free = replace(self.lattice_free, compute=self.network.compute)
         return stepper
 
-    def batches(self, data: Minibatch | tuple[Pool, list[Any]]) -> Iterable[Minibatch]:
-        if isinstance(data, Minibatch):
-            return [data]
-        return self.shuffler.minibatches(*data, self.network.rng)
+    def batches(self, data: Minibatch | tuple[Pool, list[Any]]) -> Iterator[tuple[Tensor, ...]]:
+        network = self.network
+        made = (
+            [data] if isinstance(data, Minibatch) else self.shuffler.minibatches(*data, network.rng)
+        )
+        for batch in made:
+            tensors = map(network.compute.tensor, (batch.inputs, batch.targets))
+            if network.replayable:
+                yield Replayable(tensors)
+            else:
+                yield *tensors, torch.from_numpy(batch.lengths)
 
-    def loss(self, batch: Minibatch) -> Tensor:
-        inputs, targets = map(self.network.compute.tensor, (batch.inputs, batch.targets))
-        logits = self.network(inputs, torch.from_numpy(batch.lengths))
+    def loss(self, batch: tuple[Tensor, ...]) -> Tensor:
+        inputs, targets, *lengths = batch
+        logits = self.network(inputs, lengths[0] if lengths else None)
         with torch.no_grad():
             gradient, places = logits.softmax(2), targets.clamp(min=0).view(len(logits), -1, 1)
             real = (targets >= 0).view_as(places)
             loss = -(gradient.gather(2, places).clamp_(min=_LEAST).log_() * real).sum()
-            if batch.targets.min() < 0:
+            if not self.shuffler.batcher.by_frame and not (real.is_cpu and real.all()):
                 gradient *= real
             gradient.scatter_add_(2, places, -real.to(gradient.dtype))
         if mmi := self.lattice_free:
-            pdfs = batch.targets.reshape(logits.shape[:2])
+            pdfs = targets.view(logits.shape[:2])
             mmi.add_gradient(logits, pdfs, self.settings.lattice_free, gradient)
         return with_gradient(loss, logits, gradient, 1 / self.frames)
 

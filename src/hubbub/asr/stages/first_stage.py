@@ -24,6 +24,7 @@ from hubbub.base.progress import log, progress
 from hubbub.runtime.mapping import parallel_map
 from hubbub.runtime.team import Team
 from hubbub.training.compute import Compute
+from hubbub.training.devices import gpus
 from hubbub.training.fit import Trainer
 from hubbub.training.flat import FlatParameters
 from hubbub.training.job import CheckpointHook, Epoch, Job, ReplicaSpec, StepStats, TrainState
@@ -72,6 +73,8 @@ def stepper_of(
     compute = replace(compute, device=spec.device)
     rate, decay = settings.rate, settings.weight_decay
     network.use(compute, settings.dropout).rng = np.random.default_rng(spec.seed)
+    if spec.device != "cpu":
+        gpus().manual_seed_all(spec.seed)
     hidden, decayed, others = network.parameter_groups()
     groups: list[dict[str, Any]] = [{"params": decayed}, {"params": others, "weight_decay": 0}]
     if pretrained := network.pretrained_parameters():

@@ -22,6 +22,7 @@ from hubbub.training.job import (
     TrainState,
     factors,
 )
+from hubbub.training.replay import Replay
 from hubbub.training.replicas.gossip import Gossip
 from hubbub.training.replicas.sync import Sync
 
@@ -36,6 +37,7 @@ class Replica:
         self._job, self.stepper = job, job.start(spec)
         self.flat = FlatParameters(self.stepper.module)
         self._start: TrainState | None = None
+        self._replay = Replay(self._descend, self.stepper)
 
     def train(self, data: Any, schedule: float, partners: Collection[int] = ()) -> StepStats:
         """Take a step for each of the item's batches."""
@@ -47,6 +49,7 @@ class Replica:
         self.flat.write(state.weights)
         if state.optimiser:
             self.stepper.restore_optimisers(state.optimiser)
+            self._replay = Replay(self._descend, self.stepper)  # the state has moved
         self._start = state
         return self
 
@@ -80,7 +83,10 @@ class Replica:
         return () if data is NO_ITEM else self._job.batches(data)
 
     def _step(self, batch: Any, schedule: float) -> StepStats:
-        return StepStats.of_step(self._differentiate(batch), self.stepper.descend(schedule))
+        return StepStats.of_step(*self._replay(batch, schedule))
+
+    def _descend(self, batch: Any, schedule: float | Tensor) -> tuple[Tensor, bool | Tensor]:
+        return self._differentiate(batch), self.stepper.descend(schedule)
 
     def _differentiate(self, batch: Any) -> Tensor:
         self.stepper.begin()
@@ -125,7 +131,8 @@ class GossipingReplica(Replica):
         self._received.append(gradient)
 
     def _step(self, batch: Any, schedule: float) -> StepStats:
-        stats = super()._step(batch, schedule)
+        take = self._replay if self._sync.exchange == "parameters" else self._descend
+        stats = StepStats.of_step(*take(batch, schedule))
         self._steps += 1
         self._gossip.attend(self._worker.peers())
         if self._steps % self._period == 0:
