@@ -109,10 +109,11 @@ def _first_stage(
     batches = chain.from_iterable(pools)
 
     def work() -> float:
-        chosen = islice(batches, 4 if device == "cpu" else 120)
-        stats = [(replica.train(own, 0.1), int((own.targets >= 0).sum())) for own in chosen]
-        _finite(sum((own for own, _ in stats), StepStats()))
-        return step * sum(frames for _, frames in stats)
+        total, frames = StepStats(), 0
+        for batch in islice(batches, 4 if device == "cpu" else 240):
+            total, frames = total + replica.train(batch, 0.1), frames + len(batch.targets)
+        _finite(total)
+        return step * frames
 
     return work
 

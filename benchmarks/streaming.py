@@ -9,6 +9,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,12 @@ from _runs import Results, english, errors, heard, manifest, trained
 from scipy.signal import fftconvolve
 
 from hubbub import asr
+from hubbub.asr.decoding.locating import model_folder
 from hubbub.asr.decoding.recognizer import Decoder
+from hubbub.asr.decoding.stored import save_model
+from hubbub.asr.exports.fitting import fitted
+from hubbub.asr.exports.vosk import vosk_graph
+from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.formats.corpus import read_corpus
 from hubbub.scoring import word_errors
 
@@ -220,6 +226,15 @@ def speed(data: Path, options: Namespace) -> Results:
     return beside_vosk(on_an4(data, "tdnnf"), data / "data/an4" / options.part)
 
 
+def as_exported(run: Path) -> Path:
+    """The model with the graph that an export gets, and no rescoring: Vosk has none."""
+    folder, copy = model_folder(run), WORK / "as-exported"
+    own = fitted(Decoder.load(run), folder, None, None, partial(vosk_graph, every_frame=False))
+    graph = replace(own.graph, lm=None, first_pass=None)
+    save_model(copy, own.model, graph, own.options, Dictionary.load(folder))
+    return copy
+
+
 def on_librispeech(data: Path, name: str, corpus: Path, *more: object) -> dict[str, Any]:
     return trained(WORK / name, corpus, "--network", "tdnnf", *english(data), *more)
 
@@ -230,7 +245,7 @@ def librispeech(data: Path, _: Namespace) -> Results:
     layers = Decoder.load(run).model.network.layers
     found["weights"] = sum(weight.size + bias.size for weight, bias in layers)
     found["test"] = errors(home / "test", heard(run, home / "test"))
-    ratios, details = beside_vosk(run, home / "dev")
+    ratios, details = beside_vosk(as_exported(run), home / "dev")
     return {"large_stream_vs_vosk": ratios["stream_vs_vosk"]}, found | details
 
 

@@ -24,7 +24,7 @@ _FEWEST_ITEMS = 4  # a replica and an epoch, so that a quick replica can take mo
 @dataclass(frozen=True)
 class Minibatch:
     inputs: Array
-    """For a GPU, a tensor that is there already."""
+    """For a GPU, a tensor that is there already, as ``targets`` may be."""
     lengths: Array
     targets: Array
     """The pdf of each output frame, (rows * outputs), or -1 for padding."""
@@ -103,6 +103,9 @@ class Shuffler:
             order = batcher.starts(bounds)[order]
         elif not batcher.by_frame:
             bounds = bounds[[0, -1]]
+        elif self.on_device:  # at once, since an upload takes the host as long as a step's launch
+            sent: Any = map(self.on_device.compute.tensor, (bounds, order, targets))
+            bounds, order, targets = sent
 
         def minibatch(start: int) -> Minibatch:
             rows = batcher.rows(feats, bounds, order[start : start + self.size])
