@@ -19,8 +19,10 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
+    if item.get_closest_marker("cuda"):
+        if not torch.cuda.is_available():
+            pytest.skip("there is no GPU")
+        torch.backends.cuda.matmul.allow_tf32 = False  # an earlier test may have trained
 
 
 @pytest.fixture(scope="session", autouse=True)
