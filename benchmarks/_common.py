@@ -90,11 +90,15 @@ def report(ratios: dict[str, float], details: dict[str, Any], as_json: bool) -> 
 
 
 def run_parts(
-    parts: dict[str, Callable[..., Any]], arguments: argparse.ArgumentParser, work: Path
+    parts: dict[str, Callable[..., Any]],
+    arguments: argparse.ArgumentParser,
+    work: Path,
+    *,
+    kaldi: bool = False,
 ) -> None:
     """Each part takes the data folder and the options, and gives its ratios and its details."""
     arguments.add_argument("--only", nargs="+", choices=parts, default=parts, help="these parts")
-    options, data, ratios, details = arguments.parse_args(), set_up(kaldi=False), {}, {}
+    options, data, ratios, details = arguments.parse_args(), set_up(kaldi=kaldi), {}, {}
     work.mkdir(parents=True, exist_ok=True)
     for name in options.only:
         found, details[name] = parts[name](data, options)

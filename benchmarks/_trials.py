@@ -27,7 +27,7 @@ from hubbub.asr.stages.first_stage import ALIGNMENTS
 from hubbub.asr.stages.prepare import prepare
 from hubbub.asr.stages.sequence import DEV_LATTICES, RecipeSequenceTrainer
 from hubbub.asr.stages.start import FlatStart
-from hubbub.asr.stages.tuning import assess
+from hubbub.asr.stages.tuning import assessed
 from hubbub.base.config import load_settings
 from hubbub.base.files import read_json
 from hubbub.base.skips import Skips
@@ -57,7 +57,7 @@ class _Untuned(RecipeSequenceTrainer):
     """Decodes dev once, with the options that it is given, which saves most of a short trial."""
 
     def dev_errors(self, decoder: Decoder) -> dict[str, Any]:
-        return assess(self._ctx, decoder)
+        return assessed(self._ctx, decoder)[1]
 
 
 @dataclass(frozen=True)

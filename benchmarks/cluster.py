@@ -25,7 +25,8 @@ from sequence import PLAIN, Ours
 from hubbub.asr.data.distortion import Distorter
 from hubbub.asr.sequence.lattices import LatticeMaker
 from hubbub.asr.sequence.worker import LatticeWorker, SequenceStats
-from hubbub.asr.settings import Lattices
+from hubbub.asr.settings import TrainSettings
+from hubbub.asr.stages.defaults import for_corpus
 from hubbub.base.files import read_json_lines
 from hubbub.features.augment import Augmentation
 from hubbub.formats.kaldi.fst import read_fst
@@ -93,7 +94,9 @@ def fresh_rate(data: Path) -> dict[str, float]:
         ours = Ours(_systems.large(data), team)
         fst = read_fst(data / "kaldi/librispeech/HCLG.fst.gz")
         maker = LatticeMaker(
-            SearchGraph.build(fst, ours.transitions.pdf), Distorter(Augmentation()), Lattices()
+            SearchGraph.build(fst, ours.transitions.pdf),
+            Distorter(Augmentation()),
+            for_corpus(TrainSettings(), 360_000, 1).lattices,
         )
         worker = LatticeWorker(ours.criterion(PLAIN), maker)
         learner = ours.learner(PLAIN, Compute.choose())

@@ -1,31 +1,167 @@
-"""The host's own work in the default recipes: supplying a GPU, and feeding from many workers."""
+"""The default recipe's speed: beside the last release, Kaldi, and bare matrix products.
 
+Two more parts time the host's own work: supplying a GPU, and feeding from many workers. Whole runs
+are made once and kept, by their number of cores. Delete ``.cache/defaults`` to measure anew.
+"""
+
+import json
 import time
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
+from statistics import mean, median
 from types import SimpleNamespace
+from typing import Any
 
+import _systems
 import numpy as np
-from _common import CACHE, parser, run_parts
+import recipe
+import sequence
+import torch
+from _common import parser, run_parts
 from _emulation import EmulatedTeam, KnownShapes, NoDevice
-from _runs import Results
+from _kaldi_smbr import kaldi_smbr
+from _release import HOMES, WORK, corpus_arguments, default_run, folder_of, run_of
+from _runs import Results, errors, heard
 
 from hubbub.asr.data.batches import Shuffler
+from hubbub.asr.data.corpus import read_sources
 from hubbub.asr.data.distortion import Distorter
 from hubbub.asr.data.examples import Example, FeatureStore
 from hubbub.asr.models.batcher import Batcher
 from hubbub.asr.sequence.minibatch import FrameBatch
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.defaults import for_corpus
+from hubbub.base.config import load_settings
+from hubbub.base.files import read_json, write_json
 from hubbub.features.transform import InputTransform
 from hubbub.formats.store import store_writer
+from hubbub.runtime.local import usable_cores
 from hubbub.runtime.wire import Cached
 from hubbub.training.compute import Compute, prepare_process
 from hubbub.training.feed import Feed
 
-WORK, BINS, UTTERANCE, HOURS = CACHE / "defaults", 40, 1200, 300
+BINS, UTTERANCE, HOURS = 40, 1200, 300
 WORKERS, ITEMS, KEPT_FRAMES = 500, 4000, 300
+QUICK = Path(__file__).parents[1] / "examples/quick.yaml"
+
+
+def kept(path: Path, make: Callable[[], Any]) -> Any:
+    if not path.exists():
+        write_json(path, make())
+    return read_json(path)
+
+
+def figures(data: Path, corpus: str, run: Path, summary: dict[str, Any]) -> dict[str, Any]:
+    test = data / HOMES[corpus] / "test"
+    return {
+        "wall_seconds": summary["wall_seconds"],
+        "cpu_seconds": summary["cpu_seconds"],
+        "stage_seconds": summary["stage_seconds"],
+        "first_dev_wer": summary["ce"]["wer"],
+        "dev_wer": summary["wer"],
+        "test_wer": kept(run / "test.json", lambda: errors(test, heard(run, test)))["wer"],
+    }
+
+
+def release(data: Path, options: Namespace) -> Results:
+    """The whole default command of each side. Today's decoder gives both their WER on test."""
+    ratios, details = {}, {}
+    for corpus in options.corpora:
+        means = {}
+        for side in ("release", "ours"):
+            runs = [
+                figures(
+                    data, corpus, folder_of(side, f"{corpus}-{seed}"),
+                    default_run(data, side, corpus, seed),
+                )
+                for seed in range(1, options.seeds + 1)
+            ]  # fmt: skip
+            names = (name for name in runs[0] if name != "stage_seconds")
+            means[side] = {name: mean(run[name] for run in runs) for name in names}
+            details[f"{corpus}_{side}"] = means[side] | {"runs": runs}
+        theirs, ours = (means[side]["wall_seconds"] for side in ("release", "ours"))
+        ratios[f"recipe_vs_release_{corpus}"] = theirs / ours
+    return ratios, details
+
+
+def rates_of(data: Path, corpus: str) -> dict[str, Any]:
+    """Frames of audio a second while epochs and passes run. The passes make every lattice."""
+    summary = default_run(data, "ours", corpus, 1)
+    lines = (folder_of("ours", f"{corpus}-1") / "metrics.jsonl").read_text().splitlines()
+    passes = summary["sequence"]["passes"]
+    seconds = sum(each["frames"] / each["rate"] for each in passes)
+    return {
+        "ce": median(line["rate"] for line in map(json.loads, lines) if "epoch" in line),
+        "smbr": sum(each["frames"] for each in passes) / seconds,
+        "smbr_seconds": seconds,
+        "wer": {"ce": summary["ce"]["wer"], "smbr": summary["wer"]},
+    }
+
+
+def smbr(data: Path, _: Namespace) -> Results:
+    found = {corpus: rates_of(data, corpus) for corpus in HOMES}
+    suffixes = {"quarter": "", "mboshi": "_mboshi", "an4": "_an4"}
+    return {
+        f"default_smbr_vs_ce{suffixes[corpus]}": own["smbr"] / own["ce"]
+        for corpus, own in found.items()
+    }, found
+
+
+def smbr_vs_kaldi(data: Path, _: Namespace) -> Results:
+    """Kaldi makes its lattices once, from plain audio, and has our network and our narrow beams."""
+    ours, run, home = rates_of(data, "quarter"), folder_of("ours", "quarter-1"), HOMES["quarter"]
+    files = WORK / "quarter.jsonl", data / home / "dev", data / home / "lexicon.txt", None
+    theirs = kept(run / "kaldi.json", lambda: kaldi_smbr(run, read_sources(*files)))
+    passes = sum(each["seconds"] for each in theirs["passes"])
+    seconds = ours["smbr_seconds"] * usable_cores()
+    return {
+        "default_smbr_vs_kaldi": (theirs["lattice_seconds"] + passes) / seconds,
+        "default_smbr_vs_kaldi_at_its_beams": (theirs["usual_lattice_seconds"] + passes) / seconds,
+    }, {"ours": ours, "kaldi": theirs}
+
+
+def time_to_wer(data: Path, options: Namespace) -> Results:
+    """CPU seconds from AN4's audio to a model, by the guide's quick settings and by Kaldi."""
+    cost, stages = recipe.kaldi(data / HOMES["an4"])
+    default_run(data, "ours", "an4", 1)  # the kernels are compiled
+    runs, arguments = [], [*corpus_arguments(data, "an4"), "--config", QUICK]
+    for seed in range(1, options.seeds + 1):
+        summary = run_of("ours", name := f"quick-{seed}", *arguments, f"--seed={seed}")
+        runs.append(figures(data, "an4", folder_of("ours", name), summary))
+    theirs = {f"{n}_wer": stages["smbr"]["wer"]["bigram"][n]["wer"] for n in ("dev", "test")}
+    ours = {name: mean(run[name] for run in runs) for name in ("cpu_seconds", *theirs)}
+    ratios = {"time_to_wer_vs_kaldi": cost["cpu_seconds"] / ours["cpu_seconds"]}
+    return ratios, {"ours": ours | {"runs": runs}, "kaldi": cost | theirs}
+
+
+def gemm(data: Path, _: Namespace) -> Results:
+    """An epoch on AN4 beside its network's products alone. Muon's count as the epoch's overhead."""
+    rate, states = rates_of(data, "an4")["ce"], default_run(data, "ours", "an4", 1)["states"]
+    settings = load_settings(TrainSettings, folder_of("ours", "an4-1") / "config.yaml")
+    sizes = BINS * len(settings.inputs.context), *settings.network.widths, states
+    compute, rows = Compute.choose("cpu"), settings.ce.minibatch
+    values = [torch.randn(rows, size).to(compute.dtype) for size in sizes]
+    weights = [torch.randn(out, ins).to(compute.dtype) for ins, out in pairwise(sizes)]
+
+    def step() -> int:
+        for (inputs, gradient), weight in zip(pairwise(values), weights, strict=True):
+            compute.product(inputs, weight)
+            compute.product(gradient.T, inputs.T)
+            if inputs is not values[0]:
+                compute.product(gradient, weight.T)
+        return rows
+
+    bare = max(sequence.repeated(step, 1) for _ in range(5))
+    flops = 6 * sum(map(torch.numel, weights)) - 2 * weights[0].numel()
+    found = {"epoch_gflops": rate * flops / 1e9, "products_gflops": bare * flops / 1e9}
+    return {"ce_vs_gemm": rate / bare}, found | {"arithmetic": str(compute)}
+
+
+def fed(data: Path, _: Namespace) -> Results:
+    return sequence.fed_vs_preloaded(_systems.an4(data))
 
 
 def supply(_: Path, __: Namespace) -> Results:
@@ -79,7 +215,11 @@ def exchange(_: Path, __: Namespace) -> Results:
 
 def main() -> None:
     prepare_process()
-    run_parts({part.__name__: part for part in (supply, exchange)}, parser(__doc__), WORK)
+    parts = release, smbr, smbr_vs_kaldi, time_to_wer, gemm, fed, supply, exchange
+    arguments, both = parser(__doc__), ["an4", "quarter"]
+    arguments.add_argument("--seeds", type=int, default=3, help="seeds 1 to this")
+    arguments.add_argument("--corpora", nargs="+", choices=HOMES, default=both, help="for release")
+    run_parts({part.__name__: part for part in parts}, arguments, WORK, kaldi=True)
 
 
 if __name__ == "__main__":

@@ -16,22 +16,22 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from _common import CACHE, measure, parser, report, set_up
+from _common import measure, parser, report, set_up
+from _systems import KALDI_RECIPE
 
 from hubbub import asr
 from hubbub.formats.corpus import read_corpus
 from hubbub.scoring import word_errors
 
-KALDI_WORK = CACHE / "recipe"
 KALDI_LMS = {"shipped": "shipped", "estimated": "bigram"}
 PARTS = "dev", "test"
 
 
 def kaldi(an4: Path) -> tuple[dict[str, float], dict[str, Any]]:
     """The costs of Kaldi's recipe, and its report's stages."""
-    if not (saved := KALDI_WORK / "measured.json").exists():
+    if not (saved := KALDI_RECIPE / "measured.json").exists():
         script = Path(__file__).with_name("_kaldi_baseline.py")
-        saved.write_text(json.dumps(vars(measure(sys.executable, script, an4, KALDI_WORK))))
+        saved.write_text(json.dumps(vars(measure(sys.executable, script, an4, KALDI_RECIPE))))
     cost = json.loads(saved.read_text())
     stages = json.loads(cost.pop("output"))["stages"]
     for clock in ("wall", "cpu"):  # by stage, since a stopped recipe resumes
@@ -114,7 +114,7 @@ def main() -> None:
     options, data = arguments.parse_args(), set_up()
     an4 = data / "data" / "an4"
     if options.redo:
-        shutil.rmtree(KALDI_WORK, ignore_errors=True)
+        shutil.rmtree(KALDI_RECIPE, ignore_errors=True)
     cost, stages = kaldi(an4)
     runs: dict[str, list[dict[str, Any]]] = {lm: [] for lm in KALDI_LMS}
     for seed in range(1, options.seeds + 1):

@@ -317,13 +317,19 @@ def large(data: Path, team: Team) -> Results:
 
 
 def feed(data: Path, team: Team) -> Results:
-    ours, ratios, rates = Ours(_systems.an4(data), team), {}, {}
+    ours, ratios = Ours(_systems.an4(data), team), {}
     # The paper's minibatches hold every frame. Thinned ones are fewer for the same weights.
     for name, making in (("", NOTHING_SKIPPED), ("_thinned", PLAIN)):
         delivered = ours.replay(Compute.choose(), making, "discarded")["discarded"]
         ratios[f"feed_headroom{name}"] = delivered / PAPER_RATE
+    found, rates = fed_vs_preloaded(ours.system)
+    return ratios | found, rates
+
+
+def fed_vs_preloaded(system: System) -> Results:
+    ratios, rates = {}, {}
     with LocalTeam(1) as alone:
-        ours = Ours(ours.system, alone)
+        ours = Ours(system, alone)
         for device in ["cpu", *["cuda"] * torch.cuda.is_available()]:
             rates[device] = ours.replay(Compute.choose(device), PLAIN, "preloaded", "fed")
             name = "fed_vs_preloaded" if device == "cpu" else "fed_vs_preloaded_cuda"

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from safetensors.numpy import load_file
 
 from hubbub import HubbubError, asr, diarization, gcn
@@ -160,6 +161,17 @@ def test_a_new_setting_does_not_stop_a_stored_run(opened, caplog, monkeypatch):
     with caplog.at_level("INFO", "hubbub"):
         asr.train("corpus", "run", config="run/config.yaml", workers=1, device="cpu")
     assert "sequence: already done" in caplog.text
+
+
+def test_a_stored_run_keeps_the_defaults_that_it_began_with(opened, caplog):
+    opened("asr-1")
+    config = yaml.safe_load(Path("run/config.yaml").read_text())
+    del config["lattices"], config["ce"]["dropout"], config["ce"]["weight_decay"]
+    for _ in range(2):  # the first time writes the new settings into run.json
+        caplog.clear()
+        with caplog.at_level("INFO", "hubbub"):
+            asr.train("corpus", "run", config=config, workers=1, device="cpu")
+        assert "sequence: already done" in caplog.text
 
 
 def test_a_stored_sond_diarizes_and_trains_on(opened, caplog):

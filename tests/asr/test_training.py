@@ -55,16 +55,18 @@ def test_cross_entropy_on_replicas_is_as_good(training, trained, tmp_path, metho
     "batcher", [Batcher(), Batcher(None, 3, (4, 2), 10), Batcher(None, 2, None, 50)]
 )
 @pytest.mark.parametrize("replicas", [0, 2])
-def test_an_epoch_holds_every_output_frame_once_beside_its_input(batcher, replicas):
+@pytest.mark.parametrize("distortions", [1, 3])
+def test_an_epoch_holds_every_output_frame_once_beside_its_input(batcher, replicas, distortions):
     rng, step = np.random.default_rng(0), batcher.subsampling
     examples = [Example(str(n), "", (), int(rng.integers(5, 400))) for n in range(50)]
     plain = InputTransform(np.zeros(1, int), np.zeros(1, "f4"), np.ones(1, "f4"))
     size = batcher.rows_in(64)
-    shuffler = Shuffler(replace(batcher, transform=plain), lambda *given: given[:2], size)
+    shuffler = Shuffler(replace(batcher, transform=plain), lambda *given: given[:2], size, distortions)
     pools = (
         shuffler.small_pools(examples, 2, rng) if replicas else shuffler.large_pools(examples, rng)
     )
-    assert all(len(pool.rows) % size == 0 for pool in pools[:-1]) and len(pools) >= 4 * replicas
+    assert sum(len(pool.rows) % size > 0 for pool in pools) <= distortions
+    assert len(pools) >= max(4 * replicas, distortions)
 
     def numbers(example):
         return 1000 * int(example.key) + np.arange(example.frames)

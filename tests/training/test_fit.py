@@ -9,7 +9,7 @@ from hubbub.training.compute import Compute
 from hubbub.training.fit import Collapse, Trainer
 from hubbub.training.flat import FlatParameters
 from hubbub.training.job import ReplicaSpec, StepStats
-from hubbub.training.muon import Muon, orthogonalised
+from hubbub.training.muon import Muon, in_blocks, orthogonalised
 from hubbub.training.replicas.replica import Replica
 from hubbub.training.step import Stepper
 
@@ -113,6 +113,27 @@ def test_muon_keeps_singular_vectors_and_evens_their_values(shape):
     values = left.T @ orthogonalised(matrix) @ right.T
     torch.testing.assert_close(values, values.diag().diag(), atol=1e-4, rtol=0)
     assert 0.65 < values.diag().min() < values.diag().max() < 1.25
+
+
+@pytest.mark.parametrize("shape", [(32, 100), (100, 32), (3, 32, 32), (30, 50), (7, 20)])
+def test_muon_in_blocks_gives_each_block_its_polar_factor(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 1e-3
+    found = in_blocks(4, matrix)
+    if shape[-2] > shape[-1]:
+        matrix, found = matrix.mT, found.mT
+    count = {32: 4, 30: 2, 7: 1}[matrix.shape[-2]]
+    for given, ours in zip(matrix.chunk(count, -2), found.chunk(count, -2), strict=True):
+        left, _, right = torch.linalg.svd(given, full_matrices=False)
+        assert torch.linalg.matrix_norm(ours - left @ right, 2).max() < 0.05
+
+
+def test_muon_in_blocks_stays_bounded_in_bf16_whatever_the_spectrum():
+    torch.manual_seed(0)
+    for rest in (0, 0.003, 0.03, 0.1, 0.3):
+        matrices = torch.randn(20, 64, 1) * torch.randn(20, 1, 96) + rest * torch.randn(20, 64, 96)
+        found = in_blocks(4, matrices.bfloat16()).float().view(-1, 16, 96)
+        assert 0.9 < torch.linalg.matrix_norm(found, 2).max() < 1.2
+    assert not in_blocks(4, torch.zeros(8, 8)).any()
 
 
 @pytest.mark.parametrize(

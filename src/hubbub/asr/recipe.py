@@ -13,7 +13,7 @@ from hubbub.asr.data.examples import TAUGHT, sentences, total_frames
 from hubbub.asr.decoding.ctc_models import ctc_model
 from hubbub.asr.decoding.locating import is_pretrained
 from hubbub.asr.decoding.recognizer import Decoder
-from hubbub.asr.decoding.stored import DecodeOptions, check_whole, save_model
+from hubbub.asr.decoding.stored import check_whole, read_options, save_model
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel
@@ -33,7 +33,7 @@ from hubbub.asr.stages.prepare import ALIGNMENTS, prepare
 from hubbub.asr.stages.sequence import RecipeSequenceTrainer
 from hubbub.asr.stages.start import FlatStart, ModelStart, Start
 from hubbub.asr.stages.teaching import UNTRANSCRIBED, Teacher
-from hubbub.asr.stages.tuning import with_calibration
+from hubbub.asr.stages.tuning import assessed
 from hubbub.base.config import dump_settings, load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
@@ -230,7 +230,7 @@ def _train(
     def train_sequence(folder: Path) -> dict[str, Any] | None:
         run.begin(config, "model")
         graph = WordGraph.load(run.path / "ce/graph.safetensors")
-        decoder = Decoder(model, graph, DecodeOptions.of(before))
+        decoder = Decoder(model, graph, read_options(run.path / "ce"))
         stats = dictionary().pronunciation_stats
         result = None
         if settings.sequence.passes:
@@ -238,7 +238,8 @@ def _train(
             trainer = RecipeSequenceTrainer(ctx, decoder, references, denominator, folder)
             decoder, result = trainer.train(before)
         maker = GraphMaker(ctx, sources, model, dictionary(), start.graph)
-        decoder = with_calibration(ctx, decoder)
+        if not decoder.options.calibration:  # the first release tuned it
+            decoder = assessed(ctx, decoder)[0]
         save(maker.with_dev_words(decoder), "model")
         return result
 

@@ -1,6 +1,6 @@
 """Every setting of ``hubbub asr train``. Null means that the size of the corpus decides."""
 
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -100,15 +100,22 @@ class NetworkSettings(Settings):
 class CrossEntropy(Settings):
     epochs: Auto[int] = auto(ge=1)
     """Passes over the frames."""
+    patience: Auto[int] = auto(ge=0)
+    """After so many epochs with no gain on dev, one more ends it. 0 never does, nor null if
+    `epochs` is given."""
     rate: Auto[float] = auto(gt=0)
     """The highest learning rate. It rises quickly and then falls linearly to nothing."""
-    weight_decay: float = Field(default=0.2, ge=0)
+    weight_decay: Auto[float] = auto(ge=0)
     """Each step shrinks the weights by this times the rate."""
+    muon_blocks: Auto[int] = auto(ge=1, le=16)
+    """Muon evens so many shares of a hidden matrix apart, which is quicker than the whole."""
     minibatch: Auto[int] = auto(ge=1)
     """Frames a step."""
-    dropout: float = Field(default=0.1, ge=0, lt=1)
+    dropout: Auto[float] = auto(ge=0, lt=1)
     """Share of hidden units dropped."""
-    realignments: int = Field(default=3, ge=0)
+    distortions: Auto[int] = auto(ge=1, le=16)
+    """Times that an epoch distorts each utterance. It takes a share of the frames from each."""
+    realignments: Auto[int] = auto(ge=0)
     """How often the network replaces its own targets."""
     lattice_free: float = Field(default=0.0, ge=0)
     """The weight of lattice-free MMI beside cross-entropy. It needs phones of one state."""
@@ -118,12 +125,14 @@ class CrossEntropy(Settings):
 class Lattices(Settings):
     acoustic_scale: float = Field(default=0.1, gt=0)
     """The weight of log-likelihoods, in making the lattices and in the criterion."""
-    beam: float = Field(default=11, gt=0)
+    beam: Auto[float] = auto(gt=0)
     """The search's beam."""
-    lattice_beam: float = Field(default=6, gt=0)
+    lattice_beam: Auto[float] = auto(gt=0)
     """Paths this much worse than the best are kept."""
-    max_active: int = Field(default=1500, ge=10)
+    max_active: Auto[int] = auto(ge=10)
     """The most states alive at a frame."""
+    stride: Auto[int] = auto(ge=1, le=4)
+    """An MLP scores one frame in so many for the search, and its neighbours share the scores."""
     augmentation: Augmentation = Augmentation()
 
 
@@ -218,6 +227,13 @@ class CrossEntropySync(Sync):
 
 
 class TrainSettings(Settings):
+    LEGACY: ClassVar[dict[str, Any]] = {
+        "ce.muon_blocks": 1,
+        "ce.distortions": 1,
+        "ce.patience": 0,
+        "lattices.stride": 1,
+    }
+
     seed: int = Field(default=0, ge=0, lt=2**32)
     """As `--seed`."""
     precision: Literal["auto", "bf16", "float32"] = "auto"

@@ -92,3 +92,19 @@ def add(_: Any, left: Any, right: Any) -> Any:
 @_intrinsic
 def multiply(_: Any, left: Any, right: Any) -> Any:
     return left(left, left), lambda _, builder, __, values: builder.fmul(*values)
+
+
+@_intrinsic
+def prefetch(_: Any, vector: Any, index: Any) -> Any:
+    """Begin to bring ``vector[index]`` into the cache. The index may be out of bounds."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = context.make_array(vector)(context, builder, values[0]).data
+        place = builder.gep(data, [context.cast(builder, values[1], index, types.intp)])
+        byte, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [byte, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.bitcast(place, byte), flag(0), flag(3), flag(1)])
+        return context.get_dummy_value()
+
+    return types.none(vector, index), emit

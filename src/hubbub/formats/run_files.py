@@ -7,6 +7,8 @@ from hubbub.base.files import check_stamp, read_json
 from hubbub.base.progress import log
 
 KIND, VERSION = "hubbub-run", 1
+DEFAULTS = 2
+"""The edition of the default settings. A run keeps the one that it began with, so it can go on."""
 MANIFEST, METRICS, ACTIVITY = "run.json", "metrics.jsonl", "activity.jsonl"
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from uuid import UUID
 
 import numpy as np
 
@@ -22,6 +24,8 @@ _BEAM = 12.0
 class Aligner:
     system: HmmSystem
     vocabulary: Vocabulary
+    series: UUID | None = None
+    """Names passes over the same few transcripts, for which each process keeps its graphs."""
 
     def graph(self, words: Sequence[str]) -> Fst:
         """A graph of every pronunciation of these words, with optional silence around each."""
@@ -32,16 +36,19 @@ class Aligner:
 
     def pdfs(self, words: Sequence[str]) -> Array:
         """Those that ``align`` will ask for."""
-        return np.unique(self.system.transitions.pdf[self.graph(words).label])
+        return self._needed(self.graph(words))
 
     def align(
         self, words: Sequence[str], score: Callable[[Array], Array], beam: float = _BEAM
     ) -> Array:
         """A tid for each frame. ``score`` gives log-likelihoods for the pdfs that it is asked."""
-        fst, pdf = self.graph(words), self.system.transitions.pdf
-        needed = np.unique(pdf[fst.label])
+        kept = _graphs(self.series) if self.series else {}
+        if (key := tuple(words)) not in kept:
+            needed = self._needed(fst := self.graph(words))
+            columns = np.searchsorted(needed, self.system.transitions.pdf)
+            kept[key] = needed, SearchGraph.build(fst, columns)
+        needed, graph = kept[key]
         loglik = score(needed)
-        graph = SearchGraph.build(fst, np.searchsorted(needed, pdf))
         if path := align(graph, loglik, self.system.topology.acoustic_scale, beam):
             return path.tids
         raise UtteranceError(
@@ -49,6 +56,14 @@ class Aligner:
             f"its {len(words)} words do not fit its {len(loglik)} frames of audio: "
             "check that the transcript belongs to the recording",
         )
+
+    def _needed(self, graph: Fst) -> Array:
+        return np.unique(self.system.transitions.pdf[graph.label])
+
+
+@lru_cache(1)
+def _graphs(series: UUID) -> dict[tuple[str, ...], tuple[Array, SearchGraph]]:
+    return {}
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
+from uuid import uuid4
 
 import numpy as np
 
@@ -116,11 +117,12 @@ def flat_start(
         def train(
             system: HmmSystem, sums: Array, steps: Sequence[int], items: list[Item]
         ) -> GmmAligner:
-            aligner = Aligner(system, vocabulary)
+            aligner = Aligner(system, vocabulary, uuid4())
             for components in steps:
                 model = GmmAligner(aligner, Gmm.estimate(sums, components, rng), system)
                 sums = _dense(*summed(_gaussian_sums, model, items), components, system.pdfs)
-            return GmmAligner(aligner, Gmm.estimate(sums, steps[-1], rng), system)
+            gmm = Gmm.estimate(sums, steps[-1], rng)
+            return GmmAligner(Aligner(system, vocabulary), gmm, system)
 
         def tie(
             model: GmmAligner, items: list[Item], topology: Topology

@@ -10,12 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from hubbub.base.arrays import Array, offsets_of
-from hubbub.base.kernel import grown, kernel, wide
+from hubbub.base.kernel import grown, kernel, leaf, wide
+from hubbub.base.simd import prefetch
 from hubbub.formats.automata import Lattice
 from hubbub.search.graph import SearchGraph
 from hubbub.search.lattice import Path, best_path, ordered
 
-_BINS = 256
+_BINS, _AHEAD, _ONE = 256, 12, np.uint64(1)
+_BARRED = np.array([0, np.inf], np.float32)
 _BEAM_MARGIN = 0.5  # lets max_active, rather than the beam it last implied, decide the next frame
 _TOKEN = np.dtype([("state", np.int32), ("cost", np.float32)])
 _NODE = np.dtype([("state", np.int32), ("cost", np.float32), ("slack", np.float32)])
@@ -46,6 +48,7 @@ class Search:
         self.costs = np.full(states, np.inf, np.float32)
         """By state: scratch for the kernels, which leave it infinite."""
         self._lists, self._stacked = np.empty((2, states + 1), np.int32), np.zeros(states, bool)
+        self._offers = np.empty(len(graph.outgoing.arcs) + 2, _TOKEN)
         self.tokens, self.levels = np.empty(0, _TOKEN), np.zeros(0, _LEVEL)
         self._rows, self._done = np.zeros((0, 0), np.float32), 0
 
@@ -83,7 +86,7 @@ class Search:
         self.tokens = _forward(
             graph.outgoing.bounds, graph.outgoing.arcs, int(graph.fst.start), self._rows[:after],
             self.scale, np.float32(self._beams.beam), int(self._beams.max_active), self._done,
-            self.costs, self._lists[0], self._lists[1], self._stacked, self.tokens, self.levels,
+            self.costs, *self._lists, self._stacked, self._offers, self.tokens, self.levels,
         )  # fmt: skip
         self._done = after + 1
 
@@ -166,6 +169,7 @@ def _forward(
     live: Array,
     stack: Array,
     stacked: Array,
+    offers: Array,
     tokens: Array,
     levels: Array,
 ) -> Array:
@@ -174,7 +178,7 @@ def _forward(
     A level's best cost is taken off the next, which keeps float32 exact enough at any length.
     """
     frames = len(loglik)
-    acoustic, histogram = np.empty(loglik.shape[1], np.float32), np.empty(_BINS, np.int32)
+    acoustic, histogram = np.empty(loglik.shape[1], np.float32), np.empty(_BINS + 1, np.int32)
     for frame in range(done, frames + 1):
         if frame:
             old = levels[frame - 1]
@@ -185,20 +189,24 @@ def _forward(
                 total = old.shift + arcs[index].cost + acoustic[arcs[index].column]
                 limit = min(limit, total + width)
             first, going = old.end, tokens[old.first : old.end]
-            count, limit = _emit(
-                bounds, arcs, going, old.cutoff, acoustic, width, limit, cost, live
-            )
+            count, limit = _emit(bounds, arcs, going, old.cutoff, acoustic, width, limit, offers)
+            count = _merge(bounds, offers[:count], limit, cost, live)
         else:
             live[0], cost[start] = start, 0.0
             first, count, limit = wide(0), wide(1), beam
         count = _follow_epsilons(bounds, arcs, cost, live, count, limit, stack, stacked)
         tokens, level = grown(tokens, first + count), levels[frame]
-        level.best, level.width = _narrow(cost, live, count, beam, max_active, histogram)
-        level.shift = cost[level.best]
+        found = tokens[first : first + count]
+        level.best, level.shift = _collect(cost, live, found)
+        level.width = _narrowed(found, level.shift, beam, max_active, histogram)
         level.cutoff = level.shift + level.width
         kept = level.cutoff if frame < frames else limit
-        level.first, level.end = first, _keep(bounds, cost, live, count, kept, tokens, first)
+        level.first, level.end = first, first + _keep(bounds, found, kept)
     return tokens
+
+
+# The loops below hardly branch, since which tokens survive cannot be predicted, and they fetch
+# ahead, since a large graph is not in the cache. Unsigned indices spare a check of the sign.
 
 
 @kernel
@@ -210,28 +218,47 @@ def _emit(
     acoustic: Array,
     width: np.float32,
     limit: np.float32,
-    cost: Array,
-    live: Array,
+    offers: Array,
 ) -> tuple[int, np.float32]:
-    """Take every emitting arc that stays within ``width`` of the best so far."""
-    count = wide(0)
+    """List the emitting arcs' targets that are within ``width`` of the best so far."""
+    count, last, last_arc = np.uint64(0), len(tokens) - 1, np.uint64(len(arcs) - 1)
     for position in range(len(tokens)):
+        ahead = np.uint64(tokens[np.uint64(min(position + _AHEAD, last))].state)
+        prefetch(arcs, bounds[ahead + ahead])
         state, so_far = np.uint64(tokens[position].state), tokens[position].cost
+        index, end = np.uint64(bounds[state + state]), np.uint64(bounds[state + state + _ONE])
         if so_far > cutoff:
             continue
-        group = state + state
-        # Unsigned indices spare the compiler its check for negative ones.
-        for index in range(np.uint32(bounds[group]), np.uint32(bounds[group + np.uint64(1)])):
-            arc = arcs[index]
-            total = so_far + arc.cost + acoustic[np.uint32(arc.column)]
-            if total < limit:
-                target = np.uint32(arc.state)
-                known = cost[target]
-                live[np.uint64(count)] = target
-                count += known == np.inf
-                cost[target] = min(known, total)
-                limit = min(limit, total + width)
-    return count, limit
+        while True:
+            for _ in range(2):  # most states have a loop and one way on
+                arc = arcs[min(index, last_arc)]
+                total = so_far + arc.cost + acoustic[np.uint32(arc.column)]
+                total += _BARRED[np.uint64(index >= end)]
+                offers[count].state, offers[count].cost = arc.state, total
+                count += np.uint64(total < limit)
+                limit, index = total + width if total + width < limit else limit, index + _ONE
+            if index >= end:
+                break
+    return wide(count), limit
+
+
+@kernel
+def _merge(bounds: Array, offers: Array, limit: np.float32, cost: Array, live: Array) -> int:
+    """Give each state its best offer under ``limit``, and list those states."""
+    kept = np.uint64(0)
+    for position in range(len(offers)):
+        state, total = offers[position].state, offers[position].cost
+        offers[kept].state, offers[kept].cost = state, total
+        kept += np.uint64(total < limit)
+    count, last = np.uint64(0), wide(kept) - 1
+    for position in range(last + 1):
+        prefetch(cost, offers[np.uint64(min(position + _AHEAD, last))].state)
+        state = np.uint64(offers[position].state)
+        prefetch(bounds, state + state)
+        known, live[count] = cost[state], state
+        count += np.uint64(known == np.inf)
+        cost[state] = min(known, offers[position].cost)
+    return wide(count)
 
 
 @kernel
@@ -247,11 +274,11 @@ def _follow_epsilons(
 ) -> int:
     size = 0
     for position in range(count):
-        state = live[position]
-        stack[size] = state
-        if bounds[2 * state + 1] < bounds[2 * state + 2] and cost[state] < limit:
-            stacked[state] = True
-            size += 1
+        stack[np.uint64(size)] = state = live[position]
+        size += _has_epsilons(bounds, state)
+    for position in range(size):
+        stacked[stack[position]] = True
+        prefetch(arcs, bounds[2 * stack[position] + 1])
     while size:
         size -= 1
         state = stack[size]
@@ -263,54 +290,61 @@ def _follow_epsilons(
                     live[count] = target
                     count += 1
                 cost[target] = total
-                if bounds[2 * target + 1] < bounds[2 * target + 2] and not stacked[target]:
+                if _has_epsilons(bounds, target) and not stacked[target]:
                     stack[size], stacked[target] = target, True
                     size += 1
     return count
 
 
+@leaf
+def _has_epsilons(bounds: Array, state: int) -> bool:
+    group = np.uint64(2 * state + 1)
+    return bounds[group] < bounds[group + _ONE]
+
+
 @kernel
-def _narrow(
-    cost: Array, live: Array, count: int, beam: np.float32, max_active: int, histogram: Array
-) -> tuple[int, np.float32]:
-    """The best state, and the beam that leaves about ``max_active`` states."""
-    best_state, best = live[0], cost[live[0]]
-    for position in range(count):
-        if cost[np.uint32(live[position])] < best:
-            best_state, best = live[position], cost[live[position]]
-    if count <= max_active or beam == np.inf:
-        return best_state, beam
+def _collect(cost: Array, live: Array, tokens: Array) -> tuple[int, np.float32]:
+    """Move the live states' costs into ``tokens``. Returns the best state and its cost."""
+    best_state, best = live[0], np.float32(np.inf)
+    for position in range(len(tokens)):
+        state = np.uint32(live[position])
+        tokens[position].state, tokens[position].cost = state, cost[state]
+        if cost[state] < best:
+            best_state, best = live[position], cost[state]
+        cost[state] = np.inf
+    return best_state, best
+
+
+@kernel
+def _narrowed(
+    tokens: Array, best: np.float32, beam: np.float32, max_active: int, histogram: Array
+) -> np.float32:
+    """The beam that leaves about ``max_active`` of the tokens."""
+    if len(tokens) <= max_active or beam == np.inf:
+        return beam
     for step in range(_BINS):
         histogram[step] = 0
-    for position in range(count):
-        step = int((cost[np.uint32(live[position])] - best) * (_BINS / beam))
-        if step < _BINS:
-            histogram[step] += 1
+    steps = np.float32(_BINS / beam)
+    for position in range(len(tokens)):
+        place = (tokens[position].cost - best) * steps
+        histogram[np.uint32(place if place < _BINS else np.float32(_BINS))] += 1
     for step in range(_BINS):
         max_active -= histogram[step]
         if max_active <= 0:
-            return best_state, np.float32((step + 1) * beam / _BINS)
-    return best_state, beam
+            return np.float32((step + 1) * beam / _BINS)
+    return beam
 
 
 @kernel
-def _keep(
-    bounds: Array,
-    cost: Array,
-    live: Array,
-    count: int,
-    cutoff: np.float32,
-    tokens: Array,
-    end: int,
-) -> int:
-    """Store the live states that a path may pass, and clear ``cost``."""
-    for position in range(count):
-        state = np.uint32(live[position])
-        tokens[end].state, tokens[end].cost = state, cost[state]
+def _keep(bounds: Array, tokens: Array, cutoff: np.float32) -> int:
+    """Move to the front those that a path may pass, and count them."""
+    count = np.uint64(0)
+    for position in range(len(tokens)):
+        state, cost = tokens[position].state, tokens[position].cost
+        tokens[count].state, tokens[count].cost = state, cost
         # An epsilon arc of negative cost can lead from beyond the cutoff to within it.
-        end += (cost[state] <= cutoff) | (bounds[2 * state + 1] < bounds[2 * state + 2])
-        cost[state] = np.inf
-    return end
+        count += np.uint64((cost <= cutoff) | _has_epsilons(bounds, state))
+    return wide(count)
 
 
 @kernel

@@ -65,6 +65,19 @@ def best_path(lattice: Lattice, acoustic_scale: float, word_penalty: float = 0.0
     return path_of(lattice, cheapest_from_start(lattice, costs)[1])
 
 
+def best_paths_by_weights(
+    lattice: Lattice, acoustic_scales: Array, word_penalties: Array
+) -> tuple[Array, list[Array]]:
+    """By scale and penalty, the number of the best path, and the arcs of each of those paths."""
+    words, numbers, found = lattice.word != 0, dict[bytes, int](), []
+    for scale in acoustic_scales:
+        for costs in arc_costs(lattice, scale) + np.outer(word_penalties, words):
+            arcs = cheapest_from_start(lattice, costs)[1].tobytes()
+            found.append(numbers.setdefault(arcs, len(numbers)))
+    choices = np.array(found, np.int16).reshape(len(acoustic_scales), -1)
+    return choices, [np.frombuffer(arcs, np.int32) for arcs in numbers]
+
+
 def cheapest_paths(lattice: Lattice, costs: Array) -> Iterator[tuple[float, Array]]:
     """Every complete path's cost and arcs, the cheapest first."""
     to_end, targets = cheapest_to_end(lattice, costs).tolist(), lattice.target.tolist()

@@ -18,7 +18,15 @@ from hubbub.base.guard import check_output, may_replace
 from hubbub.base.heap import release_holes
 from hubbub.base.progress import log
 from hubbub.base.text import some
-from hubbub.formats.run_files import ACTIVITY, KIND, MANIFEST, METRICS, VERSION, read_manifest
+from hubbub.formats.run_files import (
+    ACTIVITY,
+    DEFAULTS,
+    KIND,
+    MANIFEST,
+    METRICS,
+    VERSION,
+    read_manifest,
+)
 from hubbub.training.checkpoints import holds_checkpoint
 
 
@@ -51,6 +59,7 @@ class Run:
         self.path, self._redo, self._legacy, self._reached = path, redo, legacy, 0
         self._recording: set[tuple[str, str]] = set()
         self._manifest: dict[str, Any] = stamp(KIND, VERSION) | {"task": task, "stages": []}
+        self._manifest["defaults"] = DEFAULTS
         if (path / MANIFEST).exists():
             self._manifest = read_manifest(path)
         elif any(not entry.name.startswith(".") for entry in path.iterdir()):
@@ -64,6 +73,11 @@ class Run:
     def seconds(self) -> dict[str, float]:
         """The wall time of each finished stage, in the command that finished it."""
         return {s["name"]: s["seconds"] for s in self._manifest["stages"] if "result" in s}
+
+    @property
+    def defaults(self) -> int:
+        """The edition of the default settings that it began with."""
+        return self._manifest.get("defaults", 1)
 
     def folder(self, stage: str) -> Path:
         return self.path / "stages" / stage

@@ -47,6 +47,8 @@ class Shuffler:
     distort: Distorter
     size: int
     """Rows in a minibatch."""
+    distortions: int = 1
+    """Times an epoch that an utterance is distorted. Each gives every so-manieth of its rows."""
     on_device: DeviceDistorter | None = None
 
     def large_pools(self, examples: list[Example], rng: np.random.Generator) -> list[Pool]:
@@ -54,22 +56,22 @@ class Shuffler:
         count = math.ceil(total_frames(examples) / _POOL_FRAMES)
         parts = np.array_split(rng.permutation(len(examples)), count)
         pools = ([examples[index] for index in indices] for indices in parts)
-        return [Pool(pool, range(0, self._bounds(pool)[-1], self._row)) for pool in pools]
+        return self._split([Pool(own, range(0, self._bounds(own)[-1], self._row)) for own in pools])
 
     def small_pools(
         self, examples: list[Example], replicas: int, rng: np.random.Generator
     ) -> list[Pool]:
-        """An epoch as work items for replicas. All but the last hold whole minibatches."""
+        """An epoch as work items for replicas. Nearly all hold whole minibatches."""
         examples = [examples[index] for index in rng.permutation(len(examples))]
         bounds, pools = self._bounds(examples), []
         share = bounds[-1] // (_FEWEST_ITEMS * replicas * self._row)
         wanted = min(self.batcher.rows_in(_ITEM_FRAMES), share)
-        size = max(wanted // self.size, 1) * self.size * self._row
+        size = max(wanted // self.size, 1) * self.size * self._row * self.distortions
         for start in range(0, bounds[-1], size):
             first, end = np.searchsorted(bounds, start, "right") - 1, min(start + size, bounds[-1])
             chosen = examples[first : np.searchsorted(bounds, end)]
             pools.append(Pool(chosen, range(start - bounds[first], end - bounds[first], self._row)))
-        return pools
+        return self._split(pools)
 
     def on(self, compute: Compute) -> Self:
         """On a GPU, each pool's features go up as they are, to be distorted and spliced there."""
@@ -125,6 +127,12 @@ class Shuffler:
             feats[start + len(own) : end] = feats[start + len(own) - 1]
             labels.append(moved)
         return feats, labels
+
+    def _split(self, pools: list[Pool]) -> list[Pool]:
+        """Neighbouring frames teach much the same, unless they are distorted differently."""
+        count = self.distortions
+        parts = (Pool(own.examples, own.rows[n::count]) for n in range(count) for own in pools)
+        return [part for part in parts if part.rows]
 
     @property
     def _row(self) -> int:

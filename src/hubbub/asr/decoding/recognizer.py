@@ -1,5 +1,6 @@
 """A trained recognizer: an acoustic model, a decoding graph, and the options of the search."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -50,6 +51,13 @@ class Decoder:
         self.model, self.graph, self.options = model, graph, options
         plain = SearchGraph.build(graph.fst, model.system.transitions.pdf)
         self._search_graph = plain.with_word_penalty(options.word_penalty)
+
+    def changed(self, options: DecodeOptions, model: AcousticModel | None = None) -> Self:
+        """With other options, and maybe other weights. The graph is not laid out again."""
+        other = copy.copy(self)
+        other.model, other.options = model or self.model, options
+        other._search_graph = self._search_graph.with_word_penalty(options.word_penalty)
+        return other
 
     @property
     def beam(self) -> float:

@@ -136,7 +136,7 @@ def _pdfs(aligner: Aligner, examples: list[Example]) -> list[tuple[str, Array]]:
 
 def _scored(scorer: DeviceScorer, batch: _Batch, pdfs: dict[str, Array]) -> _Batch:
     examples, feats = [e for e, _ in batch], [scorer.batcher.cmvn(own) for _, own in batch]
-    scores = scorer.scores_of_each(feats, [pdfs[example.key] for example in examples])
+    scores = scorer.scores_of_each(feats, pdfs=[pdfs[example.key] for example in examples])
     return list(zip(examples, scores, strict=True))
 
 

@@ -107,22 +107,29 @@ class CrossEntropyTrainer(FirstStageTrainer):
         if system.topology.self_loop_pdfs:
             looped = np.tile(np.arange(system.pdfs // 2, system.pdfs), 2)
         distort = Distorter(settings.augmentation, network.subsampling, looped, ctx.surroundings)
-        self._shuffler = Shuffler(batcher, distort, size)
+        self._shuffler = Shuffler(batcher, distort, size, settings.distortions)
         self._here = self._shuffler.on(ctx.compute)
         self._examples = ctx.train + ctx.feats.silences
         self._alignments, self._lattice_free = Alignments(first), None
         if settings.lattice_free:
             pdfs, scale = map(self._targets, ctx.train), system.topology.acoustic_scale
             self._lattice_free = LatticeFree.of(pdfs, self._priors(), scale)
-        # The last realignment gives sequence training its references. Each has its own file, so
-        # that any checkpoint finds the targets that go with it.
-        parts = settings.realignments + 1
-        after = sorted({math.ceil(settings.epochs * part / parts) for part in range(1, parts + 1)})
-        self._files = {0: first} | {n: folder / f"{n}-{ALIGNMENTS}" for n in after}
-        self._files[settings.epochs] = folder / ALIGNMENTS
+        self._first = first
         self._alignments = Alignments(
             self._files[max(n for n in self._files if n <= self.finished)]
         )
+
+    @property
+    def _files(self) -> dict[int, Path]:
+        """The alignments, by the epoch that they follow, so that any checkpoint finds its own.
+
+        The last are the references of sequence training.
+        """
+        settings, last = self._ctx.settings.ce, self.schedule.last
+        parts = settings.realignments + 1
+        after = (math.ceil(settings.epochs * part / parts) for part in range(1, parts))
+        between = {n: self._folder / f"{n}-{ALIGNMENTS}" for n in after if n < last}
+        return {0: self._first, **between, last: self._folder / ALIGNMENTS}
 
     def after_epoch(self, epoch: Epoch) -> None:
         super().after_epoch(epoch)

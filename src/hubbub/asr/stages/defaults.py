@@ -8,11 +8,12 @@ from hubbub.asr.settings import TrainSettings
 from hubbub.base.config import load_settings, resolved
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath
+from hubbub.formats.run_files import DEFAULTS
 
 if TYPE_CHECKING:
     from hubbub.asr.models.network import Network
 
-LITTLE_HOURS = 2
+LITTLE_HOURS, WEIGHT_DECAY = 2, 0.2
 ENCODER = "encoder"
 """The kind of network that goes on a pretrained encoder."""
 
@@ -60,11 +61,18 @@ def _class_of(settings: TrainSettings) -> "type[Network] | None":
 
 
 def for_corpus(
-    settings: TrainSettings, frames: int, hours: float, whole_word_phones: int = 0
+    settings: TrainSettings,
+    frames: int,
+    hours: float,
+    whole_word_phones: int = 0,
+    edition: int = DEFAULTS,
 ) -> TrainSettings:
     """The settings with no null left, for so many input frames and hours of training audio."""
+    patient = edition > 1 and not settings.ce.epochs
     if own := _class_of(settings):
         settings = resolved(settings, own.sizes(hours, frames, whole_word_phones))
+    elif edition > 1:
+        settings = resolved(settings, _of_an_mlp(hours, frames))
     little, plenty, network = hours < LITTLE_HOURS, max(hours, 1), settings.network
     width = network.width or (
         256 if hours < 0.4 else 384 if little else 512 if hours < 20 else 1024
@@ -78,13 +86,44 @@ def for_corpus(
         "network.last_width": width if little else max(width // 2, 8),
         "ce.epochs": round(min(max(19 * hours**-0.15 * plenty**-0.23, 4), 24)),
         "ce.minibatch": min(4096 if little else 8192, max(frames // _FEWEST_STEPS, 256)),
+        "ce.weight_decay": WEIGHT_DECAY,
+        "ce.muon_blocks": 1,
+        "ce.dropout": 0.1,
+        "ce.distortions": 1,
+        "ce.realignments": 3,
+        "lattices.beam": 11,
+        "lattices.lattice_beam": 6,
+        "lattices.max_active": 1500,
+        "lattices.stride": 1,
         "ce.rate": 1e-2 * plenty**-0.3,  # more steps can each be smaller
         "sequence.passes": 6 if little else 4,
         "sequence.rate": 1.5e-4 * plenty**-0.5,
         "sequence.least_gradient": settings.sequence.threshold,
     }
     settings = resolved(settings, defaults)
+    settings = resolved(settings, {"ce.patience": patient * max(settings.ce.epochs // 3, 4)})
     spelt_out: dict[str, Any] = {"network.last_width": settings.network.widths[-1]}
     if isinstance(context := settings.inputs.context, int):
         spelt_out["inputs.context"] = tuple(range(-context, context + 1))
     return load_settings(TrainSettings, spelt_out, defaults=settings)
+
+
+def _of_an_mlp(hours: float, frames: int) -> dict[str, Any]:
+    """Where it differs from other networks, and from the first edition."""
+    found: dict[str, Any] = {
+        "ce.muon_blocks": 4,
+        "lattices.beam": 9,
+        "lattices.lattice_beam": 4,
+        "lattices.max_active": 500,
+        "lattices.stride": 2,
+    }
+    if hours < LITTLE_HOURS:
+        found |= {
+            "ce.epochs": round(min(max(7 * hours**-0.35, 7), 24)),
+            "ce.minibatch": min(2048, max(frames // _FEWEST_STEPS, 256)),
+            "ce.distortions": 3,
+            "ce.weight_decay": round(min(0.45 / hours, 1.0), 2),  # in place of dropout
+            "ce.dropout": 0.0,
+            "ce.realignments": 2,
+        }
+    return found

@@ -1,12 +1,13 @@
 """What cross-entropy and CTC share: optimisers, and epochs in this process or on replicas."""
 
 import copy
+import itertools
 import math
 import time
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,6 +20,7 @@ from hubbub.asr.models.network import Network
 from hubbub.asr.models.scorer import DeviceScorer, Scorer
 from hubbub.asr.settings import CrossEntropy
 from hubbub.asr.stages.context import StageContext, Stream
+from hubbub.asr.stages.schedule import Schedule
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log, progress
 from hubbub.runtime.mapping import parallel_map
@@ -35,7 +37,6 @@ from hubbub.training.step import Optimiser, Stepper
 
 MODEL, ALIGNMENTS = "acoustic.safetensors", "alignments.store"
 
-_WARM_UP = 0.03
 _SHARES_OF_THE_WAY, _GAIN_FORGONE = (0.4, 0.6, 0.8), 0.1
 _SMALL_LOSS = 0.2  # a gain counts up to the loss that is left, or this: new phones' is vast
 
@@ -80,7 +81,8 @@ def stepper_of(
     if pretrained := network.pretrained_parameters():
         groups.append({"params": pretrained, "lr": pretrained_rate, "weight_decay": 0})
     adam = torch.optim.AdamW(groups, rate, (0.9, 0.98), weight_decay=decay, fused=True)
-    muon: list[Optimiser] = [Muon(hidden, rate, decay, compute)] if hidden else []
+    blocks = settings.muon_blocks
+    muon: list[Optimiser] = [Muon(hidden, rate, decay, compute, blocks)] if hidden else []
     return Stepper(network, adam, *muon, clip=clip)
 
 
@@ -94,6 +96,16 @@ class FirstStageTrainer(Trainer):
         self._batcher = network.batcher(model.transform, model.usual_frames)
         self._first_weights = FlatParameters(network).read()
         super().__init__(network, folder, ctx.settings.faults.checkpoint_seconds, math.inf)
+
+    @property
+    def schedule(self) -> Schedule:
+        settings = self._ctx.settings.ce
+        kept = self.notes.get("schedule")
+        return Schedule(**kept) if kept else Schedule(settings.epochs, settings.patience)
+
+    @property
+    def _figures(self) -> dict[str, Any]:
+        return {name: value for name, value in self.notes.items() if name != "schedule"}
 
     @abstractmethod
     def _job(self, network: Network) -> FirstStageJob: ...
@@ -121,20 +133,17 @@ class FirstStageTrainer(Trainer):
         priors = self._finish()
         trained = replace(self._model, network=self._network.trained(), log_priors=priors)
         trained.save(self._folder / MODEL)
-        return self.notes | {"epochs": ctx.settings.ce.epochs, "setbacks": self.setbacks}
+        return self._figures | {"epochs": self.schedule.last, "setbacks": self.setbacks}
 
     def epochs(self, start: TrainState, hook: CheckpointHook) -> Generator[Epoch, None, None]:
         ctx = self._ctx
         # Replicas on GPUs are a team of their own, and the CPUs' workers go on aligning.
-        apart = (
-            ctx.replicas and ctx.compute.device != "cpu" and start.epochs < ctx.settings.ce.epochs
-        )
+        apart = ctx.replicas and ctx.compute.device != "cpu" and start.epochs < self.schedule.last
         with ctx.machines.team(len(ctx.replicas), gpus=True) if apart else nullcontext() as team:
             yield from self._epochs(team or ctx.team, start, hook)
 
     def _epochs(self, team: Team, start: TrainState, hook: CheckpointHook) -> Iterator[Epoch]:
-        ctx, epochs = self._ctx, self._ctx.settings.ce.epochs
-        job = self._job(copy.deepcopy(self._network))
+        ctx, job = self._ctx, self._job(copy.deepcopy(self._network))
         driver: Replica | Replicas | None = None
 
         def keep(state: TrainState) -> None:
@@ -144,15 +153,17 @@ class FirstStageTrainer(Trainer):
                     self.notes["place"]["rng"] = job.network.rng.bit_generator.state
                 hook.keep(state)
 
-        def schedule(done: float) -> float:
-            done = (number + plan.middles[int((done - number) * len(plan.middles))]) / epochs
-            return self.lr_scale * float(min(done / _WARM_UP, 1 - done))
+        def share(done: float) -> float:
+            done = number + float(plan.middles[int((done - number) * len(plan.middles))])
+            return self.lr_scale * schedule.share(done)
 
         def data_of(item: int) -> Any:
             advance(int(plan.bounds[item + 1] - plan.bounds[item]))
             return next(data) if isinstance(driver, Replica) else next(plan.data(item))
 
-        for number in range(start.epochs, epochs):
+        for number in itertools.count(start.epochs):
+            if number >= (epochs := (schedule := self.schedule).last):
+                break
             started, place = time.perf_counter(), self.notes.get("place", {})
             plan = self._plan(ctx.rng(Stream.CE_ORDER, number))
             seen = place.get("seen", plan.bounds[-1] * place.get("items", 0) // place.get("of", 1))
@@ -167,11 +178,10 @@ class FirstStageTrainer(Trainer):
                 rng.bit_generator.state = place.get("rng", rng.bit_generator.state)
             data, items = plan.data(first), [range(len(plan.middles))]
             with progress(f"epoch {number + 1} of {epochs}", plan.bounds[-1] - seen) as advance:
-                (epoch,) = driver.epochs(
-                    items, schedule, data_of, replace(hook, keep=keep), plan.name
-                )
+                (epoch,) = driver.epochs(items, share, data_of, replace(hook, keep=keep), plan.name)
             frames = total_frames(ctx.train)
             self.notes = {"loss": epoch.work.loss * job.frames * self._network.subsampling / frames}
+            self.notes["schedule"] = asdict(schedule)
             self.notes |= {"replica_distance": epoch.distance} if ctx.replicas else {}
             self.notes["rate"] = frames / (time.perf_counter() - started)
             yield epoch
@@ -183,12 +193,18 @@ class FirstStageTrainer(Trainer):
         return self.notes["dev_loss"]
 
     def after_epoch(self, epoch: Epoch) -> None:
-        self._ctx.run.record(epoch=epoch.number, **self.notes)
+        self._ctx.run.record(epoch=epoch.number, **self._figures)
         told = "loss {loss:.3f}, dev loss {dev_loss:.3f}, dev accuracy {dev_accuracy:.1%}"
         told += ", {rate:,.0f} frames a second"
         if self.notes.get("replica_distance"):
             told += ", replicas {replica_distance:.2%} apart"
         log.info("  epoch %d: %s", epoch.number, told.format(**self.notes))
+        found = self.schedule.after(
+            epoch.number, self.notes["dev_loss"], self.notes["dev_accuracy"]
+        )
+        if found.last < self.schedule.last:
+            log.info("  dev has not gained for %d epochs, so the next is the last", found.stale)
+        self.notes["schedule"] = asdict(found)
 
     def _measured(self, weights: Array) -> dict[str, float]:
         self.flat.write(weights)

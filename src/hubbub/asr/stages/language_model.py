@@ -16,7 +16,7 @@ from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.stages.context import StageContext
-from hubbub.asr.stages.tuning import tune
+from hubbub.asr.stages.tuning import assessed, tuned
 from hubbub.base.fingerprint import Fingerprint, digest, whole
 from hubbub.base.progress import log
 from hubbub.formats.arpa import arpa_entries
@@ -50,11 +50,12 @@ class GraphMaker:
         model, weights = self._language_model()
         for is_open in kinds:
             graph = self._graph(model, is_open)
-            decoder, result = tune(ctx, Decoder(self.model, graph, options))
+            decoder = Decoder(self.model, graph, options)
+            options = DecodeOptions.of(tuned(ctx, decoder, scout=True))
+            decoder, result = assessed(ctx, decoder.changed(options))
             found.append((decoder, result | {"open_vocabulary": is_open, "lm_weights": weights}))
             told = "  dev WER %.2f%%, CER %.2f%%" + is_open * ", with an open vocabulary"
             log.info(told, result["wer"], result["cer"])
-            options = decoder.options
         return min(found, key=lambda each: each[1]["wer"] + each[1]["cer"])
 
     def with_dev_words(self, decoder: Decoder) -> Decoder:

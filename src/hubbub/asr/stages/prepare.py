@@ -83,7 +83,7 @@ def prepare(
     if size := start.encoder_size(settings):
         size.check(settings, hours)
         settings = size.sized(settings, hours, compute.device != "cpu")
-    settings = for_corpus(settings, total_frames(train), hours, naming_phones(names))
+    settings = for_corpus(settings, total_frames(train), hours, naming_phones(names), run.defaults)
     on_cpu = compute if compute.device == "cpu" else Compute.choose("cpu", settings.precision)
     feats = FeatureStore(run.folder("features") / "banks.store")
     ctx = StageContext(

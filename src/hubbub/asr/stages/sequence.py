@@ -26,7 +26,7 @@ from hubbub.asr.sequence.trainer import Buffer, Round, SequenceTrainer
 from hubbub.asr.sequence.worker import LatticeWorker
 from hubbub.asr.stages.alignments import Alignments
 from hubbub.asr.stages.context import StageContext, Stream
-from hubbub.asr.stages.tuning import tune
+from hubbub.asr.stages.tuning import assessed, tuned
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log, progress
 from hubbub.base.stopping import stop_if_requested
@@ -103,15 +103,17 @@ class RecipeSequenceTrainer(SequenceTrainer):
         except Collapse as collapse:
             log.warning("sequence training stops early: %s", collapse)
         history, results = self.notes.get("passes", []), self._results()
-        best = min(reversed(range(len(results))), key=lambda number: self._badness(results[number]))
-        if best:
+        numbers = range(len(history), 0, -1)
+        if best := min(numbers, key=lambda number: self._badness(results[number]), default=0):
             model = AcousticModel.load(self._folder / f"pass-{best}.safetensors")
-            chosen = Decoder(model, self._start.graph, DecodeOptions.of(results[best]))
-        else:
+            decoder = self._start.changed(DecodeOptions.of(results[best]), model)
+            chosen, result = assessed(self._ctx, decoder)
+            log.info("  pass %d with the whole search: dev WER %.2f%%", best, result["wer"])
+        if not best or self._badness(result) > self._badness(start_result):
             log.warning("no pass did as well on dev as the first stage's model, so that is kept")
-            chosen = self._start
+            best, chosen, result = 0, self._start, start_result
         return chosen, {
-            "best": results[best],
+            "best": result,
             "best_pass": best,
             "dev_accuracy_before": before,
             "dev_accuracy": history[best - 1]["dev_accuracy"] if best else before,
@@ -192,7 +194,7 @@ class RecipeSequenceTrainer(SequenceTrainer):
         model = replace(self._start.model, network=self.average.trained())
         model.save(self._folder / f"pass-{number}.safetensors")
         options = DecodeOptions.of(self._results()[-1])
-        result = self.dev_errors(Decoder(model, self._start.graph, options))
+        result = self.dev_errors(self._start.changed(options, model))
         self.notes.setdefault("passes", []).append(latest | {"dev": result})
         run.record(**{"pass": number, "dev_wer": result["wer"]})
         log.info(
@@ -203,7 +205,7 @@ class RecipeSequenceTrainer(SequenceTrainer):
         )
 
     def dev_errors(self, decoder: Decoder) -> dict[str, Any]:
-        return tune(self._ctx, decoder)[1]
+        return tuned(self._ctx, decoder)
 
     def _badness(self, result: dict[str, Any]) -> float:
         """A CTC model's spelt words are often nearly right, so its letters count too."""
