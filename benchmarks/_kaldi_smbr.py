@@ -22,7 +22,7 @@ from hubbub.formats.kaldi.table import table_writer
 from hubbub.formats.kaldi.values import write_alignment, write_matrix
 from hubbub.scoring import word_errors
 
-_USUAL_BEAMS = 11, 6, 5000  # of its recipe for a large vocabulary
+_USUAL_BEAMS = 0.1, 11, 6, 5000  # of its recipe for a large vocabulary
 _SAMPLED = 10  # those are timed on one utterance in so many
 
 
@@ -39,13 +39,15 @@ def kaldi_smbr(run: Path, sources: Sources) -> dict[str, Any]:
         transform, counts = work / "final.feature_transform", work / "ali_train_pdf.counts"
         network = f"--feature-transform={transform}", f"--class-frame-counts={counts}"
 
-        def lattices(name: str, beam: float, lattice_beam: float, active: int) -> float:
+        def lattices(
+            name: str, scale: float, beam: float, lattice_beam: float, active: int
+        ) -> float:
             scores = f"ark:{work / 'scores.ark'}"
             _, scoring = kaldi(
                 "nnet-forward", *network, work / "final.nnet", f"ark:{work / name}.ark", scores
             )
             _, search = kaldi(
-                "latgen-faster-mapped", "--acoustic-scale=0.1", f"--beam={beam}",
+                "latgen-faster-mapped", f"--acoustic-scale={scale}", f"--beam={beam}",
                 f"--lattice-beam={lattice_beam}", f"--max-active={active}", "--allow-partial=true",
                 work / "final.mdl", work / "unigram.fst", scores,
                 f"ark,scp:{work / 'lat.ark'},{work / 'lat.scp'}",
@@ -58,7 +60,9 @@ def kaldi_smbr(run: Path, sources: Sources) -> dict[str, Any]:
         )
         found: dict[str, Any] = {
             "usual_lattice_seconds": lattices("few", *_USUAL_BEAMS) * sizes[0] / sizes[1],
-            "lattice_seconds": lattices("all", ours.beam, ours.lattice_beam, ours.max_active),
+            "lattice_seconds": lattices(
+                "all", ours.acoustic_scale, ours.beam, ours.lattice_beam, ours.max_active
+            ),
             "passes": [],
         }
         for _ in range(settings.sequence.passes):

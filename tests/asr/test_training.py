@@ -61,7 +61,9 @@ def test_an_epoch_holds_every_output_frame_once_beside_its_input(batcher, replic
     examples = [Example(str(n), "", (), int(rng.integers(5, 400))) for n in range(50)]
     plain = InputTransform(np.zeros(1, int), np.zeros(1, "f4"), np.ones(1, "f4"))
     size = batcher.rows_in(64)
-    shuffler = Shuffler(replace(batcher, transform=plain), lambda *given: given[:2], size, distortions)
+    shuffler = Shuffler(
+        replace(batcher, transform=plain), lambda *given: given[:2], size, distortions
+    )
     pools = (
         shuffler.small_pools(examples, 2, rng) if replicas else shuffler.large_pools(examples, rng)
     )

@@ -123,7 +123,7 @@ class CrossEntropy(Settings):
 
 
 class Lattices(Settings):
-    acoustic_scale: float = Field(default=0.1, gt=0)
+    acoustic_scale: Auto[float] = auto(gt=0)
     """The weight of log-likelihoods, in making the lattices and in the criterion."""
     beam: Auto[float] = auto(gt=0)
     """The search's beam."""
@@ -164,7 +164,7 @@ class Sequence(Settings):
     skip_uncontested: bool = True
     """Skip frames on which all paths agree, where the criterion allows it."""
     least_gradient: float | None = Field(default=None, ge=0)
-    """Frames with less gradient are thinned out, without bias. Null is 4, or 0.5 for MMI."""
+    """Frames with less gradient are thinned out, without bias. Null is 4 to 8, MMI's 0.5."""
     randomization: Literal["none", "utterance", "buffer", "trainer"] = "buffer"
     """Shuffle `none`, each `utterance`, a worker's `buffer`, or all workers' at the `trainer`."""
     buffer: int = Field(default=8192, ge=1)

@@ -13,7 +13,7 @@ from hubbub.formats.run_files import DEFAULTS
 if TYPE_CHECKING:
     from hubbub.asr.models.network import Network
 
-LITTLE_HOURS, WEIGHT_DECAY = 2, 0.2
+LITTLE_HOURS = 2
 ENCODER = "encoder"
 """The kind of network that goes on a pretrained encoder."""
 
@@ -72,7 +72,7 @@ def for_corpus(
     if own := _class_of(settings):
         settings = resolved(settings, own.sizes(hours, frames, whole_word_phones))
     elif edition > 1:
-        settings = resolved(settings, _of_an_mlp(hours, frames))
+        settings = resolved(settings, _of_an_mlp(hours, frames, settings.sequence.criterion))
     little, plenty, network = hours < LITTLE_HOURS, max(hours, 1), settings.network
     width = network.width or (
         256 if hours < 0.4 else 384 if little else 512 if hours < 20 else 1024
@@ -86,11 +86,12 @@ def for_corpus(
         "network.last_width": width if little else max(width // 2, 8),
         "ce.epochs": round(min(max(19 * hours**-0.15 * plenty**-0.23, 4), 24)),
         "ce.minibatch": min(4096 if little else 8192, max(frames // _FEWEST_STEPS, 256)),
-        "ce.weight_decay": WEIGHT_DECAY,
+        "ce.weight_decay": 0.2,
         "ce.muon_blocks": 1,
         "ce.dropout": 0.1,
         "ce.distortions": 1,
         "ce.realignments": 3,
+        "lattices.acoustic_scale": 0.1,
         "lattices.beam": 11,
         "lattices.lattice_beam": 6,
         "lattices.max_active": 1500,
@@ -108,22 +109,28 @@ def for_corpus(
     return load_settings(TrainSettings, spelt_out, defaults=settings)
 
 
-def _of_an_mlp(hours: float, frames: int) -> dict[str, Any]:
+def _of_an_mlp(hours: float, frames: int, criterion: str) -> dict[str, Any]:
     """Where it differs from other networks, and from the first edition."""
-    found: dict[str, Any] = {
-        "ce.muon_blocks": 4,
-        "lattices.beam": 9,
-        "lattices.lattice_beam": 4,
-        "lattices.max_active": 500,
-        "lattices.stride": 2,
+    found: dict[str, Any] = {"ce.muon_blocks": 4, "lattices.lattice_beam": 4}
+    if hours >= LITTLE_HOURS:
+        return found
+    found |= {
+        "ce.epochs": round(min(max(7 * hours**-0.35, 8), 24)),
+        "ce.minibatch": min(2048, max(frames // _FEWEST_STEPS, 256)),
+        "ce.distortions": 3,
+        "ce.weight_decay": round(min(0.475 / hours, 1), 2),  # in place of dropout
+        "ce.dropout": 0.0,
+        "ce.realignments": 2,
     }
-    if hours < LITTLE_HOURS:
+    if criterion != "mmi":  # fewer frames make fewer steps, and each is larger
         found |= {
-            "ce.epochs": round(min(max(7 * hours**-0.35, 7), 24)),
-            "ce.minibatch": min(2048, max(frames // _FEWEST_STEPS, 256)),
-            "ce.distortions": 3,
-            "ce.weight_decay": round(min(0.45 / hours, 1.0), 2),  # in place of dropout
-            "ce.dropout": 0.0,
-            "ce.realignments": 2,
+            "lattices.acoustic_scale": 0.07,
+            "lattices.beam": 7,
+            "lattices.lattice_beam": 3.5,
+            "lattices.max_active": 500,
+            "lattices.stride": 2,
+            "sequence.passes": 6 if hours < 1 else 10,
+            "sequence.least_gradient": 8,
+            "sequence.rate": 6e-4 / max(hours, 1),
         }
     return found

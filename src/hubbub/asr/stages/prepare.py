@@ -83,7 +83,8 @@ def prepare(
     if size := start.encoder_size(settings):
         size.check(settings, hours)
         settings = size.sized(settings, hours, compute.device != "cpu")
-    settings = for_corpus(settings, total_frames(train), hours, naming_phones(names), run.defaults)
+    edition = 1 if start.words else run.defaults  # larger steps would make a trained model forget
+    settings = for_corpus(settings, total_frames(train), hours, naming_phones(names), edition)
     on_cpu = compute if compute.device == "cpu" else Compute.choose("cpu", settings.precision)
     feats = FeatureStore(run.folder("features") / "banks.store")
     ctx = StageContext(

@@ -20,7 +20,6 @@ from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.alignments import Alignments, align_by_network, align_from_nothing
 from hubbub.asr.stages.context import StageContext, Stream
 from hubbub.asr.stages.ctc import crowded
-from hubbub.asr.stages.defaults import WEIGHT_DECAY
 from hubbub.asr.stages.encoder_size import EncoderSize
 from hubbub.base.config import flatten, load_settings, resolved
 from hubbub.base.errors import HubbubError
@@ -144,7 +143,7 @@ class ModelStart(Start):
                     f"--init keeps its model's {name}, {value}: leave that setting out"
                 )
         settings = load_settings(TrainSettings, kept, defaults=settings)
-        return resolved(settings, {"ce.rate": ADAPTING_RATE, "ce.weight_decay": WEIGHT_DECAY})
+        return resolved(settings, {"ce.rate": ADAPTING_RATE})
 
     def encoder_size(self, settings: TrainSettings) -> EncoderSize | None:
         config = self.model.front_end.config
