@@ -45,7 +45,8 @@ from hubbub.training.feed import Feed
 
 BINS, UTTERANCE, HOURS = 40, 1200, 300
 WORKERS, ITEMS, KEPT_FRAMES = 500, 4000, 300
-QUICK = Path(__file__).parents[1] / "examples/quick.yaml"
+QUICK = "network.layers=3 network.width=192 ce.epochs=4 ce.realignments=1 sequence.passes=3"
+"""As in docs/recognition.md."""
 
 
 def kept(path: Path, make: Callable[[], Any]) -> Any:
@@ -127,7 +128,7 @@ def time_to_wer(data: Path, options: Namespace) -> Results:
     """CPU seconds from AN4's audio to a model, by the guide's quick settings and by Kaldi."""
     cost, stages = recipe.kaldi(data / HOMES["an4"])
     default_run(data, "ours", "an4", 1)  # the kernels are compiled
-    runs, arguments = [], [*corpus_arguments(data, "an4"), "--config", QUICK]
+    runs, arguments = [], [*corpus_arguments(data, "an4"), *(f"--set={s}" for s in QUICK.split())]
     for seed in range(1, options.seeds + 1):
         summary = run_of("ours", name := f"quick-{seed}", *arguments, f"--seed={seed}")
         runs.append(figures(data, "an4", folder_of("ours", name), summary))

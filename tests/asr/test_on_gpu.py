@@ -100,6 +100,7 @@ def test_cross_entropy_is_as_good_there_and_its_steps_do_not_wait(gpu, training,
 def test_smbr_that_is_scored_there_learns_what_a_cpu_does(gpu, training, trained, tmp_path):
     flags = "--workers=1", "--set=sequence.passes=1", "--set=sequence.least_gradient=0"
     flags += ("--set=sequence.dropout=0",)  # a GPU draws other masks
+    flags += ("--set=lattices.stride=2",)
     scored_there = f"--device={gpu.name}", "--set=sequence.scoring=device"
     there, here = (
         retrained(training, trained, tmp_path / name, *flags, *more)["sequence"]
@@ -112,7 +113,7 @@ def test_smbr_that_is_scored_there_learns_what_a_cpu_does(gpu, training, trained
 
 
 def test_replicas_there_are_a_team_apart_from_the_workers(gpu, training, trained, tmp_path):
-    changes = "ce.epochs=1", "ce.minibatch=2048", "sequence.passes=0"
+    changes = "ce.epochs=1", "ce.minibatch=2048", "ce.distortions=2", "sequence.passes=0"
     flags = f"--device={gpu.name}:0,{gpu.name}:0", "--workers=1", *(f"--set={c}" for c in changes)
     assert retrained(training, trained, tmp_path, *flags)["ce"]["dev_accuracy"] > 0.1
     if gpu.simulated:

@@ -19,7 +19,7 @@ def test_the_demo_transcribes_unseen_voices(tmp_path):
 def test_real_speech_is_recognized_better_than_by_kaldis_gaussians(data, tmp_path):
     an4 = data / "data" / "an4"
     given = {"dev": an4 / "dev", "lexicon": an4 / "lexicon.txt", "lm": an4 / "lm.arpa"}
-    shortened = ["network.width=256", "ce.epochs=8", "ce.realignments=1", "sequence.passes=2"]
+    shortened = ["network.width=256", "ce.epochs=6", "ce.realignments=1", "sequence.passes=2"]
     summary = asr.train(an4 / "train", tmp_path, overrides=shortened, **given)
     heard = {found.id: found.text for found in asr.transcribe(tmp_path, an4 / "test")}
     assert word_errors(an4 / "test", heard).wer < 11.1

@@ -13,7 +13,7 @@ from hubbub.formats.run_files import DEFAULTS
 if TYPE_CHECKING:
     from hubbub.asr.models.network import Network
 
-LITTLE_HOURS = 2
+_TINY_HOURS, LITTLE_HOURS = 0.4, 2
 ENCODER = "encoder"
 """The kind of network that goes on a pretrained encoder."""
 
@@ -72,10 +72,10 @@ def for_corpus(
     if own := _class_of(settings):
         settings = resolved(settings, own.sizes(hours, frames, whole_word_phones))
     elif edition > 1:
-        settings = resolved(settings, _of_an_mlp(hours, frames, settings.sequence.criterion))
+        settings = resolved(settings, _of_an_mlp(hours, settings.sequence.criterion))
     little, plenty, network = hours < LITTLE_HOURS, max(hours, 1), settings.network
     width = network.width or (
-        256 if hours < 0.4 else 384 if little else 512 if hours < 20 else 1024
+        256 if hours < _TINY_HOURS else 384 if little else 512 if hours < 20 else 1024
     )
     defaults = {
         "inputs.context": _NARROW if little else _WIDE,
@@ -109,14 +109,14 @@ def for_corpus(
     return load_settings(TrainSettings, spelt_out, defaults=settings)
 
 
-def _of_an_mlp(hours: float, frames: int, criterion: str) -> dict[str, Any]:
+def _of_an_mlp(hours: float, criterion: str) -> dict[str, Any]:
     """Where it differs from other networks, and from the first edition."""
     found: dict[str, Any] = {"ce.muon_blocks": 4, "lattices.lattice_beam": 4}
-    if hours >= LITTLE_HOURS:
+    if not _TINY_HOURS <= hours < LITTLE_HOURS:  # the rest is measured only here
         return found
     found |= {
-        "ce.epochs": round(min(max(7 * hours**-0.35, 8), 24)),
-        "ce.minibatch": min(2048, max(frames // _FEWEST_STEPS, 256)),
+        "ce.epochs": round(max(7 * hours**-0.35, 8)),
+        "ce.minibatch": 2048,
         "ce.distortions": 3,
         "ce.weight_decay": round(min(0.475 / hours, 1), 2),  # in place of dropout
         "ce.dropout": 0.0,

@@ -41,7 +41,8 @@ def tuned(ctx: StageContext, decoder: Decoder, scout: bool = False) -> dict[str,
     To ``scout`` is to try a part of dev first, as the weight may be far from the decoder's.
     """
     options, every = decoder.options, total_frames(ctx.dev) // _SCOUTED_FRAMES
-    for examples in [ctx.dev[::every]] * (scout and every > 1) + [ctx.dev] * 3:
+    scouted = [ctx.dev[::every]] if scout and every > 1 else []
+    for examples in scouted + 3 * [ctx.dev]:
         trial = decoder.changed(replace(options, max_active=min(options.max_active, _TRIAL_ACTIVE)))
         grids, choices, texts = zip(
             *_on_dev(ctx, examples, trial, _errors, "tuning on dev"), strict=True
