@@ -27,7 +27,7 @@ _SAMPLED = 10  # those are timed on one utterance in so many
 
 
 def kaldi_smbr(run: Path, sources: Sources) -> dict[str, Any]:
-    """The seconds of its lattices, with our beams and with its own, and of as many passes."""
+    """The seconds of its lattices, with our beams and with its own, and of its four passes."""
     settings, start = (
         load_settings(asr.TrainSettings, run / "config.yaml"),
         Decoder.load(run / "ce"),
@@ -65,7 +65,7 @@ def kaldi_smbr(run: Path, sources: Sources) -> dict[str, Any]:
             ),
             "passes": [],
         }
-        for _ in range(settings.sequence.passes):
+        for _ in range(Settings().smbr_iterations):
             output, seconds = kaldi(
                 "nnet-train-mpe-sequential", *network, "--do-smbr=true", "--acoustic-scale=0.1",
                 f"--learn-rate={Settings().smbr_rate}", "--one-silence-class=true",

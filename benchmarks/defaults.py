@@ -98,6 +98,7 @@ def rates_of(data: Path, corpus: str) -> dict[str, Any]:
         "ce": median(line["rate"] for line in map(json.loads, lines) if "epoch" in line),
         "smbr": sum(each["frames"] for each in passes) / seconds,
         "smbr_seconds": seconds,
+        "passes": len(passes),
         "wer": {"ce": summary["ce"]["wer"], "smbr": summary["wer"]},
     }
 
@@ -116,11 +117,13 @@ def smbr_vs_kaldi(data: Path, _: Namespace) -> Results:
     ours, run, home = rates_of(data, "quarter"), folder_of("ours", "quarter-1"), HOMES["quarter"]
     files = WORK / "quarter.jsonl", data / home / "dev", data / home / "lexicon.txt", None
     theirs = kept(run / "kaldi.json", lambda: kaldi_smbr(run, read_sources(*files)))
-    passes = sum(each["seconds"] for each in theirs["passes"])
+    own = [each["seconds"] for each in theirs["passes"]]
+    passes = mean(own) * ours["passes"]  # as many as ours
     seconds = ours["smbr_seconds"] * usable_cores()
     return {
         "default_smbr_vs_kaldi": (theirs["lattice_seconds"] + passes) / seconds,
         "default_smbr_vs_kaldi_at_its_beams": (theirs["usual_lattice_seconds"] + passes) / seconds,
+        "default_smbr_vs_kaldis_four_passes": (theirs["lattice_seconds"] + sum(own)) / seconds,
     }, {"ours": ours, "kaldi": theirs}
 
 

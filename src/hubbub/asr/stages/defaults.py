@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hubbub.asr.models.trained import MlpLayers
+from hubbub.asr.settings import Sequence as SequenceSettings
 from hubbub.asr.settings import TrainSettings
 from hubbub.base.config import load_settings, resolved
 from hubbub.base.errors import HubbubError
@@ -72,7 +73,7 @@ def for_corpus(
     if own := _class_of(settings):
         settings = resolved(settings, own.sizes(hours, frames, whole_word_phones))
     elif edition > 1:
-        settings = resolved(settings, _of_an_mlp(hours, settings.sequence.criterion))
+        settings = resolved(settings, _of_an_mlp(hours, settings.sequence))
     little, plenty, network = hours < LITTLE_HOURS, max(hours, 1), settings.network
     width = network.width or (
         256 if hours < _TINY_HOURS else 384 if little else 512 if hours < 20 else 1024
@@ -109,7 +110,7 @@ def for_corpus(
     return load_settings(TrainSettings, spelt_out, defaults=settings)
 
 
-def _of_an_mlp(hours: float, criterion: str) -> dict[str, Any]:
+def _of_an_mlp(hours: float, sequence: SequenceSettings) -> dict[str, Any]:
     """Where it differs from other networks, and from the first edition."""
     found: dict[str, Any] = {"ce.muon_blocks": 4, "lattices.lattice_beam": 4}
     if not _TINY_HOURS <= hours < LITTLE_HOURS:  # the rest is measured only here
@@ -122,15 +123,17 @@ def _of_an_mlp(hours: float, criterion: str) -> dict[str, Any]:
         "ce.dropout": 0.0,
         "ce.realignments": 2,
     }
-    if criterion != "mmi":  # fewer frames make fewer steps, and each is larger
+    if sequence.criterion != "mmi":
+        passes = sequence.passes or (6 if hours < 1 else 10)
         found |= {
             "lattices.acoustic_scale": 0.07,
             "lattices.beam": 7,
             "lattices.lattice_beam": 3.5,
             "lattices.max_active": 500,
             "lattices.stride": 2,
-            "sequence.passes": 6 if hours < 1 else 10,
+            "sequence.passes": passes,
             "sequence.least_gradient": 8,
-            "sequence.rate": 6e-4 / max(hours, 1),
+            # Fewer frames make fewer steps, so each is larger if there are passes to settle in.
+            "sequence.rate": min(passes / 6, 1) * 6e-4 / max(hours, 1),
         }
     return found
