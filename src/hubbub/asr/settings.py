@@ -101,8 +101,7 @@ class CrossEntropy(Settings):
     epochs: Auto[int] = auto(ge=1)
     """Passes over the frames."""
     patience: Auto[int] = auto(ge=0)
-    """After so many epochs with no gain on dev, one more ends it. 0 never does, nor null if
-    `epochs` is given."""
+    """After so many epochs with no gain on dev, the next is the last. 0 is never."""
     rate: Auto[float] = auto(gt=0)
     """The highest learning rate. It rises quickly and then falls linearly to nothing."""
     weight_decay: Auto[float] = auto(ge=0)

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, SupportsIndex, TypeVar, cast
 
 import numba
 import numpy as np
@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _WARNED = "HUBBUB_UNCACHED"
 
-wide = cast(Callable[[int], int], np.int64)
+wide = cast(Callable[[SupportsIndex], int], np.int64)
 """Cast to int64, since Numba would compile a callee anew for each literal integer."""
 
 

@@ -86,7 +86,8 @@ class Search:
         self.tokens = _forward(
             graph.outgoing.bounds, graph.outgoing.arcs, int(graph.fst.start), self._rows[:after],
             self.scale, np.float32(self._beams.beam), int(self._beams.max_active), self._done,
-            self.costs, *self._lists, self._stacked, self._offers, self.tokens, self.levels,
+            self.costs, self._lists[0], self._lists[1], self._stacked, self._offers, self.tokens,
+            self.levels,
         )  # fmt: skip
         self._done = after + 1
 

@@ -54,7 +54,7 @@ def _advance(trie: _Trie, history: int, word: int) -> tuple[float, int]:
     total, node = 0.0, wide(word + 1)
     while history:
         wanted = history * words + word
-        found = wide(np.searchsorted(keys, wanted))  # type: ignore[arg-type]
+        found = wide(np.searchsorted(keys, wanted))
         if found < len(keys) and keys[found] == wanted:
             node = found
             break
