@@ -15,6 +15,7 @@ from hubbub.asr.data.examples import Example, FeatureStore
 from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.lang.graphs import Language
+from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.alignments import Alignments
 from hubbub.base.config import load_settings
 from hubbub.formats.kaldi.fst import write_fst
@@ -29,7 +30,7 @@ _SAMPLED = 10  # those are timed on one utterance in so many
 def kaldi_smbr(run: Path, sources: Sources) -> dict[str, Any]:
     """The seconds of its lattices, with our beams and with its own, and of its four passes."""
     settings, start = (
-        load_settings(asr.TrainSettings, run / "config.yaml"),
+        load_settings(TrainSettings, run / "config.yaml"),
         Decoder.load(run / "ce"),
     )
     model, feats = start.model, FeatureStore(run / "stages/features/banks.store")
@@ -44,7 +45,12 @@ def kaldi_smbr(run: Path, sources: Sources) -> dict[str, Any]:
         ) -> float:
             scores = f"ark:{work / 'scores.ark'}"
             _, scoring = kaldi(
-                "nnet-forward", *network, work / "final.nnet", f"ark:{work / name}.ark", scores
+                "nnet-forward",
+                "--no-softmax=true",
+                *network,
+                work / "final.nnet",
+                f"ark:{work / name}.ark",
+                scores,
             )
             _, search = kaldi(
                 "latgen-faster-mapped", f"--acoustic-scale={scale}", f"--beam={beam}",
@@ -74,6 +80,7 @@ def kaldi_smbr(run: Path, sources: Sources) -> dict[str, Any]:
                 f"scp:{work / 'lat.scp'}", f"ark:{work / 'ali.ark'}", work / "final.nnet",
             )  # fmt: skip
             accuracy = logged(r"average frame-accuracy is (\S+)", output)
+            assert accuracy > 0.4, "its lattices are far from the references"
             found["passes"].append({"seconds": seconds, "accuracy": accuracy})
         model = replace(model, network=read_model(work / "final.nnet", transform, counts).network)
     decoder, said = start.changed(start.options, model), {u.key: u.words for u in sources.dev}
