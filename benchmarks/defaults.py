@@ -4,7 +4,6 @@ Two more parts time the host's own work: supplying a GPU, and feeding from many 
 are made once and kept, by their number of cores. Delete ``.cache/defaults`` to measure anew.
 """
 
-import json
 import time
 from argparse import Namespace
 from collections.abc import Callable
@@ -35,7 +34,7 @@ from hubbub.asr.sequence.minibatch import FrameBatch
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.defaults import for_corpus
 from hubbub.base.config import load_settings
-from hubbub.base.files import read_json, write_json
+from hubbub.base.files import read_json, read_json_lines, write_json
 from hubbub.features.transform import InputTransform
 from hubbub.formats.store import store_writer
 from hubbub.runtime.local import usable_cores
@@ -91,11 +90,11 @@ def release(data: Path, options: Namespace) -> Results:
 def rates_of(data: Path, corpus: str) -> dict[str, Any]:
     """Frames of audio a second while epochs and passes run. The passes make every lattice."""
     summary = default_run(data, "ours", corpus, 1)
-    lines = (folder_of("ours", f"{corpus}-1") / "metrics.jsonl").read_text().splitlines()
+    lines = read_json_lines(folder_of("ours", f"{corpus}-1") / "metrics.jsonl")
     passes = summary["sequence"]["passes"]
     seconds = sum(each["frames"] / each["rate"] for each in passes)
     return {
-        "ce": median(line["rate"] for line in map(json.loads, lines) if "epoch" in line),
+        "ce": median(line["rate"] for line in lines if "epoch" in line),
         "smbr": sum(each["frames"] for each in passes) / seconds,
         "smbr_seconds": seconds,
         "passes": len(passes),
