@@ -100,7 +100,6 @@ def test_cross_entropy_is_as_good_there_and_its_steps_do_not_wait(gpu, training,
 def test_smbr_that_is_scored_there_learns_what_a_cpu_does(gpu, training, trained, tmp_path):
     flags = "--workers=1", "--set=sequence.passes=1", "--set=sequence.least_gradient=0"
     flags += ("--set=sequence.dropout=0",)  # a GPU draws other masks
-    flags += ("--set=lattices.stride=2",)
     scored_there = f"--device={gpu.name}", "--set=sequence.scoring=device"
     there, here = (
         retrained(training, trained, tmp_path / name, *flags, *more)["sequence"]

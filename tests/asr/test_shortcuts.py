@@ -1,4 +1,4 @@
-"""What the default recipe leaves out: late epochs, most frames' scores, and decodes of dev."""
+"""What the default recipe leaves out: late epochs, and decodes of dev."""
 
 import json
 import shutil
@@ -7,15 +7,11 @@ import numpy as np
 import pytest
 
 from hubbub.asr.decoding.recognizer import Decoder
-from hubbub.asr.models.kinds import trainable
-from hubbub.asr.models.scorer import Scorer
-from hubbub.asr.sequence.lattices import strided
 from hubbub.asr.stages.defaults import for_corpus, read_settings
 from hubbub.asr.stages.schedule import Schedule
 from hubbub.base.files import read_json_lines
 from hubbub.formats.store import Store
 from hubbub.search.lattice import best_path, best_paths_by_weights, path_of
-from hubbub.training.compute import Compute
 from support.commands import hubbub
 
 
@@ -55,29 +51,10 @@ def test_a_run_that_stops_gaining_ends_with_its_alignments(training, trained, tm
     assert [path.name for path in run.glob("stages/cross-entropy/*.store")] == ["alignments.store"]
 
 
-@pytest.mark.parametrize("stride", [2, 3])
-def test_a_stride_takes_near_frames_of_the_same_utterance_from_neither_side_more(stride):
-    lengths = 500 * [1, 2, 61]
-    sources = strided(lengths, stride, np.random.default_rng(0))
-    owners, shifts = np.arange(len(lengths)).repeat(lengths), sources - np.arange(sum(lengths))
-    assert (owners[sources] == owners).all() and np.abs(shifts).max() < stride
-    assert abs(shifts.mean()) < 0.1 and len(set(sources)) < 1.2 * len(sources) / stride
-
-
 @pytest.fixture(scope="module")
 def spoken(trained):
     store = Store(trained / "stages/features/banks.store")
     return Decoder.load(trained / "ce"), [store[key]["banks"] for key in list(store)[-3:]]
-
-
-def test_strided_scores_are_those_of_their_sources(spoken):
-    model, feats = spoken[0].model, spoken[1]
-    network = trainable(model.network)
-    scorer = Scorer.of(network, network.batcher(model.transform), model.log_priors, Compute())
-    sources = strided(list(map(len, feats)), 2, np.random.default_rng(0))
-    found = scorer.scores_of_each(list(map(model.transform.cmvn, feats)), sources)
-    expected = np.concatenate(list(map(model.scores, feats)))[sources]
-    np.testing.assert_allclose(np.concatenate(found), expected, atol=1e-3)
 
 
 def test_the_grid_of_tuning_has_each_points_best_path(spoken):

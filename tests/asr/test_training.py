@@ -174,7 +174,7 @@ def test_a_model_goes_on_with_little_audio_and_keeps_its_words(trained, corpus, 
     assert set(" ".join(found.values()).split()) - taught
     asr.train(tmp_path / "few", tmp_path / "run", init=trained, config=tmp_path / "run/config.yaml")
     for changes, message in (
-        ({"init": trained / "ce"}, "--init changed"),
+        ({"init": shutil.copytree(tmp_path / "run/model", tmp_path / "other")}, "--init changed"),
         ({"overrides": ["network.width=77"]}, r"keeps its model's network\.width, 128"),
         ({"language": "en"}, "leave out --language"),
         ({"init": tmp_path / "run/ce"}, "would replace"),

@@ -130,8 +130,6 @@ class Lattices(Settings):
     """Paths this much worse than the best are kept."""
     max_active: Auto[int] = auto(ge=10)
     """The most states alive at a frame."""
-    stride: Auto[int] = auto(ge=1, le=4)
-    """An MLP scores one frame in so many for the search, and its neighbours share the scores."""
     augmentation: Augmentation = Augmentation()
 
 
@@ -230,7 +228,6 @@ class TrainSettings(Settings):
         "ce.muon_blocks": 1,
         "ce.distortions": 1,
         "ce.patience": 0,
-        "lattices.stride": 1,
     }
 
     seed: int = Field(default=0, ge=0, lt=2**32)

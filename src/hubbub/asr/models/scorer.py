@@ -81,14 +81,14 @@ class Scorer:
         blocks = self.hidden(rows).split(_BLOCK)
         return torch.cat([self.compute.linear(b, weight, bias) for b in blocks]).float().numpy()
 
-    def scores_of_each(self, utterances: list[Array], sources: Array | None = None) -> list[Array]:
+    def scores_of_each(self, utterances: list[Array]) -> list[Array]:
         """Log-likelihoods (output frames, pdfs) of several utterances' features after CMVN."""
-        joined = self.joined_scores(utterances, sources)
+        joined = self.joined_scores(utterances)
         return [own.numpy() for own in joined.split(_outputs(self.batcher, utterances))]
 
-    def joined_scores(self, utterances: list[Array], sources: Array | None = None) -> Tensor:
-        """The same end to end. ``sources`` names for each frame the one whose scores it takes."""
-        rows, places = _covering(self.batcher, utterances, sources)
+    def joined_scores(self, utterances: list[Array]) -> Tensor:
+        """The same end to end."""
+        rows, places = _covering(self.batcher, utterances)
         return torch.from_numpy(self.scores(rows)[places])
 
     def _network(self) -> Network:
@@ -120,10 +120,10 @@ class DeviceScorer:
         return take
 
     def scores_of_each(
-        self, utterances: list[Array], sources: Array | None = None, pdfs: list[Array] | None = None
+        self, utterances: list[Array], pdfs: list[Array] | None = None
     ) -> list[Array]:
         """With each utterance's ``pdfs``, only those columns leave the device."""
-        joined = self.joined_scores(utterances, sources)
+        joined = self.joined_scores(utterances)
         found = list(joined.split(_outputs(self.batcher, utterances)))
         if pdfs:
             found = [own[:, self.compute.tensor(n)] for own, n in zip(found, pdfs, strict=True)]
@@ -131,9 +131,9 @@ class DeviceScorer:
         return [collect() for collect in copies]
 
     @torch.no_grad()
-    def joined_scores(self, utterances: list[Array], sources: Array | None = None) -> Tensor:
+    def joined_scores(self, utterances: list[Array]) -> Tensor:
         """The same end to end, and still on the device."""
-        (rows, places), tensor = _covering(self._splicer, utterances, sources), self.compute.tensor
+        (rows, places), tensor = _covering(self._splicer, utterances), self.compute.tensor
         logits = self._network(tensor(rows.inputs), torch.from_numpy(rows.lengths)).flatten(0, 1)
         return logits[places if isinstance(places, slice) else tensor(places)] - self._log_priors
 
@@ -142,13 +142,7 @@ def _outputs(batcher: Batcher, utterances: list[Array]) -> list[int]:
     return [-(-len(own) // batcher.subsampling) for own in utterances]
 
 
-def _covering(
-    batcher: Batcher, utterances: list[Array], sources: Array | None
-) -> tuple[Rows, Array | slice]:
+def _covering(batcher: Batcher, utterances: list[Array]) -> tuple[Rows, Array | slice]:
     """Their rows, and the place of each output frame's scores among the outputs."""
     feats, bounds = np.concatenate(utterances), offsets_of(np.array(list(map(len, utterances))))
-    if sources is None:
-        return batcher.covering(feats, bounds, np.arange(batcher.output_bounds(bounds)[-1]))
-    assert batcher.by_frame
-    frames, places = np.unique(sources, return_inverse=True)
-    return batcher.rows(feats, bounds, frames), places
+    return batcher.covering(feats, bounds, np.arange(batcher.output_bounds(bounds)[-1]))

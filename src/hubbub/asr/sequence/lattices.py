@@ -99,10 +99,7 @@ class LatticeMaker:
                 feats, reference = self.distort(feats, reference, rng)
             cmvn_feats.append(scorer.batcher.cmvn(feats))
             references.append(reference)
-        sources, stride = None, self.settings.stride
-        if seed is not None and stride > 1 and scorer.batcher.by_frame:
-            sources = strided(list(map(len, cmvn_feats)), stride, rng)
-        scores = scorer.scores_of_each(cmvn_feats, sources)
+        scores = scorer.scores_of_each(cmvn_feats)
         return list(zip(cmvn_feats, references, scores, strict=True))
 
     def searched(self, _: Scorer, __: int | None, batch: Scored) -> LatticeBatch:
@@ -130,16 +127,3 @@ class LatticeMaker:
         if not (states := search(self.graph, scores, scale, beams, partial=True)):
             raise NonFiniteStep
         return determinize(states, scale, settings.lattice_beam)
-
-
-def strided(lengths: list[int], stride: int, rng: np.random.Generator) -> Array:
-    """For each frame of these utterances, a neighbour that stands for it, one in ``stride``.
-
-    It is as often a later one as an earlier, lest the network learn to move boundaries.
-    """
-    parts = []
-    for start, length in zip(offsets_of(np.array(lengths)), lengths, strict=False):
-        phase, lead = rng.integers(stride, size=2)
-        runs = (np.arange(length) + phase) // stride * stride - phase
-        parts.append(start + (runs + lead).clip(0, length - 1))
-    return np.concatenate(parts)

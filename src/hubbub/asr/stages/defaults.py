@@ -96,7 +96,6 @@ def for_corpus(
         "lattices.beam": 11,
         "lattices.lattice_beam": 6,
         "lattices.max_active": 1500,
-        "lattices.stride": 1,
         "ce.rate": 1e-2 * plenty**-0.3,  # more steps can each be smaller
         "sequence.passes": 6 if little else 4,
         "sequence.rate": 1.5e-4 * plenty**-0.5,
@@ -112,7 +111,7 @@ def for_corpus(
 
 def _of_an_mlp(hours: float, sequence: SequenceSettings) -> dict[str, Any]:
     """Where it differs from other networks, and from the first edition."""
-    found: dict[str, Any] = {"ce.muon_blocks": 4, "lattices.lattice_beam": 4}
+    found: dict[str, Any] = {"ce.muon_blocks": 4}
     if not _TINY_HOURS <= hours < LITTLE_HOURS:  # the rest is measured only here
         return found
     found |= {
@@ -124,14 +123,11 @@ def _of_an_mlp(hours: float, sequence: SequenceSettings) -> dict[str, Any]:
         "ce.realignments": 2,
     }
     if sequence.criterion != "mmi":
-        passes = sequence.passes or (6 if hours < 1 else 10)
+        passes = sequence.passes or 6
         found |= {
             "lattices.acoustic_scale": 0.07,
-            "lattices.beam": 7,
-            "lattices.lattice_beam": 3.5,
-            "lattices.max_active": 500,
-            "lattices.stride": 2,
-            "sequence.passes": passes,
+            "lattices.beam": 9,
+            "lattices.lattice_beam": 4.5,
             "sequence.least_gradient": 8,
             # Fewer frames make fewer steps, so each is larger if there are passes to settle in.
             "sequence.rate": min(passes / 6, 1) * 6e-4 / max(hours, 1),
