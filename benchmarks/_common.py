@@ -16,9 +16,17 @@ from typing import Any
 
 import psutil
 
+from hubbub.base.files import read_json, write_json
 from hubbub.runtime.local import usable_cores
 
 CACHE = Path(__file__).parent / ".cache"
+
+
+def kept(path: Path, make: Callable[[], Any]) -> Any:
+    """A JSON result that is made once."""
+    if not path.exists():
+        write_json(path, make())
+    return read_json(path)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

@@ -6,10 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from _common import CACHE, measure
+from _common import CACHE, kept, measure
 from _runs import manifest
 
-from hubbub.base.files import read_json, write_json
 from hubbub.formats.corpus import read_corpus
 from hubbub.runtime.local import usable_cores
 
@@ -37,14 +36,15 @@ def folder_of(side: str, name: str) -> Path:
 
 def run_of(side: str, name: str, *arguments: object) -> dict[str, Any]:
     """The summary and the costs of ``asr train``. The side is ``release`` or ``ours``."""
-    run = folder_of(side, name)
-    if not (kept := run.with_name(f"{name}.json")).exists():
+
+    def train() -> dict[str, Any]:
         python = "env", f"PYTHONPATH={_source(side)}", sys.executable
         command = *python, "-m", "hubbub", "asr", "train", *arguments, "--device=cpu", "--json"
         done = measure(*command, "--out", run)
         costs = {"wall_seconds": done.wall_seconds, "cpu_seconds": done.cpu_seconds}
-        write_json(kept, json.loads(done.output) | costs)
-    return read_json(kept)
+        return json.loads(done.output) | costs
+
+    return kept((run := folder_of(side, name)).with_name(f"{name}.json"), train)
 
 
 def default_run(data: Path, side: str, corpus: str, seed: int) -> dict[str, Any]:

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from _common import measure
+from _common import kept, measure
 
 from hubbub import asr
-from hubbub.base.files import read_json, write_json
 from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.corpus import read_corpus
 from hubbub.scoring import word_errors
@@ -20,15 +19,17 @@ Results = tuple[dict[str, float], dict[str, Any]]
 
 def trained(run: Path, *arguments: object) -> dict[str, Any]:
     """The summary and the costs of a run, which is made once."""
-    if not (kept := run.with_name(f"{run.name}.json")).exists():
+
+    def train() -> dict[str, Any]:
         command = sys.executable, "-m", "hubbub", "asr", "train"
         done = measure(*command, *arguments, "--out", run, "--json")
         summary = json.loads(done.output)
         costs = {"minutes": done.wall_seconds / 60, "cpu_minutes": done.cpu_seconds / 60}
         dev = {"dev_wer": summary["wer"], "dev_cer": summary["dev"]["cer"]}
         dev |= {"first_dev_wer": summary["ce"]["wer"], "first_dev_cer": summary["ce"]["cer"]}
-        write_json(kept, costs | dev | {"gib": done.peak_gib, "stages": summary["stage_seconds"]})
-    return read_json(kept)
+        return costs | dev | {"gib": done.peak_gib, "stages": summary["stage_seconds"]}
+
+    return kept(run.with_name(f"{run.name}.json"), train)
 
 
 def heard(model: Path | str, corpus: Path, **options: Any) -> dict[str, str]:

@@ -6,7 +6,6 @@ are made once and kept, by their number of cores. Delete ``.cache/defaults`` to 
 
 import time
 from argparse import Namespace
-from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -19,7 +18,7 @@ import numpy as np
 import recipe
 import sequence
 import torch
-from _common import parser, run_parts
+from _common import kept, parser, run_parts
 from _emulation import EmulatedTeam, KnownShapes, NoDevice
 from _kaldi_smbr import kaldi_smbr
 from _release import HOMES, WORK, corpus_arguments, default_run, folder_of, run_of
@@ -34,7 +33,7 @@ from hubbub.asr.sequence.minibatch import FrameBatch
 from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.defaults import for_corpus
 from hubbub.base.config import load_settings
-from hubbub.base.files import read_json, read_json_lines, write_json
+from hubbub.base.files import read_json_lines
 from hubbub.features.transform import InputTransform
 from hubbub.formats.store import store_writer
 from hubbub.runtime.local import usable_cores
@@ -46,12 +45,6 @@ BINS, UTTERANCE, HOURS = 40, 1200, 300
 WORKERS, ITEMS, KEPT_FRAMES = 500, 4000, 300
 QUICK = "network.layers=3 network.width=192 ce.epochs=4 ce.realignments=1 sequence.passes=3"
 """As in docs/recognition.md."""
-
-
-def kept(path: Path, make: Callable[[], Any]) -> Any:
-    if not path.exists():
-        write_json(path, make())
-    return read_json(path)
 
 
 def figures(data: Path, corpus: str, run: Path, summary: dict[str, Any]) -> dict[str, Any]:

@@ -203,8 +203,8 @@ def test_each_speaker_is_aligned_on_tiers_of_their_own():
     Path("c/a.TextGrid").write_text(textgrid_text(said, seconds))
     asr.write_alignments(asr.align("run", "c/a.TextGrid", tier="*", workers=1), "out")
     tiers = {
-        name.removeprefix("a-"): " ".join(own[2] for own, _ in entries).split()
-        for name, entries in read_textgrid(Path("out/a.TextGrid"))
+        tier.name.removeprefix("a-"): " ".join(own[2] for own in tier.intervals).split()
+        for tier in read_textgrid(Path("out/a.TextGrid"))
     }
     assert list(tiers) == [
         f"{n}{end}" for n in ("Ann", "Bo") for end in ("", " - words", " - phones")

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
+from hubbub.asr.decoding.segments import as_segment, in_segments
 from hubbub.asr.decoding.transcription import Transcript
 from hubbub.base.errors import UtteranceError
 from hubbub.base.files import StrPath, paths
@@ -35,11 +37,20 @@ def with_speakers(
         return pipeline.turns(Waveform.read(recordings[recording]))
 
     def named(transcript: Transcript) -> Transcript:
+        if transcript.recording not in recordings and transcript.source:  # an ELAN file's link
+            recordings[transcript.recording] = Path(transcript.source[0])
         try:
             turns = turns_of(transcript.recording) if transcript.words else []
         except UtteranceError as error:
-            return replace(transcript, text="", words=(), error=str(error))
-        return replace(transcript, words=_spoken_in(transcript.words, turns))
+            return replace(transcript, text="", words=(), segments=(), error=str(error))
+        words, segments = _spoken_in(transcript.words, turns), transcript.segments
+        if segments:
+            span, text = (segments[0].start, segments[-1].end), transcript.text
+            if len(segments) == 1 and transcript.id != transcript.recording:  # the user's own
+                segments = (as_segment(words, text, span, segments[0].speaker),)
+            else:
+                segments = in_segments(words, text, span, None)
+        return replace(transcript, words=words, segments=segments)
 
     return map(named, transcripts)
 

@@ -15,8 +15,9 @@ from hubbub.cli.main import app
 from hubbub.formats.arpa import write_arpa
 from hubbub.formats.corpus import read_corpus
 from hubbub.formats.rttm import Turn, rttm_text
+from hubbub.formats.textgrid import textgrid_text
 from hubbub.lm.estimation import unigram
-from support.annotations import eaf
+from support.annotations import by_pympi, eaf
 from support.encoders import save_ctc_model
 from support.graphs import planted, write
 from support.interface import commands
@@ -28,6 +29,7 @@ GUIDES = [ROOT / "README.md"] + [
     ROOT / f"docs/{name}.md"
     for name in (
         "corpora",
+        "fieldwork",
         "recognition",
         "encoders",
         "language-models",
@@ -69,6 +71,22 @@ def write_talk(path, parts):
     return [(ends[n], ends[n + 1], " ".join(part.words)) for n, part in enumerate(parts)]
 
 
+def write_fieldwork(folder, parts):
+    (folder / "archive").mkdir()
+    for part in parts[::4]:
+        name = folder / "archive" / part.key.replace("-", "_")
+        shutil.copy(part.audio, f"{name}.wav")
+        name.with_suffix(".words").write_text(" ".join(part.words))
+    (folder / "letter_to_sound.txt").write_text("# English\nck k\nee i\nx k s\n")
+    spans = write_talk(folder / "new/story.wav", parts[1:12:4])
+    for place, keep in (("new", 1), ("corrected", 3)):
+        texts = [(a, b, text * (n < keep)) for n, (a, b, text) in enumerate(spans)]
+        by_pympi(folder / place / "story.eaf", {"Ann": texts}, folder / "new/story.wav")
+    words = [(a, b, text.split()[0]) for a, b, text in spans]
+    (folder / "checked").mkdir()
+    (folder / "checked/story.TextGrid").write_text(textgrid_text({"words": words}, spans[-1][1]))
+
+
 @pytest.fixture(scope="module")
 def desk(corpus, tmp_path_factory):
     """The files that the guides name."""
@@ -95,6 +113,7 @@ def desk(corpus, tmp_path_factory):
     (folder / "fieldwork/talk.eaf").write_text(
         eaf(write_talk(folder / "fieldwork/talk.wav", parts[:3]))
     )
+    write_fieldwork(folder, parts)
     turns = [Turn(4.0 * n, 4.0 * n + 4.8, "ab"[n % 2]) for n in range(20)]  # a fifth is overlap
     (folder / "real.rttm").write_text(rttm_text({"real": turns}))
     (folder / "all.uem").write_text("test 1 0 2\n")

@@ -102,8 +102,8 @@ def test_align_gives_reasons_and_odd_ids_stay_inside(trained, corpus, tmp_path):
     (path,) = tmp_path.rglob("*.TextGrid")
     grid = parselmouth.read(str(path))
     labels = [
-        call(grid, "Get label of interval", 1, n + 1)
-        for n in range(call(grid, "Get number of intervals", 1))
+        call(grid, "Get label of interval", 2, n + 1)
+        for n in range(call(grid, "Get number of intervals", 2))
     ]
     assert path.is_relative_to(out) and " ".join(labels).split() == [
         "<script>",

@@ -1,12 +1,16 @@
 """The page of a run, in a real browser."""
 
+import base64
+import io
 import json
 import os
 import shutil
 import subprocess
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
+import soundfile
 
 from hubbub import HubbubError
 from hubbub.report import write_report
@@ -53,14 +57,20 @@ def test_the_page_draws_the_run_and_its_text_stays_text(trained, tmp_path):
     run = shutil.copytree(trained, tmp_path / "<b>run", ignore=shutil.ignore_patterns("stages"))
     summary = json.loads((run / "summary.json").read_text())
     assert sum(row[2] for row in summary["dev"]["commonest_errors"]) <= summary["dev"]["errors"]
+    _, _, words, wrong = np.array(summary["dev"]["by_speaker"], object).sum(axis=0)
+    assert (words, wrong) == (summary["dev"]["words"], summary["dev"]["errors"])
     summary["dev"]["commonest_errors"].append([ODD, "", 1])
+    (key, place), *_ = summary["dev_audio"].items()
+    summary["dev"]["worst"] = [{"id": key, "reference": ODD, "hypothesis": ODD}]
+    summary["dev"]["by_speaker"][0][0] = ODD
     (run / "summary.json").write_text(json.dumps(summary))
     (run / "skipped.tsv").write_text(f"{ODD}\tkind\tdetail\n")
     page = in_browser(write_report(run, tmp_path / "page.html"), tmp_path)
-    assert page.texts.count(ODD) == 2 and page.texts.count("<b>run") == 2
-    assert not any(
-        tag in ("script", "img", "b") or {"src", "href"} & {*own} for tag, own in page.tags
-    )
+    assert page.texts.count(ODD) == 5 and page.texts.count("<b>run") == 2
+    assert not any(tag in ("script", "img", "b") or "href" in own for tag, own in page.tags)
+    ((tag, source),) = [(tag, own["src"]) for tag, own in page.tags if "src" in own]
+    played = soundfile.info(io.BytesIO(base64.b64decode(source.partition(",")[2])))
+    assert tag == "audio" and abs(played.duration - soundfile.info(place["file"]).duration) < 0.1
     assert {f"{summary['wer']:.4g}", "trainer", "worker 1", "staleness, frames"} <= {*page.texts}
     widths = [float(own["data-width"]) for tag, own in page.tags if tag == "polyline"]
     assert len(widths) >= 5 and min(widths) > 100

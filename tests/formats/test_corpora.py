@@ -8,6 +8,7 @@ from parselmouth.praat import call
 
 from hubbub import HubbubError
 from hubbub.base.files import file_for
+from hubbub.formats.corpora.reading import Reading
 from hubbub.formats.corpus import read_corpus, read_inputs
 from hubbub.formats.lexicon import read_lexicon
 from hubbub.formats.textgrid import textgrid_text
@@ -103,7 +104,7 @@ def test_textgrids_go_to_praat_and_come_back(tmp_path, saving):
     call(grid, "Insert point tier", 1, "bells")
     call(grid, "Insert point", 1, 0.7, "ding")
     call(grid, saving, str(path))
-    found = [(u.start, u.end, " ".join(u.words)) for u in read_corpus(tmp_path, tiers=["THE*"])]
+    found = [(u.start, u.end, " ".join(u.words)) for u in read_corpus(tmp_path, Reading(["THE*"]))]
     assert found == tiers['the "words"']
     with pytest.raises(HubbubError, match=r"has the tiers .*'notes'.* --tier"):
         read_corpus(tmp_path)
@@ -116,7 +117,7 @@ def test_elan_tiers_give_only_what_is_annotated(tmp_path):
     spans = [(1, 2.5, "a <b> c"), (3, 4, ""), (7, 8, "d")]
     folder(tmp_path, {"notes.eaf": eaf(spans, "my%20talk.wav", origin=500), "my talk.wav": ""})
     for place in (tmp_path, tmp_path / "notes.eaf"):
-        found = read_corpus(place, tiers=["tx@*"])
+        found = read_corpus(place, Reading(["tx@*"]))
         assert [(u.start, u.end, u.words, u.speaker, u.audio.name) for u in found] == [
             (1.5, 3.0, ("a", "<b>", "c"), "Ann_Lee", "my talk.wav"),
             (7.5, 8.5, ("d",), "Ann_Lee", "my talk.wav"),

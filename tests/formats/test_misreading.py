@@ -14,6 +14,7 @@ from hubbub.base.text import raw_lines
 from hubbub.base.words import words_of
 from hubbub.features.recordings import recording_batches
 from hubbub.formats.arpa import read_arpa
+from hubbub.formats.corpora.reading import Reading
 from hubbub.formats.corpus import read_corpus, read_inputs, whole_recordings
 from hubbub.formats.graphs.columns import Columns
 from hubbub.formats.graphs.reading import read_graph
@@ -112,7 +113,7 @@ def test_elans_own_origin_its_order_and_its_blank_segments():
     other = '<MEDIA_DESCRIPTOR MEDIA_URL="x.wav" MIME_TYPE="audio/x-wav" TIME_ORIGIN="4000"/>'
     text = eaf([(1, 2, "one two")], "a.wav").replace("<MEDIA", other + "<MEDIA")
     text = text.replace('ID="w0-0"', 'ID="w0-0" PREVIOUS_ANNOTATION="w0-1"')
-    (found,) = read_corpus(saved("a.eaf", text), tiers=["tx*"])
+    (found,) = read_corpus(saved("a.eaf", text), Reading(["tx*"]))
     assert (found.start, found.words) == (1, ("two", "one"))
     path = saved("a.eaf", eaf([(1, 2, "")], "a.wav").replace(">0<", "><"))
     assert [(u.start, u.end) for u in read_inputs([path], ["ref*"])] == [(1, 2)]
@@ -167,7 +168,7 @@ def test_numbers_are_no_transcripts_but_digits_are():
     Path("c").mkdir()
     Path("a.wav").rename("c/a.wav"), saved("c/a.words", "stop")
     saved("c/a.txt", "0 21")
-    assert "are numbers" in (error := asr.check("c")["errors"][0]) and "c/*.words" in error
+    assert "are numbers" in (error := asr.check("c")["errors"][0]) and "'{stem}.words'" in error
     saved("c/a.txt", "0 2 1")
     assert not asr.check("c")["errors"]
 

@@ -77,7 +77,7 @@ FORMATS = [
         "a.TextGrid",
         GRID,
         " = ",
-        lambda path: [[e for e, _ in own] for _, own in read_textgrid(path)],
+        lambda path: [tier.intervals for tier in read_textgrid(path)],
     ),
     ("a.eaf", eaf([(n, n + 1, "") for n in ROWS], "a.wav").replace("><", ">\n<"), " ", corpus),
 ]

@@ -2,6 +2,49 @@
 
 from xml.sax.saxutils import escape
 
+import parselmouth
+import pympi
+from parselmouth.praat import call
+
+
+def by_pympi(path, tiers, audio):
+    """Each tier is a participant's."""
+    document = pympi.Eaf()
+    document.remove_tier("default")
+    document.add_linked_file(str(audio), mimetype="audio/x-wav")
+    for name, spans in tiers.items():
+        document.add_tier(name, part=name)
+        for start, end, text in spans:
+            document.add_annotation(name, round(1000 * start), round(1000 * end), text)
+    path.parent.mkdir(exist_ok=True)
+    document.to_file(path)
+    return document
+
+
+def as_pympi_reads(path):
+    document = pympi.Eaf(path)
+    return {
+        name: [
+            (a / 1000, b / 1000, t) for a, b, t, *_ in document.get_annotation_data_for_tier(name)
+        ]
+        for name in document.tiers
+    }
+
+
+def as_praat_reads(path):
+    """The intervals that have text."""
+    grid = parselmouth.read(str(path))
+    asked = "Get start time of interval", "Get end time of interval", "Get label of interval"
+    return {
+        call(grid, "Get tier name", tier): [
+            own
+            for n in range(call(grid, "Get number of intervals", tier))
+            if (own := tuple(call(grid, each, tier, n + 1) for each in asked))[2]
+        ]
+        for tier in range(1, call(grid, "Get number of tiers") + 1)
+        if call(grid, "Is interval tier", tier)
+    }
+
 
 def eaf(spans, media="talk.wav", origin=0):
     """A tier of numbered sentences, with their words in a dependent tier."""

@@ -26,7 +26,9 @@ from hubbub.asr.stages.checks import checked_sources
 from hubbub.asr.stages.context import StageContext
 from hubbub.asr.stages.cross_entropy import CrossEntropyTrainer
 from hubbub.asr.stages.ctc import CtcTrainer
+from hubbub.asr.stages.cutting import with_long_ones_cut
 from hubbub.asr.stages.defaults import ENCODER, LITTLE_HOURS, read_settings
+from hubbub.asr.stages.dev_errors import audio_of
 from hubbub.asr.stages.encoder_start import EncoderStart
 from hubbub.asr.stages.language_model import GraphMaker, fingerprint, novelty
 from hubbub.asr.stages.prepare import ALIGNMENTS, prepare
@@ -41,6 +43,9 @@ from hubbub.base.fingerprint import digest
 from hubbub.base.guard import guarded
 from hubbub.base.progress import log
 from hubbub.base.skips import Skip, Skips
+from hubbub.base.text import names
+from hubbub.formats.corpora.reading import Reading
+from hubbub.formats.run_files import edition_of
 from hubbub.runtime.machines import Machines
 from hubbub.training.compute import Compute, prepare_process
 from hubbub.training.devices import devices_of, replica_devices
@@ -49,14 +54,17 @@ from hubbub.training.run import open_run
 
 @guarded()
 def train(
-    corpus: StrPath | None,
+    corpus: StrPath | Sequence[StrPath] | None,
     out: StrPath,
     *,
     dev: StrPath | None = None,
     lexicon: StrPath | None = None,
     language: str | None = None,
     digraphs: str | Sequence[str] = (),
+    rules: StrPath | None = None,
     tier: str | Sequence[str] = (),
+    transcripts: str | None = None,
+    speaker_pattern: str | None = None,
     lm: StrPath | Sequence[StrPath] | None = None,
     open_vocabulary: bool = False,
     encoder: StrPath | None = None,
@@ -77,8 +85,10 @@ def train(
 ) -> dict[str, Any]:
     """Train a recognizer in the run folder ``out``, or go on with it, and return the summary.
 
-    Pronunciations come from ``lexicon``, from eSpeak NG for a ``language``, or else from letters
-    and ``digraphs``. ``tier`` names the ELAN or TextGrid tiers that hold the transcripts.
+    Pronunciations come from ``lexicon``, from eSpeak NG for a ``language``, from a file of
+    ``rules``, or else from letters and ``digraphs``. There may be several corpora. ``tier`` names
+    the ELAN or TextGrid tiers that hold the words, and ``transcripts`` their files, as
+    ``{stem}.words``. ``speaker_pattern`` is a regular expression for the speaker in a file's name.
     ``lm`` is an ARPA model, or texts to mix with the transcripts. ``open_vocabulary`` spells unseen
     words. ``encoder`` is a pretrained one to train on: a hub's name, or a folder. ``init`` is a
     trained model to go on from, ours or a hub's CTC model, which keeps its phones and words.
@@ -123,7 +133,8 @@ def train(
             raise HubbubError(f"{len(replicas)} devices need as many workers: raise --workers")
     compute = Compute.choose(devices[0], settings.precision)
     prepare_process()
-    files = corpus, dev, lexicon, lm, language, digraphs, tier, start.words
+    reading, edition = Reading(names(tier), transcripts, speaker_pattern), edition_of(Path(out))
+    files = corpus, dev, lexicon, lm, language, digraphs, rules, reading, start.words, edition
     recordings_of(settings.acoustics)
     read_files = partial(checked_sources, settings, start.encoder_size(settings), *files)
     sources = read_files(quietly=bool(teacher))
@@ -139,6 +150,8 @@ def train(
         skips = Skips(run.path / "skipped.tsv", totals, settings.data.most_skipped)
         skips.add(unread)
         team = stack.enter_context(machines.team(workers))
+        if edition > 1:  # before, long recordings were skipped
+            sources = with_long_ones_cut(run, team, sources, settings, init, skips)
         ctx, model = prepare(run, team, start, sources, settings, compute, skips)
         log.info("%s", dev_novelty := novelty(ctx, sources))
         summary = _train(replace(ctx, replicas=replicas, machines=machines), start, model, sources)
@@ -154,6 +167,7 @@ def train(
             "skipped": skips.counts,
             "unknown_words": len(sources.unknown),
             "dev_novelty": dev_novelty.to_json(),
+            "dev_audio": audio_of(summary["dev"].get("worst", []), sources.dev + sources.train),
             "stage_seconds": run.seconds,
         }
         summary = run.finish(summary, started)
@@ -201,7 +215,7 @@ def _train(
             if start.ctc
             else CrossEntropyTrainer(ctx, light, network, alignments, folder)
         )
-        return trainer.train(adapting=bool(start.words))
+        return trainer.train(adapting=start.adapting)
 
     inputs = settings.model_dump(include={"network", "ce", "sync"})
     inputs |= {"encoder.rate": settings.encoder.rate} if settings.encoder.tuned else {}

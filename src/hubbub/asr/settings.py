@@ -17,7 +17,7 @@ class Data(Settings):
     most_skipped: float = Field(default=0.1, ge=0, le=1)
     """The run stops if a larger share of the utterances cannot be used."""
     longest_seconds: float = Field(default=120, gt=0)
-    """Longer utterances are skipped: cut them with a `segments` file."""
+    """A longer utterance is skipped, if it cannot be aligned and cut."""
     held_out: float = Field(default=0.1, gt=0, le=0.5)
     """Without `--dev`, the share of the audio to hold out (at most half an hour)."""
 

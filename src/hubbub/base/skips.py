@@ -26,6 +26,10 @@ class Skips:
     def __contains__(self, key: str) -> bool:
         return key in self._skips
 
+    def recount(self, totals: dict[str, int]) -> None:
+        """For corpora whose recordings have been cut."""
+        self._totals = self._totals | totals
+
     @property
     def counts(self) -> dict[str, int]:
         return dict(Counter(kind for kind, _ in self._skips.values()).most_common())

@@ -53,6 +53,10 @@ def words_of(text: str, upper: bool = False) -> tuple[str, ...]:
     return tuple(word for word in cased(plain, upper).split() if word.strip("'_"))
 
 
+def plain_apostrophes(text: str) -> str:
+    return text.translate(dict.fromkeys(map(ord, _APOSTROPHES), "'"))
+
+
 def cased(text: str, upper: bool = False) -> str:
     text = text.upper() if upper else text.lower().replace("i\N{COMBINING DOT ABOVE}", "i")
     return unicodedata.normalize("NFC", text)

@@ -36,9 +36,16 @@ class Format(StrEnum):
     srt = "srt"
     vtt = "vtt"
     textgrid = "textgrid"
+    eaf = "eaf"
 
 
-_FOR_ONE = Format.srt, Format.vtt, Format.textgrid
+class Annotations(StrEnum):
+    textgrid = "textgrid"
+    eaf = "eaf"
+
+
+_FOR_ONE = Format.srt, Format.vtt, Format.textgrid, Format.eaf
+_MOST_SUSPECTS = 20
 
 Model = Annotated[Path, typer.Argument(help="A run folder, its 'ce' folder, or a hub's CTC model.")]
 Encoder = Annotated[
@@ -77,16 +84,19 @@ def _file(description: str) -> Any:
 def train(
     out: options.Out,
     corpus: Annotated[
-        Path | None,
+        list[Path] | None,
         typer.Argument(
-            help="A folder of audio and transcripts, or a manifest. With --teacher, or none."
+            help="Folders of audio and transcripts, or manifests. With --teacher, or none."
         ),
     ] = None,
     dev: options.Dev = None,
     lexicon: options.Lexicon = None,
     language: options.Language = None,
     digraphs: options.Digraphs = "",
+    rules: options.Rules = None,
     tier: options.Tiers = None,
+    transcripts: options.Transcripts = None,
+    speaker_pattern: options.SpeakerPattern = None,
     lm: options.Lm = None,
     open_vocabulary: Annotated[
         bool, typer.Option("--open-vocabulary", help="Spell the words that no text has.")
@@ -125,7 +135,7 @@ def train(
             corpus, out, dev=dev, lexicon=lexicon, language=language, digraphs=digraphs,
             tier=tier or (), lm=lm, open_vocabulary=open_vocabulary, encoder=encoder, init=init,
             network=network, teacher=teacher, untranscribed=untranscribed or (), rooms=rooms,
-            noises=noises,
+            noises=noises, rules=rules, transcripts=transcripts, speaker_pattern=speaker_pattern,
             config=config, overrides=overrides or (), workers=workers, sync=sync and sync.value,
             device=device, cluster=cluster, seed=seed, redo=redo,
         )  # fmt: skip
@@ -152,6 +162,17 @@ def transcribe(
         int, typer.Option(metavar="N", help="Give up to N texts for each, as text or JSON.")
     ] = 0,
     tier: options.Tiers = None,
+    fill: Annotated[
+        bool | None,
+        typer.Option(
+            help="Only the blank segments of ELAN or TextGrid files, in copies. By default if "
+            "such a file is read and written, and there is no --tier.",
+            show_default=False,
+        ),
+    ] = None,
+    doubts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A TSV or CSV of segments, the worst first.")
+    ] = None,
     diarize: Annotated[bool, typer.Option("--diarize", help="Say who said each word.")] = False,
     speakers: options.Speakers = None,
     enroll: options.Enroll = None,
@@ -172,12 +193,15 @@ def transcribe(
         diarize or (form or (out.suffix[1:].lower() if out else "")) in (Format.ctm, *_FOR_ONE)
     ):
         raise HubbubError("--nbest gives texts without times or speakers: write text or JSON")
+    if fill is None:
+        fill = not tier and _fills(inputs, out, form)
     with options.pipes(allow_pipes):
         found = asr.transcribe(
             model, inputs, lm=lm, lexicon=lexicon, hotwords=hotwords, nbest=nbest, tier=tier or (),
             grammar=grammar, rejection=rejection, workers=workers, cluster=cluster, device=device,
+            fill=fill,
         )  # fmt: skip
-        _check_outputs(inputs, out, form)
+        _check_outputs(inputs, out, form, doubts)
         if diarize:
             from hubbub.dialogue import with_speakers
 
@@ -186,7 +210,7 @@ def transcribe(
         if len(first := list(islice(found, 2))) == 1 and first[0].error:
             raise HubbubError(first[0].error)
         errors: list[bool] = []
-        asr.write(_logged(chain(first, found), errors), out, form and form.value)
+        asr.write(_logged(chain(first, found), errors), out, form and form.value, doubts=doubts)
     if any(errors):
         raise HubbubError(
             f"{sum(errors)} of {len(errors)} inputs were skipped: the rest are written"
@@ -232,8 +256,12 @@ def align(
     model: Model,
     corpus: Annotated[Path, typer.Argument(help="A corpus, or one recording beside its text.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="For TextGrids and CTM files.")],
+    form: Annotated[
+        Annotations, typer.Option("--format", help="For Praat or for ELAN.")
+    ] = Annotations.textgrid,
     lexicon: MoreWords = None,
     tier: options.Tiers = None,
+    transcripts: options.Transcripts = None,
     workers: options.Workers = None,
     cluster: options.Cluster = None,
     allow_pipes: options.AllowPipes = False,
@@ -246,9 +274,10 @@ def align(
     errors: list[bool] = []
     with options.pipes(allow_pipes):
         found = asr.align(
-            model, corpus, lexicon=lexicon, tier=tier or (), workers=workers, cluster=cluster
-        )
-        asr.write_alignments(_logged(found, errors), out)
+            model, corpus, lexicon=lexicon, tier=tier or (), transcripts=transcripts,
+            workers=workers, cluster=cluster,
+        )  # fmt: skip
+        asr.write_alignments(_logged(found, errors), out, form.value)
     summary = {"aligned": errors.count(False), "failed": sum(errors)}
     options.show(summary, as_json, f"{summary['aligned']} utterances are aligned in {out}")
     if any(errors):
@@ -256,14 +285,23 @@ def align(
 
 
 def check(
-    corpus: options.Corpus,
+    corpus: Annotated[
+        list[Path], typer.Argument(help="Folders of audio and transcripts, or manifests.")
+    ],
     dev: options.Dev = None,
     lexicon: options.Lexicon = None,
     language: options.Language = None,
     digraphs: options.Digraphs = "",
+    rules: options.Rules = None,
     tier: options.Tiers = None,
+    transcripts: options.Transcripts = None,
+    speaker_pattern: options.SpeakerPattern = None,
     lm: options.Lm = None,
     encoder: Encoder = None,
+    model: Annotated[
+        Path | None,
+        typer.Option("--model", metavar="MODEL", help="Rank the transcripts by how ill they fit."),
+    ] = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
     workers: options.Workers = None,
@@ -278,11 +316,19 @@ def check(
         found = asr.check(
             corpus, dev=dev, lexicon=lexicon, language=language, digraphs=digraphs,
             tier=tier or (), lm=lm, encoder=encoder, config=config, overrides=overrides or (),
-            workers=workers,
+            workers=workers, rules=rules, transcripts=transcripts, speaker_pattern=speaker_pattern,
+            model=model,
         )  # fmt: skip
     kinds = {"errors": "error", "unusable": "unusable", "remarks": "note"}
     lines = [f"{label}: {each}" for kind, label in kinds.items() for each in found[kind]]
     lines += [f"note: {DevNovelty(**found['dev_novelty'])}"] if found["dev_novelty"] else []
+    if phones := found["phones"]:
+        counted = ", ".join(f"{phone} {count}" for phone, count in phones.items())
+        lines.append(f"{len(phones)} phones, with their counts: {counted}")
+    lines += [
+        "doubt {doubt:.2f}: {where}, {start:g} to {end:g} s: {text:.200}".format(**suspect)
+        for suspect in found["suspects"][:_MOST_SUSPECTS]
+    ]
     named = found["speakers"] < found["utterances"]  # else each stands for its own speaker
     whose = f" of {found['speakers']} speakers" if named else ""
     usable = f"{found['utterances']} usable utterances{whose}, {found['hours']:.2f} hours"
@@ -393,8 +439,19 @@ def _logged(transcripts: Iterable[Any], errors: list[bool]) -> Iterator[Any]:
         yield transcript
 
 
-def _check_outputs(inputs: list[Path], out: Path | None, form: Format | None) -> None:
-    """Refuse before the work. Subtitles and TextGrids hold one recording each."""
+def _fills(inputs: list[Path], out: Path | None, form: Format | None) -> bool:
+    """A TextGrid's blanks may all be pauses, so one has to be named."""
+    from hubbub.asr.decoding.output import format_for
+
+    named = {path.suffix.lower() for path in inputs} == {".textgrid"}
+    chosen = format_for(out, form and form.value)
+    return chosen == Format.eaf or (named and chosen == Format.textgrid)
+
+
+def _check_outputs(
+    inputs: list[Path], out: Path | None, form: Format | None, doubts: Path | None
+) -> None:
+    """Refuse before the work. Subtitles and annotations hold one recording each."""
     from hubbub.asr.decoding.output import SUFFIXES, format_for
     from hubbub.formats.corpus import whole_recordings
 
@@ -402,6 +459,8 @@ def _check_outputs(inputs: list[Path], out: Path | None, form: Format | None) ->
     folder = out and (out.is_dir() or not (out.exists() or out.suffix[1:].lower() in _FOR_ONE))
     if out and not out.is_dir():
         check_output(out)
+    if doubts:
+        check_output(doubts)
     if chosen not in _FOR_ONE:
         return
     if len(recordings := whole_recordings(inputs)) > 1 and not folder:

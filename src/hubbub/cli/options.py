@@ -47,7 +47,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSO
 AllowPipes = Annotated[
     bool, typer.Option("--allow-pipes", help="Run the commands in script files such as wav.scp.")
 ]
-Corpus = Annotated[Path, typer.Argument(help="A folder of audio and transcripts, or a manifest.")]
 Dev = Annotated[
     Path | None, typer.Option(metavar="CORPUS", help="To tune on. Else some is held out.")
 ]
@@ -66,6 +65,17 @@ Lm = Annotated[
 ]
 Tiers = Annotated[
     list[str] | None, typer.Option(metavar="NAME", help="Of ELAN or TextGrid files. Repeatable.")
+]
+Transcripts = Annotated[
+    str | None,
+    typer.Option(metavar="PATTERN", help="The text of each audio file, such as '{stem}.words'."),
+]
+SpeakerPattern = Annotated[
+    str | None,
+    typer.Option(metavar="REGEX", help="The speaker in a file's name, such as '^[^_]+'."),
+]
+Rules = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="'letters sounds' lines, as Elpis has them.")
 ]
 Speakers = Annotated[
     str | None, typer.Option(metavar="N[-N]", help="In each recording. Else they are counted.")

@@ -1,7 +1,7 @@
 """``hubbub score``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,6 +20,7 @@ def wer(
     ] = None,
     cer: Annotated[bool, typer.Option("--cer", help="Count characters, without spaces.")] = False,
     tier: options.Tiers = None,
+    transcripts: options.Transcripts = None,
     language: Annotated[
         str | None, typer.Option(metavar="CODE", help="For its capitals, as in tr and az.")
     ] = None,
@@ -28,12 +29,11 @@ def wer(
     """Word error rate, with counts by kind and a bootstrap interval."""
     from hubbub.scoring import wer_gain, word_errors
 
-    errors = word_errors(reference, hypothesis, characters=cer, tier=tier or (), language=language)
+    how: dict[str, Any] = {"tier": tier or (), "transcripts": transcripts, "language": language}
+    errors = word_errors(reference, hypothesis, characters=cer, **how)
     result, text = errors.to_dict(), str(errors)
     if baseline:
-        gain = wer_gain(
-            reference, hypothesis, baseline, characters=cer, tier=tier or (), language=language
-        )
+        gain = wer_gain(reference, hypothesis, baseline, characters=cer, **how)
         result["gain"] = {
             "baseline_wer": gain.baseline_wer, "points": gain.points,
             "points_interval": gain.points_interval, "relative": gain.relative,
@@ -41,6 +41,24 @@ def wer(
         }  # fmt: skip
         text += f"\n{gain}"
     options.show(result, as_json, text)
+
+
+@app.command()
+def alignment(
+    reference: Annotated[Path, typer.Argument(help="A TextGrid, a folder of them, or a CTM file.")],
+    hypothesis: Annotated[
+        Path, typer.Argument(help="Any of those, such as the folder of 'align'.")
+    ],
+    tier: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="By default the words. Repeatable.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """How far the boundaries of words or phones lie from the reference's."""
+    from hubbub.scoring import boundary_errors
+
+    errors = boundary_errors(reference, hypothesis, tier=tier or ())
+    options.show(errors.to_dict(), as_json, str(errors))
 
 
 @app.command()

@@ -1,17 +1,26 @@
 """Corpora as people keep them, and the audio files and folders that are transcribed."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.guard import protect
-from hubbub.base.problems import complain, remark
+from hubbub.base.problems import complain, remark, tolerated
 from hubbub.base.text import some
 from hubbub.formats.audio import AUDIO_SUFFIXES, Audio
-from hubbub.formats.corpora import manifest
-from hubbub.formats.corpora.folder import read_folder, read_lone, recordings_in, transcript_cure
+from hubbub.formats.corpora import manifest, tiers
+from hubbub.formats.corpora.folder import (
+    are_only_links,
+    audio_of,
+    read_folder,
+    read_lone,
+    recordings_in,
+)
+from hubbub.formats.corpora.hints import speaker_hint, transcript_cure
 from hubbub.formats.corpora.kaldi_folder import FILES, read_kaldi_folder, read_recordings
-from hubbub.formats.corpora.utterance import Utterance, files_under
+from hubbub.formats.corpora.reading import Reading
+from hubbub.formats.corpora.utterance import Utterance, as_id, files_under
 from hubbub.formats.run_files import MANIFEST
 
 _MADE_FROM_AUDIO = ".srt", ".vtt", ".ctm", ".html", ".png", ".svg", ".pdf", ".ark"
@@ -20,36 +29,84 @@ _MANIFESTS = "metadata", "manifest", "train", "validated"
 
 
 def read_corpus(
-    path: Path, *, transcribed: bool = True, tiers: Sequence[str] = ()
+    path: Path, reading: Reading | None = None, *, transcribed: bool = True
 ) -> list[Utterance]:
     """The utterances of a folder, a manifest or one recording. docs/corpora.md has the layouts."""
+    reading = reading or Reading(transcribed=transcribed)
     if not path.exists():
         raise HubbubError(f"{path} does not exist: name a folder, a manifest or an audio file")
+    if reading.transcripts and not _has_named_transcripts(path, reading):
+        cure = "leave that out" if _is_listed(path) else transcript_cure(path)
+        raise HubbubError(f"--transcripts '{reading.transcripts}' names no file for {path}: {cure}")
     if (path / "wav.scp").is_file():
-        return _protected(path, read_kaldi_folder(path, transcribed))
+        found = read_kaldi_folder(path, reading.transcribed)
+        return _protected(path, list(map(reading.with_speaker, found)))
     if listing := _manifest_of(path):
-        found = manifest.read_manifest(listing, transcribed)
-    elif path.is_dir() and (transcribed or tiers):
-        found = read_folder(path, tiers, blanks=not transcribed)
+        found = list(
+            map(reading.with_speaker, manifest.read_manifest(listing, reading.transcribed))
+        )
+    elif path.is_dir() and (reading.transcribed or reading.tiers or reading.fill):
+        found = read_folder(path, reading)
     elif path.is_dir():
         found = recordings_in(path)
     else:
-        found = read_lone(path, tiers, transcribed)
-    if tiers and not transcribed and not found:
+        found = read_lone(path, reading)
+    if reading.tiers and not (reading.transcribed or reading.fill or found):
         raise HubbubError(f"{path} has no segment in those tiers: leave out --tier to hear it all")
-    if transcribed and found and all(utterance.words is None for utterance in found):
+    if reading.transcribed and found and all(utterance.words is None for utterance in found):
         inside = sorted(path.iterdir()) if path.is_dir() else []
-        corpora = [str(own) for own in inside if (own / "wav.scp").exists() or _manifest_of(own)]
+        corpora = [str(own) for own in inside if _is_listed(own)]
         cure = f"name {some(corpora)}" if corpora else transcript_cure(path)
         raise HubbubError(f"{path} has no transcripts: {cure}")
     return _distinct(_protected(path, found))
 
 
-def read_inputs(inputs: Iterable[Path], tiers: Sequence[str] = ()) -> list[Utterance]:
+def read_corpora(places: Sequence[Path], reading: Reading) -> list[list[Utterance]]:
+    """Each corpus, with its faults tolerated. ``--transcripts`` is for those that it suits."""
+    suited = [
+        bool(reading.transcripts) and own.exists() and _has_named_transcripts(own, reading)
+        for own in places
+    ]
+    found: list[list[Utterance]] = []
+    for place, named in zip(places, suited, strict=True):
+        found.append(own := [])
+        with tolerated():
+            usual = any(suited) and not named
+            own += read_corpus(place, replace(reading, transcripts=None) if usual else reading)
+            if not own:
+                complain(f"{place} has no utterance that can be used: check the transcripts")
+        unnamed = all(u.speaker in (u.key, u.recording) for u in own) and not _is_listed(place)
+        if unnamed and not reading.speaker_pattern and (hint := speaker_hint(place)):
+            remark(hint)
+    return found
+
+
+def joined(corpora: Sequence[list[Utterance]]) -> list[Utterance]:
+    """An id that an earlier corpus has gets the number of its own. No audio may come twice."""
+    found, spans = dict[str, Utterance](), dict[object, Utterance]()
+    for number, corpus in enumerate(corpora, 1):
+        own = {(_real(u.audio), u.start, u.end, u.channel): u for u in corpus if u.audio}
+        if twice := [(u, spans[span]) for span, u in own.items() if span in spans]:
+            complain(
+                f"{twice[0][1].where} and {twice[0][0].where} are of the same audio, as are "
+                f"{len(twice) - 1} more: name only the corpus that has the right words"
+            )
+        spans.update(own.items())
+        for u in corpus:
+            key = f"{number}/{u.key}" if u.key in found else u.key
+            found[key] = replace(u, key=key, speaker=key if u.speaker == u.key else u.speaker)
+    return list(found.values())
+
+
+def read_inputs(
+    inputs: Iterable[Path], wanted: Sequence[str] = (), fill: bool = False
+) -> list[Utterance]:
     """The utterances of audio files, folders and corpora, in order, without transcripts."""
-    return _distinct(
-        u for path in inputs for u in read_corpus(path, transcribed=False, tiers=tiers)
-    )
+    reading = Reading(wanted, transcribed=False, fill=fill)
+    found = _distinct(u for path in inputs for u in read_corpus(path, reading))
+    if fill and not found:
+        raise HubbubError("there is no blank segment to fill: name the audio to hear it all")
+    return found
 
 
 def whole_recordings(inputs: Iterable[Path], noting: bool = False) -> dict[str, Audio]:
@@ -59,8 +116,14 @@ def whole_recordings(inputs: Iterable[Path], noting: bool = False) -> dict[str, 
         if (path / "wav.scp").is_file():
             listed = read_recordings(path / "wav.scp")
             found += _protected(path, [Utterance(key, audio, key) for key, audio in listed])
-        elif path.is_dir():
+        elif path.is_dir() and not are_only_links(files_under(path)):
             found += _protected(path, recordings_in(path))
+        elif path.is_dir() or (path.is_file() and path.suffix.lower() in tiers.SUFFIXES):
+            files = files_under(path) if path.is_dir() else [path]
+            linking = (file for file in files if file.suffix.lower() in tiers.SUFFIXES)
+            found += _protected(path, [Utterance(as_id(f.stem), audio_of(f), "") for f in linking])
+            if noting:
+                remark(f"{path}: the segments are not used: all is heard")
         else:
             parts = read_corpus(path, transcribed=False)
             found += [Utterance(u.recording or u.key, u.audio, "") for u in parts]
@@ -90,6 +153,20 @@ def _protected(path: Path, utterances: list[Utterance]) -> list[Utterance]:
 
     protect(path, *audio, *filter(belongs, files))
     return utterances
+
+
+def _real(audio: Audio | None) -> object:
+    return audio.resolve() if isinstance(audio, Path) else audio
+
+
+def _is_listed(path: Path) -> bool:
+    return (path / "wav.scp").is_file() or bool(_manifest_of(path))
+
+
+def _has_named_transcripts(path: Path, reading: Reading) -> bool:
+    files = () if _is_listed(path) else files_under(path) if path.is_dir() else [path]
+    audio = (file for file in files if file.suffix.lower() in AUDIO_SUFFIXES)
+    return any(reading.transcript_of(file).is_file() for file in audio)
 
 
 def _manifest_of(path: Path) -> Path | None:

@@ -18,6 +18,11 @@ def read_manifest(run: Path) -> dict[str, Any]:
     return manifest
 
 
+def edition_of(run: Path) -> int:
+    """Of the defaults that the run has, or that a new one will have."""
+    return read_manifest(run).get("defaults", 1) if (run / MANIFEST).is_file() else DEFAULTS
+
+
 def own_files(place: Path) -> list[Path]:
     """What Hubbub stored in a run or a model's folder, as opposed to what users keep there."""
     names = (MANIFEST, METRICS, ACTIVITY, "summary.json", "config.yaml", "skipped.tsv")

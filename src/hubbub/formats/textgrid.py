@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 from hubbub.base.errors import HubbubError
 from hubbub.base.problems import remark
 from hubbub.base.text import raw_lines
+from hubbub.formats.tier import Interval, Tier, layers_of
 
-Interval = tuple[float, float, str]
+_INTERVALS = "IntervalTier"
 
 # To Praat the file is its strings and its free-standing numbers. The rest is comment.
 _TOKEN = re.compile(r'"((?:[^"]|"")*+)"|![^\n]*|(?<![^\s=])([-+]?\.?\d[\d.eE+-]*)(?!\S)|(")')
@@ -17,8 +19,16 @@ _SIZE = re.compile(r"^[ \t]*(?:intervals|points): size = (\d{1,18})", re.M)
 _ENTRY = re.compile(r"^[ \t]*(?:intervals|points) ?\[\d+\]:", re.M)
 
 
-def read_textgrid(path: Path) -> Iterator[tuple[str, list[tuple[Interval, int]]]]:
-    """Each interval tier's name, and its intervals with their lines."""
+def read_textgrid(path: Path) -> list[Tier]:
+    """The tiers of intervals."""
+    tiers = _grid(path)[1]
+    for tier in (tier for tier in tiers if tier.kind != _INTERVALS and tier.has_text):
+        remark(f"{path}: the tier '{tier.name}' has points and no intervals, and is not used")
+    return [tier for tier in tiers if tier.kind == _INTERVALS]
+
+
+def _grid(path: Path) -> tuple[tuple[float, float], list[Tier]]:
+    """The span of time, and all tiers. A point is an interval without length."""
     text = "\n".join(row for _, row in raw_lines(path))
     if "chronological TextGrid" in text[:100]:
         raise HubbubError(f"{path} is in Praat's chronological form: use 'Save as text file' there")
@@ -38,23 +48,22 @@ def read_textgrid(path: Path) -> Iterator[tuple[str, list[tuple[Interval, int]]]
     try:
         if not take(True).startswith("ooTextFile") or take(True) != "TextGrid":
             raise ValueError
-        number(), number()
+        whole, tiers = (number(), number()), []
         for _ in range(int(number())):
             kind, name, _, _ = take(True), take(True), number(), number()
-            times, entries = 2 if kind == "IntervalTier" else 1, []
+            intervals, places = [], []
             for _ in range(int(number())):
-                span = [number() for _ in range(times)]
-                entries.append(((span[0], span[-1], take(True)), line))
-            if kind == "IntervalTier":
-                yield name, entries
-            elif any(mark for (_, _, mark), _ in entries):
-                remark(f"{path}: the tier '{name}' has points and no intervals, and is not used")
+                span = [number() for _ in range(2 if kind == _INTERVALS else 1)]
+                intervals.append((span[0], span[-1], take(True)))
+                places.append(f"{path}:{line}")
+            tiers.append(Tier(name, intervals, kind=kind, places=places))
         if next(tokens, None):
             raise ValueError
     except (ValueError, OverflowError):
         raise HubbubError(
             f"{path}:{line}: this is not a whole TextGrid: save it again from Praat, as a text file"
         ) from None
+    return whole, tiers
 
 
 def _check_counts(path: Path, text: str) -> None:
@@ -73,37 +82,60 @@ def _check_counts(path: Path, text: str) -> None:
 
 def textgrid_text(tiers: Mapping[str, Sequence[Interval]], seconds: float) -> str:
     """A TextGrid's text. A tier whose intervals overlap, as Praat's cannot, becomes several."""
-    layers = [
-        (f"{name} {number + 1}" if number else name, layer)
-        for name, intervals in tiers.items()
-        for number, layer in enumerate(_layers(intervals))
+    layers: dict[tuple[str, int], list[Interval]] = {}
+    for name, intervals in tiers.items():
+        ordered = sorted((round(a, 3), round(b, 3), text) for a, b, text in intervals)
+        layers[name, 0] = []
+        for number, interval in zip(layers_of(own[:2] for own in ordered), ordered, strict=True):
+            layers.setdefault((name, number), []).append(interval)
+    seconds = max(round(seconds, 3), 0.001, *(own[-1][1] for own in layers.values() if own))
+    whole = [
+        Tier(f"{name} {n + 1}" if n else name, _tiled(own, 0, seconds), kind=_INTERVALS)
+        for (name, n), own in layers.items()
     ]
-    seconds = max(round(seconds, 3), 0.001, *(own[-1][1] for _, own in layers if own))
-    rows = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", "xmin = 0"]
-    rows += [f"xmax = {seconds}", "tiers? <exists>", f"size = {len(layers)}", "item []:"]
-    for number, (name, layer) in enumerate(layers, 1):
-        filled, reached = [], 0.0
-        for start, end, text in (*layer, (seconds, seconds, "")):
-            filled += [
-                part for part in ((reached, start, ""), (start, end, text)) if part[0] < part[1]
-            ]
-            reached = end
-        rows += [f"    item [{number}]:", '        class = "IntervalTier"']
-        rows += [f"        name = {_quoted(name)}", "        xmin = 0", f"        xmax = {seconds}"]
-        rows.append(f"        intervals: size = {len(filled)}")
-        for index, (start, end, text) in enumerate(filled, 1):
-            rows += [f"        intervals [{index}]:", f"            xmin = {start}"]
-            rows += [f"            xmax = {end}", f"            text = {_quoted(text)}"]
+    return _text((0, seconds), whole)
+
+
+def filled_textgrid(path: Path, texts: Mapping[str, Sequence[Interval]]) -> str:
+    """A copy in which blank intervals take the texts that lie in them, by the names of tiers."""
+
+    def filled(tier: Tier) -> Iterator[Interval]:
+        for start, end, old in tier.intervals:
+            own = [new for new in texts.get(tier.name, ()) if start <= new[0] < end and new[2]]
+            own = [(a, min(b, end), text) for a, b, text in own if not old.strip()]
+            yield from _tiled(own, start, end) if own else [(start, end, old)]
+
+    span, tiers = _grid(path)
+    return _text(span, [replace(tier, intervals=list(filled(tier))) for tier in tiers])
+
+
+def _tiled(intervals: Sequence[Interval], first: float, last: float) -> list[Interval]:
+    """With blank intervals between them."""
+    found, reached = [], first
+    for start, end, text in (*intervals, (last, last, "")):
+        found += [part for part in ((reached, start, ""), (start, end, text)) if part[0] < part[1]]
+        reached = end
+    return found
+
+
+def _text(span: tuple[float, float], tiers: list[Tier]) -> str:
+    rows = ['File type = "ooTextFile"', 'Object class = "TextGrid"', "", f"xmin = {span[0]}"]
+    rows += [f"xmax = {span[1]}", "tiers? <exists>", f"size = {len(tiers)}", "item []:"]
+    for number, tier in enumerate(tiers, 1):
+        entries = "intervals" if tier.kind == _INTERVALS else "points"
+        own = [f"class = {_quoted(tier.kind)}", f"name = {_quoted(tier.name)}"]
+        own += [
+            f"xmin = {span[0]}",
+            f"xmax = {span[1]}",
+            f"{entries}: size = {len(tier.intervals)}",
+        ]
+        for index, (start, end, text) in enumerate(tier.intervals, 1):
+            fields = [f"xmin = {start}", f"xmax = {end}", f"text = {_quoted(text)}"]
+            if entries == "points":
+                fields = [f"number = {start}", f"mark = {_quoted(text)}"]
+            own += [f"{entries} [{index}]:", *(f"    {field}" for field in fields)]
+        rows += [f"    item [{number}]:", *(f"        {row}" for row in own)]
     return "\n".join(rows) + "\n"
-
-
-def _layers(intervals: Sequence[Interval]) -> list[list[Interval]]:
-    layers: list[list[Interval]] = [[]]
-    for start, end, text in sorted((round(a, 3), round(b, 3), text) for a, b, text in intervals):
-        if (layer := next((own for own in layers if not own or own[-1][1] <= start), None)) is None:
-            layers.append(layer := [])
-        layer.append((start, end, text))
-    return layers
 
 
 def _quoted(text: str) -> str:

@@ -1,8 +1,13 @@
 """Words with their times, as CTM and as subtitles. Whatever they hold stays text."""
 
 import html
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+from hubbub.base.errors import HubbubError
+from hubbub.base.text import own_lines, tokens
 
 _LINE, _LONGEST_CUE, _PAUSE = 42, 7.0, 0.6  # characters, and seconds
 
@@ -81,3 +86,23 @@ def _span(cue: list[Word], mark: str) -> str:
         return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{mark}{thousandths:03}"
 
     return f"{clock(cue[0].start)} --> {clock(max(word.end for word in cue))}"
+
+
+def read_ctm(path: Path) -> dict[str, list[Word]]:
+    """Each recording's words. Comments begin with two semicolons."""
+    found: dict[str, list[Word]] = {}
+    for number, line in own_lines(path, "name a CTM file or a TextGrid"):
+        if not (fields := tokens(line)) or fields[0].startswith(";;"):
+            continue
+        try:
+            recording, _, start, length, text, *_ = fields
+            if not (0 <= float(start) < math.inf and 0 <= float(length) < math.inf):
+                raise ValueError
+        except ValueError:
+            raise HubbubError(
+                f"{path}:{number}: found '{line.strip()[:60]}': write 'recording channel start "
+                "duration word', in seconds"
+            ) from None
+        word = Word(text, float(start), float(start) + float(length))
+        found.setdefault(recording, []).append(word)
+    return found

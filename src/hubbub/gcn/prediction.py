@@ -17,17 +17,16 @@ from hubbub.base.files import StrPath, atomic_file
 from hubbub.base.foreign import check_ending
 from hubbub.base.guard import guarded, protect
 from hubbub.base.progress import log, progress
-from hubbub.formats.delimited import is_number
 from hubbub.formats.graphs.columns import Columns
 from hubbub.formats.graphs.reading import read_graph, table_path
 from hubbub.formats.run_files import own_files
+from hubbub.formats.sheets import is_formula
 from hubbub.gcn.inference import Inference
 from hubbub.gcn.model import Model
 from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.subgraph import normalised
 from hubbub.training.devices import devices_of
 
-_FORMULA = re.compile(r"\s*(=|[-+@](?![\w.]*\Z))")  # a handle such as @ann computes nothing
 _NEEDS_QUOTES = re.compile('[",\t\r\n]')
 
 
@@ -96,7 +95,7 @@ def write_predictions(
     def cell(value: Any) -> str:
         nonlocal formulas
         text = ";".join(map(str, value)) if isinstance(value, list) else str(value)
-        if not exact_ids and _FORMULA.match(text) and not is_number(text):
+        if not exact_ids and is_formula(text):
             formulas, text = formulas + 1, f"'{text}"
         bare = text == text.strip() and not _NEEDS_QUOTES.search(text)
         return text if bare else '"{}"'.format(text.replace('"', '""'))

@@ -29,10 +29,20 @@ class Aligner:
 
     def graph(self, words: Sequence[str]) -> Fst:
         """A graph of every pronunciation of these words, with optional silence around each."""
+        return self.graph_and_pauses(words)[0]
+
+    def graph_and_pauses(self, words: Sequence[str]) -> tuple[Fst, Array]:
+        """Also a row for each state at a silence's end: itself, and the words that came before."""
         ids = [self.vocabulary.ids[word] for word in words]
         nodes = _phone_graph(ids, self.vocabulary, self.system.topology.blank)
-        fst, triphones = _triphone_graph(nodes)
-        return add_self_loops(expand_hmms(fst, triphones, self.system), self.system)
+        fst, triphones, states = _triphone_graph(nodes)
+        pauses = [
+            (state, nodes[index].place)
+            for state, (left, index) in enumerate(states)
+            if left == SILENCE
+        ]
+        fst = add_self_loops(expand_hmms(fst, triphones, self.system), self.system)
+        return fst, np.array(pauses)
 
     def pdfs(self, words: Sequence[str]) -> Array:
         """Those that ``align`` will ask for."""
@@ -73,14 +83,16 @@ class _Node:
     phone: int
     word: int
     following: list[tuple[int, float]]
+    place: int
+    """The words before its own."""
 
 
 def _phone_graph(words: list[int], vocabulary: Vocabulary, delimited: bool) -> list[_Node]:
     """Built from the end. The first node is the end, and the last the start; both are phone 0."""
-    nodes = [_Node(0, 0, [])]
+    nodes = [_Node(0, 0, [], place := len(words))]
 
     def add(phone: int, word: int, following: list[tuple[int, float]]) -> int:
-        nodes.append(_Node(phone, word, following))
+        nodes.append(_Node(phone, word, following, place))
         return len(nodes) - 1
 
     def after_optional_pause(
@@ -94,7 +106,7 @@ def _phone_graph(words: list[int], vocabulary: Vocabulary, delimited: bool) -> l
 
     entries = [(0, 0.0)]
     for word in reversed(words):
-        onwards, entries = after_optional_pause(word, entries), []
+        onwards, entries, place = after_optional_pause(word, entries), [], place - 1
         for phones, cost in vocabulary.pronunciations[word]:
             following = onwards
             for phone in phones[:0:-1]:
@@ -104,7 +116,7 @@ def _phone_graph(words: list[int], vocabulary: Vocabulary, delimited: bool) -> l
     return nodes
 
 
-def _triphone_graph(nodes: list[_Node]) -> tuple[Fst, Array]:
+def _triphone_graph(nodes: list[_Node]) -> tuple[Fst, Array, list[tuple[int, int]]]:
     """A state is a node and the phone before it; an arc adds the phone after it."""
     states = [(0, len(nodes) - 1)]
     numbers = {states[0]: 0}
@@ -119,4 +131,4 @@ def _triphone_graph(nodes: list[_Node]) -> tuple[Fst, Array]:
                 states.append(state)
             arcs.append((source, target, len(triphones) if node.phone else 0, node.word, cost))
             triphones.append((left, node.phone, nodes[following].phone))
-    return Fst.from_arcs(arcs, finals), np.array(triphones, np.int32)
+    return Fst.from_arcs(arcs, finals), np.array(triphones, np.int32), states

@@ -1,6 +1,6 @@
 """From transcripts and features alone to a tree of tied triphone states and alignments."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 from uuid import uuid4
@@ -127,17 +127,7 @@ def flat_start(
         def tie(
             model: GmmAligner, items: list[Item], topology: Topology
         ) -> tuple[HmmSystem, Array]:
-            keys, sums = summed(_context_sums, model, items)
-            contexts = np.stack(np.unravel_index(keys, _context_shape(phones)), axis=1)
-            speech = phones.is_speech[contexts[:, CENTRE]]
-            new, old = (
-                np.where(speech, len(t.speech), len(t.silence)) for t in (topology, THREE_STATE)
-            )
-            contexts[:, STATE] = contexts[:, STATE] * new // old
-            tree = grow_tree(phones, topology, contexts, sums, leaves)
-            system = HmmSystem.of(phones, topology, tree)
-            by_pdf = sums_by_key(system.tree.pdfs_of(contexts), sums)
-            return system, _dense(*by_pdf, 1, system.pdfs)
+            return _tied(phones, topology, *summed(_context_sums, model, items), leaves)
 
         system = HmmSystem.of(phones, THREE_STATE, Tree.monophone(phones, THREE_STATE))
         evenly = [_even_split(system, vocabulary, item.words, load(item)) for item in short]
@@ -170,16 +160,38 @@ def _gaussian_sums(model: GmmAligner, batch: _Loaded) -> list[tuple[Array, Array
     )
 
 
+def retied(system: HmmSystem, aligned: Iterable[tuple[Array, Array]], leaves: int) -> HmmSystem:
+    """With a new tree, grown on filter banks and their alignments. Phones have three states."""
+    parts: list[tuple[Array, Array]] = []
+    for feats, tids in aligned:
+        parts.append((_context_keys(system, tids), frame_moments(feats - feats.mean(axis=0))))
+        parts = _merged(parts) if len(parts) > 64 else parts
+    return _tied(system.phones, THREE_STATE, *_merged(parts)[0], leaves)[0]
+
+
+def _tied(
+    phones: PhoneSet, topology: Topology, keys: Array, sums: Array, leaves: int
+) -> tuple[HmmSystem, Array]:
+    """The system, and the moments of its pdfs."""
+    contexts = np.stack(np.unravel_index(keys, _context_shape(phones)), axis=1)
+    speech = phones.is_speech[contexts[:, CENTRE]]
+    new, old = (np.where(speech, len(t.speech), len(t.silence)) for t in (topology, THREE_STATE))
+    contexts[:, STATE] = contexts[:, STATE] * new // old
+    system = HmmSystem.of(phones, topology, grow_tree(phones, topology, contexts, sums, leaves))
+    return system, _dense(*sums_by_key(system.tree.pdfs_of(contexts), sums), 1, system.pdfs)
+
+
 def _context_sums(model: GmmAligner, batch: _Loaded) -> list[tuple[Array, Array]]:
-    phones = model.system.phones
+    return _merged(
+        [(_context_keys(model.system, tids), rows) for rows, tids in model.aligned(batch)]
+    )
+
+
+def _context_keys(system: HmmSystem, tids: Array) -> Array:
+    phones, (left, centre, right, state) = system.phones, system.contexts_of(tids).T
     # Of its neighbours the tree asks only the base phone, so one position can stand for all.
     plain = (np.arange(len(phones)) - phones.position).clip(2)
-    parts = []
-    for rows, tids in model.aligned(batch):
-        left, centre, right, state = model.system.contexts_of(tids).T
-        columns = plain[left], centre, plain[right], state
-        parts.append((np.ravel_multi_index(columns, _context_shape(phones)), rows))
-    return _merged(parts)
+    return np.ravel_multi_index((plain[left], centre, plain[right], state), _context_shape(phones))
 
 
 def _context_shape(phones: PhoneSet) -> tuple[int, ...]:

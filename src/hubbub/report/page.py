@@ -12,10 +12,11 @@ from hubbub.base.foreign import check_ending
 from hubbub.base.guard import guarded, protect
 from hubbub.formats.run_files import ACTIVITY, MANIFEST, METRICS, read_manifest
 from hubbub.report.curves import curves
+from hubbub.report.listening import whose_errors, worst_utterances
 from hubbub.report.markup import Markup, table, tag
 from hubbub.report.timeline import timeline
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; media-src data:"
 _MOST_SKIPS = 200
 _NODE_SCORES = {"accuracy": "Accuracy", "roc_auc": "ROC AUC", "micro_f1": "Micro-F1"}
 _RESULTS = {  # by their places in a summary
@@ -86,10 +87,13 @@ def _sections(folder: Path) -> Iterator[Markup]:
         f for s in stages for f in curves(s, [line for line in metrics if line["stage"] == s])
     ]
     times = ((stage["name"], stage.get("seconds", "unfinished")) for stage in manifest["stages"])
+    dev = summary["dev"] if isinstance(summary.get("dev"), Mapping) else {}
     for title, parts in {
         "Results": [table(("", ""), results)] if results else [],
         "Learning curves": [tag("div", *figures, class_="figures")] if figures else [],
         "Commonest errors": _errors(summary),
+        "Errors by speaker and by word": list(whose_errors(dev)),
+        "Worst utterances of dev": list(worst_utterances(dev, summary.get("dev_audio", {}))),
         "Timeline": [*timeline(samples), table(("Stage", "Seconds"), times)],
         "Skipped": _skips(folder / "skipped.tsv"),
     }.items():

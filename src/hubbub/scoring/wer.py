@@ -17,6 +17,7 @@ from hubbub.base.text import lines, names, some
 from hubbub.base.words import cased_as, words_of
 from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.formats.corpora.manifest import names_audio
+from hubbub.formats.corpora.reading import Reading
 from hubbub.formats.corpus import read_corpus
 
 Transcripts: TypeAlias = Mapping[str, str | Sequence[str]] | str | PathLike[str]
@@ -90,6 +91,7 @@ def word_errors(
     characters: bool = False,
     tier: str | Sequence[str] = (),
     language: str | None = None,
+    transcripts: str | None = None,
 ) -> WordErrors:
     """Score transcripts by id. Each side is a mapping, a file of ``id words``, or a corpus.
 
@@ -97,7 +99,8 @@ def word_errors(
     the spaces. ``tier`` names those of a corpus's tiers that hold the transcripts. With
     a ``language`` of ``tr`` or ``az``, the capital I is that of the dotless letter.
     """
-    lengths, counts, missing = _compared(reference, hypothesis, characters, tier, language)
+    reading = Reading(names(tier), transcripts)
+    lengths, counts, missing = _compared(reference, hypothesis, characters, reading, language)
     errors = counts.sum(axis=1)
     substitutions, deletions, insertions = counts.sum(axis=0).tolist()
     return WordErrors(
@@ -120,10 +123,12 @@ def wer_gain(
     characters: bool = False,
     tier: str | Sequence[str] = (),
     language: str | None = None,
+    transcripts: str | None = None,
 ) -> WerGain:
     """The gain of ``hypothesis`` over ``baseline``. It is negative if that is the better."""
-    lengths, ours, _ = _compared(reference, hypothesis, characters, tier, language)
-    theirs = _compared(reference, baseline, characters, tier, language)[1].sum(axis=1)
+    reading = Reading(names(tier), transcripts)
+    lengths, ours, _ = _compared(reference, hypothesis, characters, reading, language)
+    theirs = _compared(reference, baseline, characters, reading, language)[1].sum(axis=1)
     saved = theirs - ours.sum(axis=1)
     baseline_wer = float(100 * theirs.sum() / lengths.sum())
     return WerGain(baseline_wer, *_percentage(saved, lengths), *_percentage(saved, theirs))
@@ -148,12 +153,12 @@ def _compared(
     reference: Transcripts,
     hypothesis: Transcripts,
     characters: bool,
-    tier: str | Sequence[str],
+    reading: Reading,
     language: str | None,
 ) -> tuple[Array, Array, int]:
     """Word counts (utterances,), edits (utterances, 3), and how many have no hypothesis."""
     (wanted, wanted_name), (found, found_name) = (
-        _read(side, characters, names(tier), language) for side in (reference, hypothesis)
+        _read(side, characters, reading, language) for side in (reference, hypothesis)
     )
     if unknown := [key for key in found if key not in wanted]:
         raise HubbubError(
@@ -180,7 +185,7 @@ def _percentage(parts: Array, wholes: Array) -> tuple[float, tuple[float, float]
 
 
 def _read(
-    source: Transcripts, characters: bool, tiers: list[str], language: str | None
+    source: Transcripts, characters: bool, reading: Reading, language: str | None
 ) -> tuple[Mapping[str, Sequence[str]], str]:
     def units(text: str | Sequence[str]) -> Sequence[str]:
         words = words_of(cased_as(language, " ".join(names(text))).casefold())
@@ -190,7 +195,7 @@ def _read(
         return {key: units(text) for key, text in source.items()}, ""
     path = Path(source) / "text" if (Path(source) / "text").is_file() else Path(source)
     if path.is_dir() or path.suffix.lower() in (".csv", ".jsonl") or _is_listing(path):
-        texts = {u.key: u.words for u in read_corpus(path, tiers=tiers) if u.words is not None}
+        texts = {u.key: u.words for u in read_corpus(path, reading) if u.words is not None}
     else:
         texts = read_transcripts(path)
     return {key: units(text) for key, text in texts.items()}, str(path)

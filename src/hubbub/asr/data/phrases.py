@@ -1,6 +1,6 @@
-"""A teacher's words for a recording, cut into the utterances that it is sure of."""
+"""Timed words, cut into phrases at their pauses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -15,9 +15,9 @@ _PAUSE, _MARGIN, _LONGEST = 0.3, 0.5, 15.0  # seconds
 def sure_parts(
     whole: Utterance, seconds: float, words: Sequence[Word], least: float
 ) -> Iterator[Utterance]:
-    """Phrases lie between pauses. Those that are sure are joined again, where they are near."""
+    """The utterances that a teacher is sure of. Its phrases are joined where they are near."""
     parts: list[range] = []
-    for phrase in _phrases(words):
+    for phrase in phrases(words):
         if np.mean([words[n].confidence or 0 for n in phrase]) < least:
             continue
         if (
@@ -42,10 +42,12 @@ def sure_parts(
         )  # fmt: skip
 
 
-def _phrases(words: Sequence[Word]) -> Iterator[range]:
-    """A phrase that is too long is cut in its longest gap."""
+def phrases(
+    words: Sequence[Word], pause: float = _PAUSE, breaks: Iterable[int] = ()
+) -> Iterator[range]:
+    """They also begin at ``breaks``. One that is too long is cut in its longest gap."""
     gaps = np.array([b.start - a.end for a, b in pairwise(words)])
-    bounds = [0, *(np.flatnonzero(gaps >= _PAUSE) + 1).tolist(), len(words)] if words else []
+    bounds = sorted({0, *(np.flatnonzero(gaps >= pause) + 1).tolist(), *breaks, len(words)})
     waiting = [range(*own) for own in pairwise(bounds)][::-1]
     while waiting:
         phrase = waiting.pop()

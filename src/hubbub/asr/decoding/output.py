@@ -1,4 +1,4 @@
-"""Transcripts as text, JSON, CTM, subtitles and TextGrids."""
+"""Transcripts as text, JSON, CTM, subtitles, TextGrids and ELAN files."""
 
 import json
 import sys
@@ -9,29 +9,40 @@ from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 
+from hubbub.asr.decoding.annotations import annotations_text
 from hubbub.asr.decoding.transcription import Transcript, with_inputs_protected
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, atomic_file, file_for, write_text
 from hubbub.base.foreign import check_ending
 from hubbub.base.guard import check_output, guarded
-from hubbub.formats.textgrid import Interval, textgrid_text
+from hubbub.formats.sheets import write_sheet
 from hubbub.formats.timed import ctm_text, srt_text, vtt_text
 
 SUFFIXES = {"text": ".txt", "json": ".json", "ctm": ".ctm", "srt": ".srt", "vtt": ".vtt"}
-SUFFIXES["textgrid"] = ".TextGrid"
+SUFFIXES |= {"textgrid": ".TextGrid", "eaf": ".eaf"}
+SHEETS = ".tsv", ".csv"
 
 
 @guarded()
 def write(
-    transcripts: Iterable[Transcript], out: StrPath | None = None, format: str | None = None
+    transcripts: Iterable[Transcript],
+    out: StrPath | None = None,
+    format: str | None = None,
+    *,
+    doubts: StrPath | None = None,
 ) -> None:
-    """As ``text``, ``json``, ``ctm``, ``srt``, ``vtt`` or ``textgrid``, or else as ``out`` ends.
+    """As ``out`` ends, or as ``text``, ``json``, ``ctm``, ``srt``, ``vtt``, ``textgrid``, ``eaf``.
 
-    The last three take a file for each recording, so for several ``out`` is a folder. Without
+    The last four take a file for each recording, so for several ``out`` is a folder. Without
     ``out`` it goes to standard output. Only JSON shows transcripts that have an error.
+    ``doubts`` is a TSV or CSV file for the segments, with those that most need a person first.
     """
     path = None if out is None else Path(out)
     format, transcripts = format_for(path, format), with_inputs_protected(transcripts)
+    if doubts:
+        check_ending(Path(doubts), SHEETS)
+        transcripts = iter(kept := list(transcripts))
+        write_sheet(Path(doubts), _doubts(kept))
     if format == "json":
         texts: Iterable[str] = [
             json.dumps(list(map(_record, transcripts)), indent=1, ensure_ascii=False) + "\n"
@@ -43,11 +54,11 @@ def write(
             if not t.error
         )
     else:
-        documents = {key: _document(own, format) for key, own in _by_recording(transcripts).items()}
-        if path and (path.is_dir() or not path.suffix or len(documents) > 1):
-            _write_all({file_for(path, k, SUFFIXES[format]): text for k, text in documents.items()})
+        recordings = _by_recording(transcripts)
+        if path and (path.is_dir() or not path.suffix or len(recordings) > 1):
+            _write_all(_documents(recordings, format, path))
             return
-        texts = documents.values()
+        texts = [_document(own, format, path or Path("-")) for own in recordings.values()]
     raw = getattr(sys.stdout, "buffer", None)  # a notebook has none
     with atomic_file(path) if path else nullcontext(raw) as file:
         for text in texts:
@@ -65,13 +76,14 @@ def format_for(path: Path | None, format: str | None) -> str:
 
 
 @guarded()
-def write_alignments(transcripts: Iterable[Transcript], folder: StrPath) -> None:
-    """A TextGrid for each recording, ``words.ctm``, ``phones.ctm``, and ``failed.jsonl``."""
+def write_alignments(
+    transcripts: Iterable[Transcript], folder: StrPath, format: str = "textgrid"
+) -> None:
+    """A ``textgrid`` or ``eaf`` for each recording, two CTM files, and ``failed.jsonl``."""
+    if format not in ("textgrid", "eaf"):
+        raise HubbubError(f"alignments have no format '{format}': use textgrid or eaf")
     transcripts, folder = list(with_inputs_protected(transcripts)), Path(folder)
-    files = {
-        file_for(folder, key, SUFFIXES["textgrid"]): _document(own, "textgrid")
-        for key, own in _by_recording(transcripts).items()
-    }
+    files = _documents(_by_recording(transcripts), format, folder, detailed=True)
     for name in ("words", "phones"):
         lines = (ctm_text(each.recording, getattr(each, name)) for each in transcripts)
         files[folder / f"{name}.ctm"] = "".join(lines)
@@ -88,7 +100,7 @@ def _write_all(texts: dict[Path, str]) -> None:
 
 
 def _record(transcript: Transcript) -> dict[str, object]:
-    return {key: own for key, own in asdict(transcript).items() if key != "turn" or own}
+    return {key: own for key, own in asdict(transcript).items() if key != "source"}
 
 
 def _lines(transcript: Transcript) -> str:
@@ -111,17 +123,26 @@ def _by_recording(transcripts: Iterable[Transcript]) -> dict[str, list[Transcrip
     return found
 
 
-def _document(parts: list[Transcript], format: str) -> str:
+def _documents(
+    recordings: dict[str, list[Transcript]], format: str, folder: Path, detailed: bool = False
+) -> dict[Path, str]:
+    paths = {file_for(folder, key, SUFFIXES[format]): own for key, own in recordings.items()}
+    return {path: _document(own, format, path, detailed) for path, own in paths.items()}
+
+
+def _document(parts: list[Transcript], format: str, path: Path, detailed: bool = False) -> str:
+    if format in ("textgrid", "eaf"):
+        detailed = detailed or format == "textgrid"
+        return annotations_text(parts, SUFFIXES[format], path.parent, detailed)
     words = sorted((word for part in parts for word in part.words), key=lambda word: word.start)
-    if format != "textgrid":
-        return srt_text(words) if format == "srt" else vtt_text(words)
-    tiers: defaultdict[str, list[Interval]] = defaultdict(list)
-    for name in ("turn", "words", "phones"):
-        for part in parts:
-            whose = part.turn and part.turn.speaker
-            for word in filter(None, [part.turn] if name == "turn" else getattr(part, name)):
-                tier = word.speaker or (f"{whose} - {name}" if whose else name)
-                tiers[tier].append((word.start, word.end, word.text))
-    if any(part.turn for part in parts):
-        tiers = defaultdict(list, sorted(tiers.items(), key=lambda own: own[0].partition(" - ")[0]))
-    return textgrid_text(tiers or {"words": []}, parts[0].recording_seconds)
+    return srt_text(words) if format == "srt" else vtt_text(words)
+
+
+def _doubts(transcripts: list[Transcript]) -> list[tuple[object, ...]]:
+    rows = [
+        (round(1 - (s.confidence or 0), 2), each.recording, s.start, s.end, s.speaker or "", s.text)
+        for each in transcripts
+        for s in each.segments
+    ]
+    heading = "doubt", "recording", "start", "end", "speaker", "text"
+    return [heading, *sorted(rows, key=lambda row: -row[0])]

@@ -131,22 +131,24 @@ class Decoder:
     def text(self, words: Sequence[str]) -> str:
         return Normaliser(characters=self.graph.characters).text(words)
 
-    def timed_words(self, scored: Pieces, nbest: int = 0) -> tuple[list[Word], Nbest]:
-        """The best words with their times in seconds and confidences, and the ``nbest`` texts.
+    def timed_words(self, scored: Pieces, nbest: int = 0) -> tuple[list[Word], list[Word], Nbest]:
+        """The best words with their times and confidences, their phones, and the ``nbest`` texts.
 
         Each text comes with how much more it costs than the best, in nats.
         """
-        found, best_texts = list[Word](), {tuple[str, ...](): 0.0}
+        found, phones, best_texts = list[Word](), list[Word](), {tuple[str, ...](): 0.0}
         for piece, scores in scored:
             if (lattice := self.word_lattice(scores)) is None:
                 continue
             found += self.timed(lattice, scores, piece)
+            if sum(map(len, self.said(best := best_path(lattice, *self._weights)))):
+                phones += self.model.timed_phones(best.tids, piece)
             if nbest:
                 own = self._best_texts(lattice, nbest).items()
                 joined = [(a + b, text + more) for text, a in best_texts.items() for more, b in own]
                 best_texts = {text: cost for cost, text in sorted(joined)[:nbest][::-1]}
         ranked = sorted(best_texts.items(), key=lambda entry: entry[1])[:nbest]
-        return found, tuple((self.text(words), round(cost, 3)) for words, cost in ranked)
+        return found, phones, tuple((self.text(words), round(cost, 3)) for words, cost in ranked)
 
     def timed(self, lattice: Lattice, scores: Array, piece: slice) -> list[Word]:
         """The best words of a piece's word lattice."""

@@ -3,13 +3,14 @@
 import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hubbub.asr.decoding.recognizer import Decoder, Lms, chosen_device
+from hubbub.asr.decoding.segments import LONGEST, as_segment, in_segments, speaker_of
 from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Pieces
 from hubbub.base.errors import HubbubError, UtteranceError
@@ -24,6 +25,7 @@ from hubbub.formats.timed import Word
 from hubbub.runtime.local import default_workers
 from hubbub.runtime.machines import Machines
 from hubbub.runtime.mapping import parallel_map
+from hubbub.runtime.team import Team
 
 if TYPE_CHECKING:
     from hubbub.asr.lang.hotwords import Hotwords
@@ -47,14 +49,15 @@ class Transcript:
     """Why there is no result. The text is then empty."""
     words: tuple[Word, ...] = ()
     phones: tuple[Word, ...] = ()
-    """The phones with their times, which only ``align`` gives."""
     recording: str = ""
     """The id of what the times count from: the utterance, or the recording that it is cut from."""
     recording_seconds: float = 0.0
     nbest: tuple[tuple[str, float], ...] = ()
     """The best texts, if asked for, each with how much more it costs than the first, in nats."""
-    turn: Word | None = None
-    """From ``align``, where a recording has several speakers: the utterance as it was written."""
+    segments: tuple[Word, ...] = ()
+    """The utterance with its times, or else its phrases. The lowest confidences need a person."""
+    source: tuple[str, ...] = field(default=(), compare=False)
+    """The audio's file, and for a segment that is filled in, its annotations' file and tier."""
 
 
 def transcribe(
@@ -68,6 +71,7 @@ def transcribe(
     rejection: float | None = None,
     nbest: int = 0,
     tier: str | Sequence[str] = (),
+    fill: bool = False,
     workers: int | None = None,
     cluster: str | None = None,
     device: str = "cpu",
@@ -76,13 +80,14 @@ def transcribe(
 
     ``lm``, ``lexicon``, ``hotwords``, ``grammar`` and ``rejection`` are as for ``Recognizer``.
     ``nbest`` asks for up to so many texts. With ``tier``, only the stretches that such tiers
-    annotate are transcribed. On a GPU as ``device``, this process scores the audio and the workers
-    search.
+    annotate are transcribed. To ``fill`` is to transcribe only the blank segments of ELAN and
+    TextGrid files, which ``write`` then copies. On a GPU as ``device``, this process scores the
+    audio and the workers search.
     """
     if not 0 <= nbest <= _MOST_TEXTS:
         raise HubbubError(f"--nbest cannot be {nbest}: give 1 to {_MOST_TEXTS}")
     with guarded() as read:
-        utterances = read_inputs(paths(inputs), names(tier))
+        utterances = read_inputs(paths(inputs), names(tier), fill)
         decoder = Decoder.load(Path(model), lm, lexicon, hotwords, grammar, rejection)
     remember_inputs(utterances, read)
     device = chosen_device(device)
@@ -140,9 +145,21 @@ def in_order(
                 due += 1
 
 
+def transcripts_on(
+    team: Team, label: str, recognize: Recognition, model: AcousticModel, given: list[Utterance]
+) -> Iterator[Transcript]:
+    """In any order, by workers that are there already."""
+    items = recording_batches(given)
+    with progress(label, len(given)) as advance:
+        for found in map_recordings(team, _score_and_recognize, (recognize, model), items):
+            advance(len(found))
+            yield from found
+
+
 def recognized(decoder: Decoder, nbest: int, _: Utterance, scored: Pieces) -> Transcript:
-    words, texts = decoder.timed_words(scored, nbest)
-    return Transcript("", decoder.text([w.text for w in words]), 0, words=tuple(words), nbest=texts)
+    words, phones, texts = decoder.timed_words(scored, nbest)
+    text = decoder.text([word.text for word in words])
+    return Transcript("", text, 0, words=tuple(words), phones=tuple(phones), nbest=texts)
 
 
 @dataclass(frozen=True)
@@ -161,7 +178,7 @@ class _Scored:
 def _scored(model: AcousticModel, batch: list[Recording]) -> Iterator[_Scored]:
     for recording in batch:
         for u, samples in recording.cut(rate := model.front_end.sample_rate):
-            empty = Transcript(u.key, "", 0.0, recording=u.recording or u.key)
+            empty = Transcript(u.key, "", 0.0, recording=u.recording or u.key, source=_source(u))
             if isinstance(samples, UtteranceError):
                 yield _Scored(u, replace(empty, error=str(samples)))
                 continue
@@ -184,10 +201,26 @@ def _transcripts(recognize: Recognition, batch: Iterable[_Scored]) -> list[Trans
             own = recognize(u, scores)
         except UtteranceError as error:
             return replace(empty, error=str(error))
-        words, phones = _later(own.words, u.start), _later(own.phones, u.start)
-        return replace(empty, text=own.text, words=words, phones=phones, nbest=own.nbest)
+        words, phones, parts = (_later(w, u.start) for w in (own.words, own.phones, own.segments))
+        parts = parts or _segments(u, empty.seconds, words, own.text)
+        return replace(
+            empty, text=own.text, words=words, phones=phones, nbest=own.nbest, segments=parts
+        )
 
     return [transcript(each.utterance, each.empty, each.scores) for each in batch]
+
+
+def _source(u: Utterance) -> tuple[str, ...]:
+    audio = str(u.audio.absolute()) if isinstance(u.audio, Path) else ""
+    return audio, *(u.blank_in or ())
+
+
+def _segments(u: Utterance, seconds: float, words: Sequence[Word], text: str) -> tuple[Word, ...]:
+    """One that the user has made stays as it is, but for a TextGrid's long blanks."""
+    span = u.start, u.end or round(u.start + seconds, 3)
+    if u.recording and (seconds <= LONGEST or (u.blank_in or " ")[0].lower().endswith(".eaf")):
+        return (as_segment(words, text, span, speaker_of(u)),)
+    return in_segments(words, text, span, speaker_of(u))
 
 
 def _later(words: Sequence[Word], by: float) -> tuple[Word, ...]:

@@ -17,7 +17,7 @@ from hubbub.formats.lexicon import Lexicon, read_lexicon
 from hubbub.hmm.phones import PhoneSet
 from hubbub.hmm.pronunciation_stats import PronunciationStats
 
-FILE, _KIND, _VERSION = "dictionary.json", "hubbub-dictionary", 2
+FILE, _KIND, _VERSION = "dictionary.json", "hubbub-dictionary", 3
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,9 @@ class Dictionary:
         ]
         g2p = self.g2p
         spelling = {"upper": g2p.upper, "characters": g2p.characters, "language": g2p.language}
+        letters = {"digraphs": g2p.digraphs, "rules": dict(g2p.rules), "modifiers": g2p.modifiers}
         content: dict[str, object] = {
-            "spelling": spelling | {"digraphs": g2p.digraphs, "own_phones": g2p.own_phones},
+            "spelling": spelling | letters | {"own_phones": g2p.own_phones},
             "lexicon": rows,
         }
         content |= {"said": said, "paused": self.pronunciation_stats.paused}
@@ -93,10 +94,12 @@ class Dictionary:
             }
             rows = map(str.split, content["said"])
             said = Counter({(word, tuple(map(int, own))): int(n) for word, n, *own in rows})
-            own = {"characters": False} | content["spelling"]  # version 1 had no such key
+            own = {"characters": False, "rules": {}, "modifiers": False} | content["spelling"]
             g2p = G2p(
-                own["upper"], own["characters"], own["language"], own["digraphs"], own["own_phones"]
-            )
+                own["upper"], own["characters"], own["language"], own["digraphs"],
+                own["own_phones"], modifiers=own["modifiers"],
+                rules=tuple((letters, tuple(sounds)) for letters, sounds in own["rules"].items()),
+            )  # fmt: skip
             g2p = g2p.heeding(lexicon) if g2p.own_phones else g2p
             return cls(lexicon, g2p, PronunciationStats(said, Counter(content["paused"])))
         except (KeyError, TypeError, ValueError, AttributeError) as error:

@@ -14,6 +14,8 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.files import damaged, stamp
 from hubbub.features.transform import InputTransform
 from hubbub.formats.store import Record, load_arrays, part, prefixed, save_arrays
+from hubbub.formats.timed import Word
+from hubbub.hmm.phones import SILENCE
 from hubbub.hmm.system import HmmSystem
 from hubbub.hmm.topology import THREE_STATE, Topology
 
@@ -60,6 +62,16 @@ class AcousticModel:
         """The times of output frames that are counted from the start of a piece of input frames."""
         frames = np.minimum(piece.start + output_frames * self.network.subsampling, piece.stop)
         return frames * self.front_end.shift / self.front_end.sample_rate
+
+    def timed_phones(self, tids: Array, piece: slice) -> list[Word]:
+        """The phones of an alignment, without its pauses."""
+        system, names = self.system, self.system.phones
+        times = self.seconds(frames := system.phone_spans(tids), piece).tolist()
+        return [
+            Word(names.bases[names.base[phone]], *span)
+            for phone, span in zip(system.transitions.phone[tids[frames[:, 0]]], times, strict=True)
+            if phone != SILENCE
+        ]
 
     def save(self, path: Path) -> None:
         """An MLP that the first release could have made keeps its format, version 1."""

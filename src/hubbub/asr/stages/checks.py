@@ -1,10 +1,12 @@
 """Every problem of a corpus in one pass, and what training on it will cost. Nothing is written."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,19 +14,23 @@ import numpy as np
 from hubbub.asr.data.corpus import Sources, read_sources
 from hubbub.asr.data.dev import DevNovelty
 from hubbub.asr.data.examples import Example, fault_of_length, fault_of_transcript, hold_out
+from hubbub.asr.data.spelling import phone_counts, remark_on_words
+from hubbub.asr.decoding.suspects import suspects
 from hubbub.asr.models.pretrained import Pretrained
 from hubbub.asr.models.tdnnf_layers import TdnnfLayers
 from hubbub.asr.settings import TrainSettings
+from hubbub.asr.stages.cutting import is_long
 from hubbub.asr.stages.defaults import for_corpus, read_settings
 from hubbub.asr.stages.encoder_size import EncoderSize
 from hubbub.base.errors import HubbubError, UtteranceError
 from hubbub.base.files import StrPath
 from hubbub.base.problems import collecting, remark
 from hubbub.base.progress import log, progress
-from hubbub.base.text import some
+from hubbub.base.text import names, some
 from hubbub.features.fbank import FRAMES_PER_SECOND
 from hubbub.features.recordings import Recording, map_recordings, recording_batches
 from hubbub.formats.audio import Header, header_of
+from hubbub.formats.corpora.reading import Reading
 from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.pipes import Command
 from hubbub.runtime.local import default_workers, usable_cores
@@ -87,15 +93,19 @@ class Estimate:
 
 
 def check(
-    corpus: StrPath,
+    corpus: StrPath | Sequence[StrPath],
     *,
     dev: StrPath | None = None,
     lexicon: StrPath | None = None,
     language: str | None = None,
     digraphs: str | Sequence[str] = (),
+    rules: StrPath | None = None,
     tier: str | Sequence[str] = (),
+    transcripts: str | None = None,
+    speaker_pattern: str | None = None,
     lm: StrPath | Sequence[StrPath] | None = None,
     encoder: StrPath | None = None,
+    model: StrPath | None = None,
     config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     workers: int | None = None,
@@ -105,6 +115,8 @@ def check(
     ``errors`` stop training, ``unusable`` utterances are skipped by it, and ``remarks`` are worth
     a look. Each names its file and line. ``estimate`` has rough minutes, disk and memory.
     ``dev_novelty`` has dev's shares of unseen words and repeated sentences, and its new speakers.
+    ``phones`` counts each in the transcripts. With a ``model``, ``suspects`` ranks the utterances,
+    and the phrases of long ones, by their ``doubt``: how ill their words fit their audio.
     """
     settings = read_settings(config, overrides, {"encoder.name": encoder and str(encoder)})
     size = None
@@ -114,9 +126,10 @@ def check(
         start = EncoderStart(Pretrained.described(settings.encoder.name))
         size = start.encoder_size(settings := start.constrained(settings, gpu=False))
     with collecting() as found:
-        files = corpus, dev, lexicon, lm, language, digraphs, tier
-        sources = read_sources(*files, order=settings.decoding.order, letter_names=not size)
-        _remark_on_words(sources)
+        files = corpus, dev, lexicon, lm, language, digraphs, rules
+        reading, order = Reading(names(tier), transcripts, speaker_pattern), settings.decoding.order
+        sources = read_sources(*files, reading, order=order, letter_names=not size)
+        remark_on_words(sources)
         utterances, unusable, seconds = sources.train + sources.dev, {}, {}
         for utterance, length in _durations(utterances, workers):
             faults = [fault_of_transcript(utterance)]
@@ -124,8 +137,7 @@ def check(
                 faults.append(length)
             else:
                 faults.append(
-                    fault_of_length(length, settings.data.longest_seconds)
-                    or _crowding(utterance, length, sources)
+                    fault_of_length(length, math.inf) or _crowding(utterance, length, sources)
                 )
             if told := "; ".join(str(fault) for fault in faults if fault):
                 unusable[utterance.key] = (
@@ -134,6 +146,9 @@ def check(
             elif isinstance(length, float):
                 seconds[utterance.key] = length
         _remark_on_audio(sources)
+        if long := [u.where for u in utterances if is_long(u, seconds.get(u.key, 0), settings)]:
+            remark(f"training will align {some(long)} with the audio, and cut it into utterances")
+    written = [sources.as_written[u.key] for u in utterances if u.key in seconds]
     usable = [u for u in sources.train if u.key in seconds]
     total = sum(seconds[u.key] for u in usable)
     return {
@@ -143,6 +158,8 @@ def check(
         "utterances": len(usable),
         "speakers": len({u.speaker for u in usable}),
         "hours": total / 3600,
+        "phones": phone_counts(sources),
+        "suspects": suspects(Path(model), written, lexicon, workers) if model else [],
         "dev_novelty": _novelty(sources, seconds, settings),
         "estimate": vars(Estimate.of(settings, total, size)) if usable else None,
     }
@@ -174,7 +191,7 @@ def checked_sources(
     with collecting() as found:
         order = settings.decoding.order
         sources = read_sources(*files, order=order, letter_names=not size, taught=taught)
-        _remark_on_words(sources)
+        remark_on_words(sources)
         seconds = _remark_on_audio(sources)
     if len(errors := found.errors) > 1:
         rest = ["and more: 'hubbub check' lists them all"] if errors[_MOST_LISTED:] else []
@@ -188,25 +205,6 @@ def checked_sources(
     if seconds:
         log.info("%.2f hours: %s", seconds / 3600, Estimate.of(settings, seconds, size))
     return sources
-
-
-def _remark_on_words(sources: Sources) -> None:
-    first: dict[str, str] = {}
-    for utterance in sources.train:
-        for word in utterance.words or ():
-            first.setdefault(word, utterance.where)
-
-    def listed(words: list[str]) -> str:
-        return some([f"{word[:40]} ({first[word]})" for word in words], 10)
-
-    if sources.unknown:
-        remark(
-            f"{len(sources.unknown)} words have no pronunciation and train as the unknown word: "
-            f"{listed(list(sources.unknown))}: add them to a --lexicon, or give --language"
-        )
-    numbers = [word for word in first if word[0].isdecimal() and word not in sources.unknown]
-    if numbers and not (sources.g2p.own_phones or sources.g2p.language):
-        remark(f"digits say little of how they sound: write out {listed(numbers)}")
 
 
 def _remark_on_audio(sources: Sources) -> float:

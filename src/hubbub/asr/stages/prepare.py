@@ -23,7 +23,6 @@ from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.acoustics import with_surroundings
 from hubbub.asr.stages.context import StageContext
 from hubbub.asr.stages.copies import with_copies
-from hubbub.asr.stages.defaults import for_corpus
 from hubbub.asr.stages.start import Start
 from hubbub.base.config import resolved
 from hubbub.base.errors import HubbubError
@@ -83,8 +82,7 @@ def prepare(
     if size := start.encoder_size(settings):
         size.check(settings, hours)
         settings = size.sized(settings, hours, compute.device != "cpu")
-    edition = 1 if start.words else run.defaults  # larger steps would make a trained model forget
-    settings = for_corpus(settings, total_frames(train), hours, naming_phones(names), edition)
+    settings = start.sized(settings, total_frames(train), hours, naming_phones(names), run.defaults)
     on_cpu = compute if compute.device == "cpu" else Compute.choose("cpu", settings.precision)
     feats = FeatureStore(run.folder("features") / "banks.store")
     ctx = StageContext(

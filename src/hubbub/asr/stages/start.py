@@ -20,7 +20,9 @@ from hubbub.asr.settings import TrainSettings
 from hubbub.asr.stages.alignments import Alignments, align_by_network, align_from_nothing
 from hubbub.asr.stages.context import StageContext, Stream
 from hubbub.asr.stages.ctc import crowded
+from hubbub.asr.stages.defaults import for_corpus
 from hubbub.asr.stages.encoder_size import EncoderSize
+from hubbub.asr.stages.growth import grown, grown_settings
 from hubbub.base.config import flatten, load_settings, resolved
 from hubbub.base.errors import HubbubError
 from hubbub.base.fingerprint import digest
@@ -49,6 +51,17 @@ class Start(ABC):
     def constrained(self, settings: TrainSettings, gpu: bool) -> TrainSettings:
         """The settings, with those that this start decides."""
         return settings
+
+    def sized(
+        self, settings: TrainSettings, frames: int, hours: float, naming: int, edition: int
+    ) -> TrainSettings:
+        """As ``for_corpus``. The larger steps of later editions would make a model forget."""
+        return for_corpus(settings, frames, hours, naming, 1 if self.adapting else edition)
+
+    @property
+    def adapting(self) -> bool:
+        """Whether training is to stay near a model that has heard more than it will."""
+        return bool(self.words)
 
     def encoder_size(self, settings: TrainSettings) -> EncoderSize | None:
         return None
@@ -106,13 +119,14 @@ class FlatStart(Start):
 
 
 class ModelStart(Start):
-    """A model keeps its front end, phones, tree and words, and its own network aligns."""
+    """A model keeps its front end, phones and words, and its own network aligns."""
 
     stage = "init"
 
     def __init__(self, path: Path) -> None:
         self._file = model_folder(path) / "acoustic.safetensors"
         self.model = AcousticModel.load(self._file)
+        self._growing = False
         self.ctc = self.model.system.topology.blank
         self.words = Dictionary.load(self._file.parent), self.model.system.phones
         self.graph = WordGraph.load(self._file.with_name("graph.safetensors"))
@@ -142,8 +156,20 @@ class ModelStart(Start):
                 raise HubbubError(
                     f"--init keeps its model's {name}, {value}: leave that setting out"
                 )
-        settings = load_settings(TrainSettings, kept, defaults=settings)
-        return resolved(settings, {"ce.rate": ADAPTING_RATE})
+        return load_settings(TrainSettings, kept, defaults=settings)
+
+    def sized(
+        self, settings: TrainSettings, frames: int, hours: float, naming: int, edition: int
+    ) -> TrainSettings:
+        if edition > 1 and (larger := grown_settings(self.model, settings, frames, hours, naming)):
+            self._growing = True
+            return larger
+        settings = resolved(settings, {"ce.rate": ADAPTING_RATE})
+        return super().sized(settings, frames, hours, naming, edition)
+
+    @property
+    def adapting(self) -> bool:
+        return not self._growing
 
     def encoder_size(self, settings: TrainSettings) -> EncoderSize | None:
         config = self.model.front_end.config
@@ -163,7 +189,11 @@ class ModelStart(Start):
         network = self.network(ctx, model)
         batcher = network.batcher(model.transform, model.usual_frames)
         scorer = ctx.scorer(network, batcher, model.log_priors)
-        return model, align_by_network(ctx.team, examples, ctx.feats, aligner, scorer, path)
+        first = path.with_name(f"first-{path.name}") if self._growing else path
+        failures = align_by_network(ctx.team, examples, ctx.feats, aligner, scorer, first)
+        if self._growing and len(failures) < len(ctx.train):
+            return grown(ctx, model, first, path), failures
+        return model, failures
 
     def network(self, ctx: StageContext, model: AcousticModel) -> Network:
         return trainable(model.network)

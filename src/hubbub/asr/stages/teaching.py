@@ -1,6 +1,5 @@
 """The stage in which a trained model labels recordings that have no transcripts."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,10 +14,11 @@ from hubbub.asr.decoding.locating import is_pretrained, model_folder
 from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.decoding.transcription import Transcript, in_order, recognized
 from hubbub.base.errors import HubbubError
-from hubbub.base.files import StrPath, paths, write_text
+from hubbub.base.files import StrPath, paths
 from hubbub.base.fingerprint import digest, sampled, whole
 from hubbub.base.progress import log
 from hubbub.base.skips import Skip
+from hubbub.formats.corpora.manifest import write_manifest
 from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.corpus import read_inputs
 from hubbub.formats.store import Record, Store, store_writer
@@ -98,7 +98,7 @@ class Teacher:
             )
         kept = sum((u.end or 0) - u.start for u in parts)
         log.info("  it is sure of %.2f of the %.2f hours", kept / 3600, total / 3600)
-        write_text(run.path / "taught.jsonl", "".join(map(_line, parts)))
+        write_manifest(run.path / "taught.jsonl", parts)
         return [replace(u, key=TAUGHT + u.key.removeprefix(UNTRANSCRIBED)) for u in parts], failures
 
 
@@ -120,11 +120,3 @@ def _record(transcript: Transcript) -> Record:
 def _words(record: Record) -> list[Word]:
     texts = record["words"].tobytes().decode().split("\n")
     return [Word(text, *own) for text, own in zip(texts, record["values"].tolist(), strict=False)]
-
-
-def _line(part: Utterance) -> str:
-    audio = str(part.audio.resolve() if isinstance(part.audio, Path) else part.audio)
-    row = {"id": part.key.partition("/")[2], "audio": audio, "start": part.start, "end": part.end}
-    row |= {"text": " ".join(part.words or ()), "speaker": part.speaker.partition("/")[2]}
-    row |= {} if part.channel is None else {"channel": part.channel}
-    return json.dumps(row, ensure_ascii=False) + "\n"

@@ -17,6 +17,7 @@ from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Pieces
 from hubbub.asr.models.kinds import trainable
 from hubbub.asr.stages.context import StageContext
+from hubbub.asr.stages.dev_errors import dev_errors
 from hubbub.base.arrays import Array
 from hubbub.runtime.mapping import parallel_map
 from hubbub.scoring.wer import commonest_errors, edits, word_errors
@@ -63,7 +64,8 @@ def assessed(ctx: StageContext, decoder: Decoder) -> tuple[Decoder, dict[str, An
     found, parts = zip(*_on_dev(ctx, ctx.dev, decoder, _judged, "decoding dev"), strict=True)
     rows = np.vstack(parts)
     options = replace(decoder.options, calibration=calibration_of(rows[:, :2], rows[:, 2]))
-    return decoder.changed(options), _result(ctx.dev, found, options)
+    result = _result(ctx.dev, found, options) | dev_errors(ctx.dev, found, ctx.language.counts)
+    return decoder.changed(options), result
 
 
 def _result(dev: list[Example], found: Sequence[_Words], options: DecodeOptions) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hubbub.base.errors import HubbubError, UtteranceError
+from hubbub.base.files import write_text
 from hubbub.base.problems import complain, remark, tolerated
 from hubbub.base.text import lines, note_stray_quotes, some, tokens
 from hubbub.formats.audio import AUDIO_SUFFIXES, Header, header_of
@@ -229,3 +230,17 @@ def _usual_names(table: Table) -> list[str]:
             "such as path,speaker,text, or put quotes around a text that holds the separator",
         )
     return ["path", "", "text"]
+
+
+def write_manifest(path: Path, parts: list[Utterance]) -> None:
+    """Of a run's utterances, without the prefixes that it gives their ids and speakers."""
+
+    def line(part: Utterance) -> str:
+        audio = str(part.audio.resolve() if isinstance(part.audio, Path) else part.audio)
+        row: dict[str, object] = {"id": part.key.partition("/")[2], "audio": audio}
+        row |= {"start": part.start, "end": part.end, "text": " ".join(part.words or ())}
+        row |= {"speaker": part.speaker.partition("/")[2]}
+        row |= {} if part.channel is None else {"channel": part.channel}
+        return json.dumps(row, ensure_ascii=False) + "\n"
+
+    write_text(path, "".join(map(line, parts)))

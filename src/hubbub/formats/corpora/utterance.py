@@ -26,6 +26,12 @@ class Utterance:
     """The file, and maybe the line, that a message should name."""
     channel: int | None = None
     """Counted from 0. None for the mean of all."""
+    blank_in: tuple[str, str] | None = field(default=None, compare=False)
+    """The ELAN or TextGrid file in which it is to be filled, and its tier's name."""
+    breaks: tuple[int, ...] = field(default=(), compare=False)
+    """The numbers of words after which a line of its transcript ends."""
+    cues: tuple[tuple[float, float], ...] = field(default=(), compare=False)
+    """If its words are subtitles, when those are shown."""
 
 
 def as_id(name: str) -> str:
