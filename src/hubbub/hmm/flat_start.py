@@ -27,6 +27,7 @@ _MONOPHONE_STEPS, _MONOPHONE_FRAMES = (1, 1, 1, 1, 1, 1, 2, 2, 2, 4, 4, 4, 8, 8)
 _TRIPHONE_STEPS, _TRIPHONE_FRAMES = (1, 2, 4, 8), 600_000
 _TREE_FRAMES = 3_600_000
 _BATCH_FRAMES = 8000
+_CLICK, _QUIET, _PAUSE_COST = 21, 5.0, np.float32(20)  # frames, nats below the speech, nats
 
 
 class Transcribed(Protocol):
@@ -50,18 +51,24 @@ class GmmAligner:
     subsampling: int = 1
 
     def __call__(self, words: Sequence[str], feats: Array) -> Array:
-        tids = self.own_tids(words, frame_moments(feats))
+        tids = self.own_tids(words, feats, frame_moments(feats))
         return convert_alignment(tids, self.aligner.system, self.system, self.subsampling)
 
-    def own_tids(self, words: Sequence[str], moments: Array) -> Array:
-        return self.aligner.align(words, lambda pdfs: self.gmm.score(moments, pdfs))
+    def own_tids(self, words: Sequence[str], feats: Array, moments: Array) -> Array:
+        """Speech pays for a plain pause, or the first phones would learn the noise before them."""
+
+        def scores(pdfs: Array) -> Array:
+            speech = ~np.isin(pdfs, self.aligner.system.silence_pdfs)
+            return self.gmm.score(moments, pdfs) - _PAUSE_COST * np.outer(_in_pause(feats), speech)
+
+        return self.aligner.align(words, scores)
 
     def aligned(self, batch: _Loaded) -> Iterator[tuple[Array, Array]]:
         """Each utterance's moments and tids. One that will not align yet is passed by."""
         for words, feats in batch:
             moments = frame_moments(feats)
             try:
-                yield moments, self.own_tids(words, moments)
+                yield moments, self.own_tids(words, feats, moments)
             except UtteranceError:
                 continue
 
@@ -137,6 +144,16 @@ def flat_start(
         return GmmAligner(model.aligner, model.gmm, tie(model, most, topology)[0], subsampling)
 
 
+def _in_pause(feats: Array) -> Array:
+    """The frames well within a long quiet stretch. A click does not end one."""
+    from scipy import ndimage
+
+    level = ndimage.median_filter(feats.mean(axis=1), _CLICK, mode="nearest")
+    low, high = np.quantile(level, [0.05, 0.95])
+    loud = level > max(low + 0.25 * (high - low), high - _QUIET)
+    return ~ndimage.maximum_filter1d(loud, _CLICK, mode="nearest")
+
+
 def _even_split(
     system: HmmSystem, vocabulary: Vocabulary, words: Sequence[str], feats: Array
 ) -> tuple[Array, Array]:
@@ -148,6 +165,8 @@ def _even_split(
     low, high = np.quantile(level, [0.05, 0.95])
     # Only long quiet stretches are pauses; short ones are stops and soft sounds.
     loud = np.convolve(level >= low + 0.35 * (high - low), np.ones(11))[5:-5] > 0
+    if (sure := loud & ~_in_pause(feats)).any():
+        loud = sure
     pdfs = ~roots[SILENCE, np.arange(len(feats)) % MOST_STATES]
     pdfs[loud] = states[np.arange(loud.sum()) * len(states) // loud.sum()]
     return sums_by_key(pdfs, frame_moments(feats))

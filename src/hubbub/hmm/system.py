@@ -77,7 +77,7 @@ class HmmSystem:
     def pdfs(self) -> int:
         return self.transitions.pdfs
 
-    @property
+    @cached_property
     def silence_pdfs(self) -> Array:
         return np.unique(self.transitions.pdf[self.transitions.phone == SILENCE])
 
