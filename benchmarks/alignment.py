@@ -83,7 +83,7 @@ def mfa(data: Path, _: Namespace) -> Results:
     for condition in DECIBELS:
         theirs, own = peer(home := corpus_of(data, condition)), ours(home, "mlp")
         ratios[f"boundaries_vs_mfa_{condition}"] = theirs["mean_ms"] / own["mean_ms"]
-        ratios[f"time_vs_mfa_{condition}"] = theirs["seconds"] / own["seconds"]
+        ratios[f"time_vs_mfa_{condition}"] = theirs["cpu_seconds"] / own["cpu_seconds"]
         details[condition] = {"ours": own, "mfa": theirs}
     return ratios, details
 
@@ -92,20 +92,30 @@ def gap(data: Path, _: Namespace) -> Results:
     """An hour of new sentences in one recording, whose transcript lacks a minute."""
     if not ((home := WORK / "hour") / "lexicon.txt").exists():
         texts, rng = islice(sentences(data / TEXT), 5000, None), default_rng(2)
-        sounds, words, at = [], [], 0
+        sounds, words, whole, at = [], [], [], 0
         for _voice, sound, own in spoken(texts, 60, rng):
+            whole += [word.text for word in own]
             if not 1800 <= (start := at / RATE) < 1860:
                 words += [replace(w, start=w.start + start, end=w.end + start) for w in own]
             sounds.append(in_noise(sound, DECIBELS["noisy"], rng))
             at += len(sound)
-        write_text(home / "hour.txt", " ".join(word.text for word in words))
+        write_text(home / "hour.lacking", " ".join(word.text for word in words))
+        write_text(home / "hour.whole", " ".join(whole))
         soundfile.write(home / "hour.wav", np.concatenate(sounds), RATE)
         write_text(home / "truth.ctm", ctm_text("hour", words))
-        write_lexicon(home / "lexicon.txt", {word.text for word in words})
+        write_lexicon(home / "lexicon.txt", set(whole))
     ours(corpus_of(data, "noisy"), "mlp")
-    found = asr.align(RUNS / "mlp-noisy", home / "hour.wav", lexicon=home / "lexicon.txt")
-    asr.write(found, out := RUNS / "hour.ctm")
-    return {}, scoring.boundary_errors(home / "truth.ctm", out).to_dict()
+    for name in ("lacking", "whole"):
+        terms = {"lexicon": home / "lexicon.txt", "transcripts": f"{{stem}}.{name}"}
+        asr.write(asr.align(RUNS / "mlp-noisy", home / "hour.wav", **terms), RUNS / f"{name}.ctm")
+    return {}, {
+        "beside_the_truth": scoring.boundary_errors(
+            home / "truth.ctm", RUNS / "lacking.ctm"
+        ).to_dict(),
+        "beside_the_whole": scoring.boundary_errors(
+            RUNS / "whole.ctm", RUNS / "lacking.ctm"
+        ).to_dict(),
+    }
 
 
 def kinds(data: Path, _: Namespace) -> Results:

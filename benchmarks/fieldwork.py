@@ -110,7 +110,7 @@ def loop(data: Path, _: Namespace) -> Results:
             figures(data, model := RUNS / f"round-{number}", *folders, "--tier=*", *start)
         )
     whole = at_once(data)
-    ratios = {"last_round_vs_at_once": whole["minutes"] / rounds[-1]["minutes"]}
+    ratios = {"last_round_vs_at_once": whole["cpu_minutes"] / rounds[-1]["cpu_minutes"]}
     return ratios, {"rounds": rounds, "at_once": whole}
 
 

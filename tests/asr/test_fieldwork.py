@@ -13,6 +13,7 @@ from hubbub.asr.models.trained import MlpLayers
 from hubbub.asr.stages import growth
 from hubbub.asr.stages.defaults import for_corpus
 from hubbub.base.files import read_json_lines
+from hubbub.features.change_points import sharpened
 from hubbub.formats.corpus import read_corpus
 from hubbub.formats.elan import read_elan
 from hubbub.formats.textgrid import textgrid_text
@@ -181,3 +182,13 @@ def test_a_small_model_grows_with_its_corpus(trained, corpus, monkeypatch):
     quick = QUICK | {"overrides": [*BRIEF[:3], "ce.rate=1e-3"]}
     second = asr.train(corpus / "train", "two", dev=corpus / "dev", init=trained, **quick)
     assert second["states"] > first["states"] and second["wer"] < first["ce"]["wer"] + 10
+
+
+def test_boundaries_move_to_the_changes_and_keep_their_order():
+    rng, truth = np.random.default_rng(0), np.array([0.2, 0.313, 0.45, 0.7])
+    pitch = np.array([0, 300, 2500, 900, 0])[np.searchsorted(truth, np.arange(16000) / 16000)]
+    samples = 3000 * np.sin(2 * np.pi * np.cumsum(pitch) / 16000) + rng.normal(0, 30, 16000)
+    found = sharpened(samples.astype("f4"), 16000, truth + np.array([-0.04, 0.02, -0.03, 0.03]))
+    np.testing.assert_allclose(found, truth, atol=0.006)
+    for times in (np.unique(rng.integers(0, 101, 60)) / 100 for _ in range(20)):
+        assert np.diff(sharpened(samples.astype("f4"), 16000, times)).min() > 0

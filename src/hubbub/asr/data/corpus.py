@@ -26,7 +26,7 @@ from hubbub.hmm.graphemes import with_letter_names
 from hubbub.hmm.phones import PhoneSet
 from hubbub.lm.sources import LmSources
 
-_MOST_UNKNOWN = 0.5
+_MOST_UNKNOWN, _FEW_OTHERS = 0.5, 0.1
 # eSpeak NG's plain English drops the r of "four". Training can mute a phone, but not add one.
 _ACCENTS = {"en": "en-us"}
 
@@ -46,6 +46,8 @@ class Sources:
     """Those of the model that training goes on from, and any that the training words add."""
     as_written: dict[str, Utterance] = field(default_factory=dict)
     """By id, the utterances before their words were normalised."""
+    repeated: bool = False
+    """Whether the corpora have nearly all the words of the model that training goes on from."""
 
     @property
     def other_words(self) -> set[str]:
@@ -105,8 +107,14 @@ def read_sources(
     with tolerated():
         lms = LmSources.read(paths(lm or ()), g2p, order)
     words, lm_words = g2p.lexicon(given or {}), lms.words
-    listed = list((inherited[0].lexicon if inherited else {}) | words)
     spoken = [word for utterance in train + held for word in utterance.words or ()]
+    old = inherited[0].lexicon if inherited else {}
+    others = old.keys() - set(spoken)
+    # The model has its own dev's words, which would pass for known if that is dev again.
+    repeated = len(others) < _FEW_OTHERS * len(old)
+    listed = list(
+        {word: own for word, own in old.items() if word in others or not repeated} | words
+    )
     wanted = [*spoken, *lm_words]
     counts = Counter(word for utterance in train for word in utterance.words or ())
     phones = None
@@ -137,7 +145,7 @@ def read_sources(
         complain(f"no word of {files} is in {lexicon}: use a model of this language")
     as_written = {u.key: u for part in parts.values() for u in part}
     lacking = dict(unknown.most_common())
-    return Sources(train, held, words, g2p, lms, listed, lacking, phones, as_written)
+    return Sources(train, held, words, g2p, lms, listed, lacking, phones, as_written, repeated)
 
 
 def _with_more_rules(g2p: G2p, rules: Rules) -> G2p:

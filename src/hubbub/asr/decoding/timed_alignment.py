@@ -1,5 +1,6 @@
 """One utterance's alignment as timed words, phones and segments, and how well those fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
@@ -13,6 +14,7 @@ from hubbub.asr.models.acoustic import AcousticModel
 from hubbub.asr.models.front_ends import Pieces
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
+from hubbub.features.change_points import sharpened
 from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.timed import Word
 from hubbub.hmm.aligner import Aligner
@@ -20,6 +22,7 @@ from hubbub.hmm.long_alignment import Alignment, align_stream
 
 _WORST_MISFIT, _WORST_CTC_MISFIT = 5.0, 1.0  # most of CTC's frames are blank, whatever is said
 _STRETCH = 0.5  # seconds
+_LAG = 0.0075  # from the start of a frame of 25 ms to the start of its middle 10
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class TimedAligner:
     model: AcousticModel
     aligner: Aligner
     g2p: G2p
+    exact: bool = False
+    """Whether boundaries are moved to where the spectrum changes."""
     cutting: bool = False
     """Whether every utterance counts as long, and so is given as its phrases."""
 
@@ -55,8 +60,12 @@ class TimedAligner:
                 "the audio does not sound like its words: check that the transcript belongs to the "
                 "recording, and that the model suits it",
             )
+        phones, written = model.timed_phones(found.tids, whole), utterance.words or ()
         times = zip(numbers.tolist(), model.seconds(spans, whole).tolist(), strict=True)
-        timed, written = {n: Word(words[n], *span) for n, span in times}, utterance.words or ()
+        timed = {n: Word(words[n], *span) for n, span in times}
+        if self.exact and scored.samples is not None:
+            move = _mover(scored.samples, model.front_end.sample_rate, [*phones, *timed.values()])
+            phones, timed = list(map(move, phones)), {n: move(word) for n, word in timed.items()}
         segments: tuple[Word, ...] = (
             Word(" ".join(written), 0, seconds, None, speaker_of(utterance)),
         )
@@ -65,7 +74,7 @@ class TimedAligner:
             segments = self._phrases(utterance, words, timed, gaps, seconds)
         return Transcript(
             "", self.g2p.text(words), 0, words=tuple(timed.values()),
-            phones=tuple(model.timed_phones(found.tids, whole)),
+            phones=tuple(phones),
             segments=tuple(self._judged(own, found) for own in segments),
         )  # fmt: skip
 
@@ -104,3 +113,9 @@ class TimedAligner:
         size = min(round(_STRETCH / step), len(own))
         misfit = (own.mean() + np.convolve(own, np.ones(size) / size, "valid").max()) / 2
         return replace(segment, confidence=round(float(np.exp(-misfit / self._worst)), 3))
+
+
+def _mover(samples: Array, rate: int, parts: list[Word]) -> Callable[[Word], Word]:
+    old = np.unique([(part.start, part.end) for part in parts])
+    new = dict(zip(old.tolist(), sharpened(samples, rate, old + _LAG).tolist(), strict=True))
+    return lambda part: replace(part, start=part.start and new[part.start], end=new[part.end])

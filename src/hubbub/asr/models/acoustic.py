@@ -52,7 +52,7 @@ class AcousticModel:
     def scored(self, samples: Array) -> Pieces:
         """The scores of audio of any length, cut in its pauses."""
         feats = self.front_end.in_pieces(samples, self.usual_frames, self.network.subsampling)
-        return Pieces(feats.spans, map(self.scores, feats.arrays))
+        return Pieces(feats.spans, map(self.scores, feats.arrays), samples)
 
     def scored_feats(self, feats: Array) -> Pieces:
         spans = self.front_end.pieces(feats, self.usual_frames, self.network.subsampling)

@@ -23,6 +23,8 @@ class Pieces:
 
     spans: list[slice]
     arrays: Iterable[Array]
+    samples: Array | None = None
+    """The whole utterance's, if they are at hand."""
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
         return zip(self.spans, self.arrays, strict=True)

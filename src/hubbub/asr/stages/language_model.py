@@ -77,7 +77,11 @@ class GraphMaker:
         extra = [] if lm.as_given else ctx.language.unspoken([*self.sources.listed, *more])
         order, dev = ctx.settings.decoding.order, sentences(ctx.dev)
         model, weights = lm.model(order, dev, sentences(ctx.train), extra)
-        if lm.as_given or not (old := self.inherited and self.inherited.lm):
+        if (
+            lm.as_given
+            or self.sources.repeated
+            or not (old := self.inherited and self.inherited.lm)
+        ):
             return model, weights
         share = max(float(best_weights([model, old], dev)[1]), _LEAST_INHERITED)
         weights = {name: round(weight * (1 - share), 4) for name, weight in weights.items()}
