@@ -1,25 +1,30 @@
-"""``diar run`` on real meeting clips beside a plain pipeline, and on simulated conversations.
+"""``diar run`` on real recordings and on simulated conversations, by both first passes.
 
-The model is that of sond_accuracy.py, which is trained first if need be. ``--long`` measures the
-time and memory of hours of audio instead.
+The part ``sond`` takes the model of sond_accuracy.py, which is trained first if need be.
 """
 
 import sys
 import time
+from argparse import Namespace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
 import soxr
-from _common import measure, parser, report, set_up
+from _common import measure, parser, run_parts
 from _plain import Plain
+from _runs import Results
 from sond_accuracy import HOME, simulated, trained, turn_files
 
 from hubbub import diarization
-from hubbub.formats.rttm import read_rttm, read_uem
+from hubbub.base.files import write_text
+from hubbub.formats.corpus import whole_recordings
+from hubbub.formats.rttm import Turn, read_rttm, read_uem, rttm_text
 from hubbub.scoring import diarization_errors
 
+PASSES = "segmenter", "vad"
 COPIES = {"mp3": (16000, 1), "stereo.wav": (16000, 2), "8k.wav": (8000, 1), "48k.flac": (48000, 1)}
 
 
@@ -30,11 +35,13 @@ def scores(folder: Path, turns: dict[str, Any]) -> dict[str, Any]:
     kept = "der", "miss", "false_alarm", "confusion", "jer"
     return {name: round(errors[name], 2) for name in kept} | {
         "count_right": 100 * np.mean(np.equal(counts, 0)),
+        "most_found": max(len({t[2] for t in own}) for own in turns.values()),
         "too_many": 100 * np.mean(np.greater(counts, 0)),
     }
 
 
-def ours(inputs: Any, **terms: Any) -> dict[str, Any]:
+def ours(inputs: Any, first_pass: str = "segmenter", **terms: Any) -> dict[str, Any]:
+    terms["overrides"] = [f"first_pass={first_pass}"]
     return {timeline.id: timeline.turns for timeline in diarization.diarize(inputs, **terms)}
 
 
@@ -47,79 +54,101 @@ def copies_of(clips: list[Path], kind: str) -> Path:
     return folder
 
 
-def on_meetings(ami: Path, model: Path) -> tuple[dict[str, float], dict[str, Any]]:
-    clips = sorted(ami.rglob("*.flac"))
+def end_to_end(folder: Path, name: str) -> Path:
+    """A folder of one recording. A speaker's name holds in all its parts."""
+    if not ((home := HOME / name) / "all.uem").exists():
+        turns, regions, sounds, audio = [], "", [], whole_recordings([folder])
+        reference, scored = read_rttm(folder), read_uem(folder)
+        for key in reference:
+            at = sum(map(len, sounds)) / 16000
+            turns += [Turn(at + start, at + end, who) for start, end, who in reference[key]]
+            regions += "".join(f"all 1 {at + start} {at + end}\n" for start, end in scored[key])
+            sounds.append(soundfile.read(audio[key])[0])
+        write_text(home / "all.rttm", rttm_text({"all": turns}))
+        soundfile.write(home / "all.flac", np.concatenate(sounds), 16000)
+        write_text(home / "all.uem", regions)
+    return home
+
+
+def conversations(data: Path) -> dict[str, Path]:
+    data /= "data"
+    return simulated(data, data / "librispeech_mini/dev", "minute-", count=50, seconds=60)
+
+
+def sets_of(data: Path) -> dict[str, Path]:
+    real = {name: data / "data/meetings" / name for name in ("ami", "harper_valley", "voxconverse")}
+    whole = {f"{name}_joined": end_to_end(real[name], name) for name in ("ami", "harper_valley")}
+    return real | whole | conversations(data)
+
+
+def accuracy(data: Path, options: Namespace) -> Results:
+    sets, passes = sets_of(data), options.passes
+    return {}, {
+        name: {own: scores(folder, ours(folder, own, embedder=options.embedder)) for own in passes}
+        for name, folder in sets.items()
+        if name in (options.sets or sets)
+    }
+
+
+def plain(data: Path, _: Namespace) -> Results:
+    clips = sorted((ami := data / "data/meetings/ami").rglob("*.flac"))
     plains = Plain(), Plain(threshold=0.25, min_silence_duration_ms=500, speech_pad_ms=50)
-    theirs = [scores(ami, {clip.stem: plain.turns(clip) for clip in clips}) for plain in plains]
+    theirs = [scores(ami, {clip.stem: each.turns(clip) for clip in clips}) for each in plains]
     results = {
         "plain": min(theirs, key=lambda found: found["der"]),  # with Silero's settings, or ours
         "first_pass": scores(ami, ours(clips)),
-        "sond": scores(ami, ours(clips, model=model)),
         "copies": {kind: scores(ami, ours(copies_of(clips, kind)))["der"] for kind in COPIES},
     }
     return {"plain_der_vs_ours": results["plain"]["der"] / results["first_pass"]["der"]}, results
 
 
-def speeds(recording: Path, model: Path) -> dict[str, float]:
-    """Seconds of audio a second. Ours includes loading the weights."""
-    plain, seconds, found = Plain(), soundfile.info(recording).duration, {}
-    for name, work in (
-        ("plain", lambda: plain.turns(recording)),
-        ("first_pass", lambda: ours(recording)),
-        ("both_passes", lambda: ours(recording, model=model)),
-    ):
-        started = time.perf_counter()
-        work()
-        found[name] = seconds / (time.perf_counter() - started)
-    return found
+def sond(data: Path, options: Namespace) -> Results:
+    model, ratios, results = trained(data / "data", turn_files(data / "data")[0]), {}, {}
+    for (name, folder), own in product(sets_of(data).items(), options.passes):
+        first, second = (scores(folder, ours(folder, own, model=m)) for m in (None, model))
+        results[f"{name}_{own}"] = {"first_pass": first, "sond": second}
+        ratios[f"{name}_{own}_vs_sond"] = first["der"] / second["der"]
+    return ratios, results
 
 
-def joined(folder: Path, minutes: int) -> Path:
+def repeated(data: Path, minutes: int) -> Path:
     if not (path := HOME / f"{minutes}-minutes.flac").exists():
-        clips = sorted((folder / "audio").iterdir())
+        clips = sorted((conversations(data)["minute-clean"] / "audio").iterdir())
         with soundfile.SoundFile(path, "w", 16000, 1) as file:
             for clip in np.resize(clips, minutes):
                 file.write(soundfile.read(clip, dtype="int16")[0])
     return path
 
 
-def on_hours(folder: Path, model: Path) -> tuple[dict[str, float], dict[str, Any]]:
-    ratios, results = {}, {}
-    for name, flags in (("first_pass", ()), ("both_passes", ("--model", model))):
-        command = sys.executable, "-m", "hubbub", "diar", "run", *flags
-        short, long = (measure(*command, joined(folder, minutes)) for minutes in (24, 240))
-        ratios[f"{name}_vs_linear"] = 10 * short.wall_seconds / long.wall_seconds
-        results[name] = {
-            "seconds": [short.wall_seconds, long.wall_seconds],
-            "peak_gib": [short.peak_gib, long.peak_gib],
-            "speakers": [
-                len({row.split()[7] for row in m.output.splitlines()}) for m in (short, long)
-            ],
-        }
-    return ratios, results
+def speed(data: Path, _: Namespace) -> Results:
+    """Seconds of audio a second. Ours includes loading the weights."""
+    recording, peer, found = repeated(data, 5), Plain(), {}
+    for name, work in (
+        ("plain", lambda: peer.turns(recording)),
+        ("vad", lambda: ours(recording, "vad")),
+        ("segmenter", lambda: ours(recording)),
+    ):
+        started = time.perf_counter()
+        work()
+        found[name] = soundfile.info(recording).duration / (time.perf_counter() - started)
+    return {f"{name}_speed_vs_plain": found[name] / found["plain"] for name in PASSES}, found
 
 
-def main() -> None:
-    options = parser(__doc__)
-    options.add_argument("--long", action="store_true", help="24 minutes, and 4 hours")
-    given = options.parse_args()
-    data = set_up(kaldi=False) / "data"
-    training_turns, turns = turn_files(data)
-    model, corpus = trained(data, training_turns), data / "librispeech_mini/dev"
-    sets = simulated(data, corpus, "minute-", count=50, seconds=60)
-    if given.long:
-        report(*on_hours(sets["minute-clean"], model), given.json)
-        return
-    ratios, results = on_meetings(data / "meetings/ami", model)
-    results["speed"] = speed = speeds(joined(sets["minute-clean"], 5), model)
-    ratios["speed_vs_plain"] = speed["first_pass"] / speed["plain"]
-    sets["clean"] = simulated(data, corpus, turns=turns, count=100, seconds=30)["clean"]
-    for name, folder in sets.items():
-        first, second = (scores(folder, ours(folder, model=m)) for m in (None, model))
-        results[name] = {"first_pass": first, "sond": second}
-        ratios[f"{name}_first_pass_vs_sond"] = first["der"] / second["der"]
-    report(ratios, results, given.json)
+def hours(data: Path, _: Namespace) -> Results:
+    command = sys.executable, "-m", "hubbub", "diar", "run"
+    short, long = (measure(*command, repeated(data, minutes)) for minutes in (24, 240))
+    return {"hours_vs_linear": 10 * short.wall_seconds / long.wall_seconds}, {
+        "seconds": [short.wall_seconds, long.wall_seconds],
+        "peak_gib": [short.peak_gib, long.peak_gib],
+        "speakers": [len({row.split()[7] for row in m.output.splitlines()}) for m in (short, long)],
+    }
 
 
 if __name__ == "__main__":
-    main()
+    arguments = parser(__doc__)
+    arguments.add_argument("--passes", nargs="+", choices=PASSES, default=PASSES)
+    arguments.add_argument("--sets", nargs="+", help="for accuracy: only these")
+    arguments.add_argument("--embedder", help="for accuracy: an ONNX file")
+    run_parts(
+        {part.__name__: part for part in (accuracy, plain, speed, hours, sond)}, arguments, HOME
+    )

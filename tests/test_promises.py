@@ -12,8 +12,10 @@ import yaml
 from safetensors.numpy import load_file
 
 from hubbub import HubbubError, asr, diarization, gcn
+from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.settings import TrainSettings
 from hubbub.base.files import read_json_lines
+from hubbub.diarization.model import Model
 from hubbub.report import write_report
 from support.interface import promises
 
@@ -176,7 +178,9 @@ def test_a_stored_run_keeps_the_defaults_that_it_began_with(opened, caplog):
 
 def test_a_stored_sond_diarizes_and_trains_on(opened, caplog):
     answers = opened("diar-1")
-    (found,) = diarization.diarize("talk.ogg", model="run", speakers=2, device="cpu")
+    options = {"model": "run", "speakers": 2, "device": "cpu"}
+    assert diarization.diarize("talk.ogg", **options)[0].turns
+    (found,) = diarization.diarize("talk.ogg", overrides=["first_pass=vad"], **options)
     assert [turn.speaker for turn in found.turns] == [turn[2] for turn in answers["turns"]]
     np.testing.assert_allclose(
         [t[:2] for t in found.turns], [t[:2] for t in answers["turns"]], atol=0.17
@@ -185,6 +189,22 @@ def test_a_stored_sond_diarizes_and_trains_on(opened, caplog):
         terms = {"config": "run/config.yaml", "overrides": ["joint.epochs=2"], "device": "cpu"}
         summary = diarization.train("speakers", "run", **terms)
     assert "resuming after epoch 1" in caplog.text and summary["stages"]["joint"]["epochs"] == 2
+
+
+def test_stored_thresholds_keep_their_first_pass(opened):
+    opened("diar-1", "diar-tuned-1-2")
+    first, second = (Model.load(Path(f"tuned-{n}.safetensors")).thresholds for n in (1, 2))
+    assert (first.sond.trust, first.wants_segmenter) == (0.8, False)
+    assert (second.segmenter.pause, second.wants_segmenter) == (0.5, True)
+
+
+def test_a_stored_model_keeps_its_rules(opened):
+    opened("asr-1", "asr-rules-3")
+    answers = json.loads(Path("ruled/answers.json").read_text())
+    assert [each.text for each in asr.transcribe("ruled", "corpus/f2")] == answers["texts"]
+    assert Dictionary.load(Path("ruled")).g2p.completed({}, ["xʰee"]) == {
+        "xʰee": {("k", "sʰ", "i"): 1}
+    }
 
 
 def test_a_stored_graph_model_predicts_and_a_stopped_run_ends_as_it(opened, caplog):

@@ -13,13 +13,14 @@ from parselmouth.praat import call
 
 from hubbub import HubbubError, asr
 from hubbub.asr.lang.espeak import espeak
-from hubbub.dialogue import _spoken_in
+from hubbub.dialogue import _changes, _spoken_in, with_speakers
 from hubbub.formats.audio import resample
 from hubbub.formats.automata import Lattice
 from hubbub.formats.corpus import read_corpus
 from hubbub.formats.rttm import Turn
 from hubbub.scoring import word_errors
 from hubbub.search.confidence import confidences
+from support.annotations import as_pympi_reads
 from support.commands import hubbub
 
 
@@ -190,3 +191,14 @@ def test_who_said_what(trained, corpus, tmp_path):
         (w["speaker"] == "speaker1") == (w["end"] * 8000 < len(halves[0])) for w in found["words"]
     ]
     assert len(right) > 20 and np.mean(right) > 0.9
+    talk, out = tmp_path / "talk.wav", tmp_path / "talk.eaf"
+    asr.write(with_speakers(asr.transcribe(trained, talk), talk, speakers=2), out)
+    assert list(as_pympi_reads(out)) == ["speaker1", "speaker2"]
+    said = {u.key: " ".join(u.words) for u in read_corpus(corpus / "train")}
+    truth = {who: [said[f"{who}-0{n}"] for n in range(5)] for who in ("f2", "m1")}
+    assert word_errors({"talk": truth}, out, speakers=True).wer < 20
+
+
+def test_recognition_is_cut_where_the_floor_passes_on():
+    turns = [(0, 4, "a"), (1, 2, "b"), (3.6, 6, "b"), (6.2, 6.4, "a"), (7, 8, "b"), (9, 10, "a")]
+    assert _changes([Turn(*turn) for turn in turns]) == [3.8, 8.5]

@@ -170,17 +170,21 @@ def test_wrong_arguments_are_refused(talk, terms, message):
         diarization.diarize(talk, **terms)
 
 
-def test_real_meetings_beat_the_plain_pipeline_however_they_are_saved(data, tmp_path):
+@pytest.mark.parametrize(("first_pass", "most", "off"), [("vad", 43.9, 2), ("segmenter", 33, 4)])
+def test_real_meetings_beat_the_plain_pipeline_however_they_are_saved(
+    data, tmp_path, first_pass, most, off
+):
     ami = data / "data/meetings/ami"
 
     def der_of(folder):
-        turns = {found.id: found.turns for found in diarization.diarize(folder)}
+        timelines = diarization.diarize(folder, overrides=[f"first_pass={first_pass}"])
+        turns = {found.id: found.turns for found in timelines}
         return diarization_errors(ami, turns, uem=ami).der
 
-    assert (original := der_of(ami)) < 43.9
+    assert (original := der_of(ami)) < most
     for suffix, rate, channels in (("mp3", 48000, 2), ("wav", 8000, 1)):
         (folder := tmp_path / suffix).mkdir()
         for clip in ami.rglob("*.flac"):
             samples = soxr.resample(*soundfile.read(clip), rate)[:, None] * [1, 0.6][:channels]
             soundfile.write(folder / f"{clip.stem}.{suffix}", samples, rate)
-        assert der_of(folder) == pytest.approx(original, abs=2)
+        assert der_of(folder) == pytest.approx(original, abs=off)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from hubbub.base.errors import HubbubError, missing_extra
+from hubbub.base.errors import HubbubError
 
 _NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\S+))?", re.ASCII)
 
@@ -22,11 +22,9 @@ def fetched(name: str, files: Sequence[str]) -> Path:
         raise HubbubError(
             f"{name} is neither a folder nor a hub's name: give one such as openai/whisper-base"
         )
-    try:
-        from huggingface_hub import snapshot_download
-        from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
-    except ImportError:
-        raise missing_extra("pretrained", f"fetching {name}") from None
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
+
     disable_progress_bars()
     try:
         return Path(snapshot_download(match[1], revision=match[2], allow_patterns=list(files)))

@@ -179,6 +179,7 @@ def transcribe(
     diar_model: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="For --diarize: a run of 'diar train'.")
     ] = None,
+    embedder: options.Embedder = None,
     device: Annotated[
         str, typer.Option(metavar="NAME", help="For an encoder: cpu, cuda[:N] or auto.")
     ] = "cpu",
@@ -187,8 +188,10 @@ def transcribe(
     allow_pipes: options.AllowPipes = False,
 ) -> None:
     """Write down what is said, and when. Audio may have any sample rate, and last for hours."""
-    if (speakers or enroll or diar_model) and not diarize:
-        raise HubbubError("--speakers, --enroll and --diar-model are for --diarize: add that")
+    if (speakers or enroll or diar_model or embedder) and not diarize:
+        raise HubbubError(
+            "--speakers, --enroll, --embedder and --diar-model are for --diarize: add that"
+        )
     if nbest and (
         diarize or (form or (out.suffix[1:].lower() if out else "")) in (Format.ctm, *_FOR_ONE)
     ):
@@ -206,7 +209,9 @@ def transcribe(
             from hubbub.dialogue import with_speakers
 
             count, voices = options.bounds(speakers, "--speakers"), options.voices(enroll)
-            found = with_speakers(found, inputs, model=diar_model, speakers=count, enroll=voices)
+            found = with_speakers(
+                found, inputs, model=diar_model, speakers=count, enroll=voices, embedder=embedder
+            )
         if len(first := list(islice(found, 2))) == 1 and first[0].error:
             raise HubbubError(first[0].error)
         errors: list[bool] = []

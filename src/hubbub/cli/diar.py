@@ -40,6 +40,7 @@ def run(
     inputs: Annotated[list[Path], typer.Argument(help="Audio files, folders or corpora.")],
     out: Annotated[Path | None, typer.Option(metavar="RTTM", help="By default stdout.")] = None,
     model: ModelPath = None,
+    embedder: options.Embedder = None,
     speakers: options.Speakers = None,
     enroll: options.Enroll = None,
     channels: Annotated[
@@ -55,7 +56,7 @@ def run(
     allow_pipes: options.AllowPipes = False,
     as_json: options.Json = False,
 ) -> None:
-    """Say who spoke when. It needs no model; with one, it finds overlaps too."""
+    """Say who spoke when, overlaps included. It needs nothing trained."""
     if reference and not plot:
         raise HubbubError("--reference is for the plot: add --plot, or use 'hubbub score der'")
     with options.pipes(allow_pipes):
@@ -63,7 +64,7 @@ def run(
         timelines = diarization.diarize(
             inputs, model=model, speakers=options.bounds(speakers, "--speakers"),
             enroll=options.voices(enroll), channels=channels, config=config,
-            overrides=overrides or (), device=device,
+            overrides=overrides or (), device=device, embedder=embedder,
         )  # fmt: skip
     failed = [timeline for timeline in timelines if timeline.error]
     if len(failed) == len(timelines) == 1:
@@ -82,6 +83,7 @@ def run(
 def tune(
     data: Annotated[list[Path], typer.Argument(help="Folders of dev recordings with RTTM.")],
     model: ModelPath = None,
+    embedder: options.Embedder = None,
     out: Annotated[Path | None, typer.Option(metavar="YAML", help="For run's --config.")] = None,
     device: options.Device = "auto",
     allow_pipes: options.AllowPipes = False,
@@ -89,7 +91,7 @@ def tune(
 ) -> None:
     """Choose the thresholds of 'diar run', and store them with the model."""
     with options.pipes(allow_pipes):
-        summary = diarization.tune(data, model=model, out=out, device=device)
+        summary = diarization.tune(data, model=model, out=out, device=device, embedder=embedder)
     text = "DER {der:.2f}% on these data; {der_before:.2f}% with the defaults".format(**summary)
     options.show(
         summary, as_json, "\n".join([*(f"{k}={v}" for k, v in summary["changed"].items()), text])

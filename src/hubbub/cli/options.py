@@ -80,6 +80,9 @@ Rules = Annotated[
 Speakers = Annotated[
     str | None, typer.Option(metavar="N[-N]", help="In each recording. Else they are counted.")
 ]
+Embedder = Annotated[
+    Path | None, typer.Option(metavar="ONNX", help="A speaker encoder of WeSpeaker or 3D-Speaker.")
+]
 Enroll = Annotated[
     list[str] | None, typer.Option(metavar="NAME=AUDIO", help="A known voice. Repeatable.")
 ]

@@ -19,6 +19,9 @@ def wer(
         Path | None, typer.Option(help="Another system's 'id words' lines, to show the gain over.")
     ] = None,
     cer: Annotated[bool, typer.Option("--cer", help="Count characters, without spaces.")] = False,
+    speakers: Annotated[
+        bool, typer.Option("--speakers", help="cpWER: a word must be of the right speaker too.")
+    ] = False,
     tier: options.Tiers = None,
     transcripts: options.Transcripts = None,
     language: Annotated[
@@ -30,10 +33,10 @@ def wer(
     from hubbub.scoring import wer_gain, word_errors
 
     how: dict[str, Any] = {"tier": tier or (), "transcripts": transcripts, "language": language}
-    errors = word_errors(reference, hypothesis, characters=cer, **how)
+    errors = word_errors(reference, hypothesis, characters=cer, speakers=speakers, **how)
     result, text = errors.to_dict(), str(errors)
     if baseline:
-        gain = wer_gain(reference, hypothesis, baseline, characters=cer, **how)
+        gain = wer_gain(reference, hypothesis, baseline, characters=cer, speakers=speakers, **how)
         result["gain"] = {
             "baseline_wer": gain.baseline_wer, "points": gain.points,
             "points_interval": gain.points_interval, "relative": gain.relative,

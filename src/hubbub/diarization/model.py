@@ -17,7 +17,7 @@ from hubbub.formats.run_files import warn_if_outdated
 from hubbub.formats.store import load_arrays, save_arrays
 
 FILE = "model.safetensors"
-_KIND, _VERSION = "hubbub-sond", 1
+_KIND, _VERSION = "hubbub-sond", 2
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Model:
     """The inference thresholds, if they have been tuned."""
 
     def save(self, path: Path) -> None:
+        """The versions differ only in their thresholds."""
         arrays = {name: value.cpu().numpy() for name, value in self._parts().state_dict().items()}
         header = {
             "features": self.front_end.model_dump(),
@@ -38,7 +39,7 @@ class Model:
             "chunk_seconds": self.chunk_seconds,
             "thresholds": self.thresholds and self.thresholds.model_dump(),
         }
-        save_arrays(path, arrays, stamp(_KIND, _VERSION) | header)
+        save_arrays(path, arrays, stamp(_KIND, _VERSION if self.thresholds else 1) | header)
 
     @staticmethod
     def file_in(path: Path) -> Path:
@@ -56,6 +57,8 @@ class Model:
             embeds = any(name.startswith("embedder.") for name in arrays)
             embedder = Embedder(shape, front_end.bins).eval() if embeds else None
             tuned = Thresholds(**header["thresholds"]) if header.get("thresholds") else None
+            if header["version"] == 1:  # which was tuned, if at all, without the segmenter
+                tuned = tuned and tuned.with_vad()
             sond = Sond(shape, front_end.bins).eval()
             model = cls(front_end, header["chunk_seconds"], sond, embedder, tuned)
             model._parts().load_state_dict({name: torch.tensor(a) for name, a in arrays.items()})

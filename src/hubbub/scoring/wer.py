@@ -19,8 +19,9 @@ from hubbub.formats.corpora.kaldi_folder import read_transcripts
 from hubbub.formats.corpora.manifest import names_audio
 from hubbub.formats.corpora.reading import Reading
 from hubbub.formats.corpus import read_corpus
+from hubbub.scoring.speaker_words import dialogues_of, fewest_edits, read_dialogues
 
-Transcripts: TypeAlias = Mapping[str, str | Sequence[str]] | str | PathLike[str]
+Transcripts: TypeAlias = Mapping[str, Any] | str | PathLike[str]
 
 _RESAMPLES, _COMMONEST = 10_000, 12
 
@@ -40,6 +41,8 @@ class WordErrors:
     """Utterances with no hypothesis. Their words are among the deletions."""
     characters: bool = False
     """Whether all these count characters, and not words."""
+    speakers: bool = False
+    """Whether this is cpWER, in which a word must be of the right speaker."""
 
     @property
     def errors(self) -> int:
@@ -55,6 +58,7 @@ class WordErrors:
 
     def __str__(self) -> str:
         (low, high), name = self.interval, "CER" if self.characters else "WER"
+        name = f"cp{name}" if self.speakers else name
         units = "characters" if self.characters else "words"
         return (
             f"{name} {self.wer:.2f}% (95% interval {low:.2f} to {high:.2f}): "
@@ -92,15 +96,20 @@ def word_errors(
     tier: str | Sequence[str] = (),
     language: str | None = None,
     transcripts: str | None = None,
+    speakers: bool = False,
 ) -> WordErrors:
     """Score transcripts by id. Each side is a mapping, a file of ``id words``, or a corpus.
 
     Case, punctuation and Unicode forms make no difference. ``characters`` counts those, without
     the spaces. ``tier`` names those of a corpus's tiers that hold the transcripts. With
     a ``language`` of ``tr`` or ``az``, the capital I is that of the dotless letter.
+    ``transcripts`` is as for ``asr.train``. ``speakers`` gives cpWER over recordings: a mapping's
+    values are then mappings from speakers, and a file has ``id speaker: words`` lines.
     """
     reading = Reading(names(tier), transcripts)
-    lengths, counts, missing = _compared(reference, hypothesis, characters, reading, language)
+    lengths, counts, missing = _compared(
+        reference, hypothesis, characters, reading, language, speakers
+    )
     errors = counts.sum(axis=1)
     substitutions, deletions, insertions = counts.sum(axis=0).tolist()
     return WordErrors(
@@ -112,6 +121,7 @@ def word_errors(
         len(lengths),
         missing,
         characters,
+        speakers,
     )
 
 
@@ -124,11 +134,12 @@ def wer_gain(
     tier: str | Sequence[str] = (),
     language: str | None = None,
     transcripts: str | None = None,
+    speakers: bool = False,
 ) -> WerGain:
     """The gain of ``hypothesis`` over ``baseline``. It is negative if that is the better."""
     reading = Reading(names(tier), transcripts)
-    lengths, ours, _ = _compared(reference, hypothesis, characters, reading, language)
-    theirs = _compared(reference, baseline, characters, reading, language)[1].sum(axis=1)
+    lengths, ours, _ = _compared(reference, hypothesis, characters, reading, language, speakers)
+    theirs = _compared(reference, baseline, characters, reading, language, speakers)[1].sum(axis=1)
     saved = theirs - ours.sum(axis=1)
     baseline_wer = float(100 * theirs.sum() / lengths.sum())
     return WerGain(baseline_wer, *_percentage(saved, lengths), *_percentage(saved, theirs))
@@ -155,23 +166,25 @@ def _compared(
     characters: bool,
     reading: Reading,
     language: str | None,
+    speakers: bool,
 ) -> tuple[Array, Array, int]:
     """Word counts (utterances,), edits (utterances, 3), and how many have no hypothesis."""
     (wanted, wanted_name), (found, found_name) = (
-        _read(side, characters, reading, language) for side in (reference, hypothesis)
+        _read(side, characters, reading, language, speakers) for side in (reference, hypothesis)
     )
     if unknown := [key for key in found if key not in wanted]:
         raise HubbubError(
             f"{found_name or 'the hypothesis'} has ids that {wanted_name or 'the reference'} "
             f"lacks ({some(unknown)}): add their references, or remove them"
         )
-    lengths = np.array([len(words) for words in wanted.values()], np.int64)
+    lengths = np.array([sum(map(len, own)) for own in wanted.values()], np.int64)
     if not lengths.any():
         raise HubbubError(f"{wanted_name or 'the reference'} has no words: write 'id words' lines")
     if missing := [key for key in wanted if key not in found]:
         where = f" in {found_name}" if found_name else ""
         log.warning("no hypothesis for %s%s: counted as deletions", some(missing), where)
-    counts = np.array([edits(words, found.get(key, ())) for key, words in wanted.items()])
+    pairs = ((own, found.get(key, [()])) for key, own in wanted.items())
+    counts = np.array([fewest_edits(a, b, edits) if speakers else edits(*a, *b) for a, b in pairs])
     return lengths, counts, len(missing)
 
 
@@ -185,20 +198,30 @@ def _percentage(parts: Array, wholes: Array) -> tuple[float, tuple[float, float]
 
 
 def _read(
-    source: Transcripts, characters: bool, reading: Reading, language: str | None
-) -> tuple[Mapping[str, Sequence[str]], str]:
+    source: Transcripts, characters: bool, reading: Reading, language: str | None, speakers: bool
+) -> tuple[Mapping[str, list[Sequence[str]]], str]:
+    """By id, the units of each speaker, or of all as one. Also the source's name."""
+
     def units(text: str | Sequence[str]) -> Sequence[str]:
         words = words_of(cased_as(language, " ".join(names(text))).casefold())
         return tuple("".join(words)) if characters else words
 
+    texts: Any
     if isinstance(source, Mapping):
-        return {key: units(text) for key, text in source.items()}, ""
-    path = Path(source) / "text" if (Path(source) / "text").is_file() else Path(source)
-    if path.is_dir() or path.suffix.lower() in (".csv", ".jsonl") or _is_listing(path):
-        texts = {u.key: u.words for u in read_corpus(path, reading) if u.words is not None}
+        texts, name = source, ""
     else:
-        texts = read_transcripts(path)
-    return {key: units(text) for key, text in texts.items()}, str(path)
+        kaldis = (Path(source) / "text").is_file() and not speakers
+        name = str(path := Path(source) / "text" if kaldis else Path(source))
+        if path.is_dir() or path.suffix.lower() in (".csv", ".jsonl") or _is_listing(path):
+            known = [u for u in read_corpus(path, reading) if u.words is not None]
+            texts = dialogues_of(known) if speakers else {u.key: u.words for u in known}
+        else:
+            texts = read_dialogues(path) if speakers else read_transcripts(path)
+    if any(isinstance(text, Mapping) != speakers for text in texts.values()):
+        raise HubbubError("each id maps its speakers to their words just when speakers=True")
+    return {
+        key: list(map(units, text.values() if speakers else [text])) for key, text in texts.items()
+    }, name
 
 
 def _is_listing(path: Path) -> bool:

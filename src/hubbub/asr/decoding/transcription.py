@@ -90,9 +90,28 @@ def transcribe(
         utterances = read_inputs(paths(inputs), names(tier), fill)
         decoder = Decoder.load(Path(model), lm, lexicon, hotwords, grammar, rejection)
     remember_inputs(utterances, read)
-    device = chosen_device(device)
     recognize, machines = partial(recognized, decoder, nbest), Machines(cluster)
-    return in_order("transcribing", recognize, decoder.model, utterances, machines, workers, device)
+    hear = partial(in_order, "transcribing", recognize, decoder.model)
+    hear = partial(hear, machines=machines, workers=workers, device=chosen_device(device))
+    return Transcription(utterances, hear, decoder.text)
+
+
+@dataclass
+class Transcription(Iterator[Transcript]):
+    """Nothing is heard until the first is asked for, so who said what can cut the audio anew."""
+
+    utterances: list[Utterance]
+    hear: Callable[[list[Utterance]], Iterator[Transcript]]
+    text: Callable[[Sequence[str]], str]
+    begun: Iterator[Transcript] | None = None
+
+    def __next__(self) -> Transcript:
+        self.begun = self.begun or self.hear(self.utterances)
+        return next(self.begun)
+
+    def close(self) -> None:
+        """Let the workers go."""
+        self.begun = iter(())
 
 
 def remember_inputs(utterances: list[Utterance], inputs: Inputs) -> None:

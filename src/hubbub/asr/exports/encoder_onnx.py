@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hubbub.asr.decoding.recognizer import Decoder
 from hubbub.asr.models.encoder import Encoder
 from hubbub.asr.models.encoder_head import EncoderHead
-from hubbub.base.errors import HubbubError, missing_extra
+from hubbub.base.errors import HubbubError
 from hubbub.base.files import write_bytes
 
 _OPSET, _MOST_BYTES = 17, 2 * 10**9
@@ -30,10 +30,8 @@ class _Whole(nn.Module):
 
 
 def write_encoder_onnx(decoder: Decoder, path: Path) -> None:
-    try:
-        import onnx
-    except ImportError:
-        raise missing_extra("onnx", "an export to ONNX") from None
+    import onnx
+
     model, front_end = decoder.model, decoder.model.front_end
     assert isinstance(front_end, Encoder) and isinstance(model.network, EncoderHead)
     whole = _Whole(front_end, model.network).eval()

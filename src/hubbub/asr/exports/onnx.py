@@ -18,7 +18,6 @@ from hubbub.asr.models.tdnnf_layers import (
     TdnnfLayers,
     blocks_of,
 )
-from hubbub.base.errors import missing_extra
 from hubbub.base.files import write_bytes
 from hubbub.features.transform import PRIOR_FRAMES, WINDOW_FRAMES
 
@@ -46,10 +45,8 @@ class _Graph:
 
 
 def write_onnx(model: AcousticModel, path: Path) -> None:
-    try:
-        import onnx
-    except ImportError:
-        raise missing_extra("onnx", "an export to ONNX") from None
+    import onnx
+
     op, transform, kinds = _Graph(onnx), model.transform, onnx.TensorProto
     count = op("Gather", op("Shape", "fbank"), 0)
     frames, values = op("Unsqueeze", op("Range", 0, count, 1), [1]), "fbank"

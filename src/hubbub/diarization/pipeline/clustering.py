@@ -15,7 +15,7 @@ from scipy.spatial.distance import squareform
 
 from hubbub.base.arrays import Array
 from hubbub.diarization.data.profiles import unit
-from hubbub.diarization.thresholds import Distances
+from hubbub.diarization.thresholds import Distances, Segmenting
 
 Bounds = tuple[int, int]
 
@@ -26,7 +26,11 @@ _SAFE_MARGIN = 0.1  # a margin that no mixture takes away
 
 class Clustering:
     def __init__(
-        self, vectors: Array, context: Array, seconds: Array, mixed: Callable[[Array, Array], Array]
+        self,
+        vectors: Array,
+        context: Array,
+        seconds: Array,
+        mixed: Callable[[Array, Array], Array] | None = None,
     ) -> None:
         """``context`` is each vector smoothed with its neighbours, and ``seconds`` its weight.
 
@@ -57,7 +61,7 @@ class Clustering:
             if len(centroids) <= least:
                 return centroids
             margins = np.full(len(centroids), -np.inf)
-            for mixing, own in product((False, True), np.argsort(seconds)):
+            for mixing, own in product((False, True)[: 1 + bool(self._mixed)], np.argsort(seconds)):
                 if margins[own] < _SAFE_MARGIN:
                     margins[own] = self._margin(own, centroids, seconds, distances, mixing)
                 if margins[own] < 0:
@@ -85,21 +89,35 @@ class Clustering:
     def _margin(
         self, own: int, centroids: Array, seconds: Array, distances: Distances, mixing: bool
     ) -> float:
-        """How much further a candidate lies from the others' blends than noise would put it."""
         order = np.argsort(-centroids @ centroids[own])
-        others = order[order != own][:_NEAREST]
-        shares, residue = nnls(centroids[others].T, centroids[own], maxiter=1000)
-        shares /= max(shares.sum(), 1e-9)
-        if mixing and len(others) > 1:
-            closest = others[np.argsort(-shares)[:2]]
-            pair = (self._step * self._typical(centroids, n) for n in closest)
-            blends = np.vstack([centroids[others], self._mixed(*pair).mean(0)])
-            residue = nnls(blends.T, centroids[own], maxiter=1000)[1]
-        doubt = distances.doubt * (1 / seconds[own] + np.sum(shares**2 / seconds[others]))
-        return float(1 - max(1 - residue**2, 0) ** 0.5 - distances.separation - doubt)
+        others, mixture = order[order != own][:_NEAREST], None
+        if mixing and self._mixed and len(others) > 1:
+            shares = nnls(centroids[others].T, centroids[own], maxiter=1000)[0]
+            pair = (
+                self._step * self._typical(centroids, n) for n in others[np.argsort(-shares)[:2]]
+            )
+            mixture = self._mixed(*pair).mean(0)
+        return margin(own, others, centroids, seconds, distances, mixture)
 
     def _typical(self, centroids: Array, own: int) -> Array:
         """Some windows from the nearer half of a candidate's."""
         half = max(np.count_nonzero(self._nearest(centroids) == own) // 2, 3)
         nearest = np.argsort(-self._vectors @ centroids[own])[:half]
         return nearest[np.linspace(0, len(nearest), _MIXTURES, endpoint=False, dtype=int)]
+
+
+def margin(
+    own: int,
+    others: Array,
+    centroids: Array,
+    seconds: Array,
+    least: Distances | Segmenting,
+    mixture: Array | None = None,
+) -> float:
+    """How much further a candidate lies from the others' blends than noise would put it."""
+    shares, residue = nnls(centroids[others].T, centroids[own], maxiter=1000)
+    shares /= max(shares.sum(), 1e-9)
+    if mixture is not None:
+        residue = nnls(np.vstack([centroids[others], mixture]).T, centroids[own], maxiter=1000)[1]
+    doubt = least.doubt * (1 / seconds[own] + np.sum(shares**2 / seconds[others]))
+    return float(1 - max(1 - residue**2, 0) ** 0.5 - least.separation - doubt)

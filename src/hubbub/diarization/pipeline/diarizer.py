@@ -1,7 +1,7 @@
-"""The diarization pipeline: VAD, clustering of embeddings, and then SOND."""
+"""The diarization pipeline: a first pass that finds the speakers, and then SOND."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, paths
 from hubbub.base.guard import protect
+from hubbub.base.progress import log
 from hubbub.diarization.model import Model
 from hubbub.diarization.pipeline.clustering import Bounds
 from hubbub.diarization.pipeline.first_pass import (
@@ -22,7 +23,11 @@ from hubbub.diarization.pipeline.first_pass import (
 )
 from hubbub.diarization.pipeline.frames import smoothed, spans_of
 from hubbub.diarization.pipeline.inference import ModelEncoder
+from hubbub.diarization.pipeline.local_speakers import LocalSpeakers
+from hubbub.diarization.pipeline.onnx_embedder import OnnxEmbedder
 from hubbub.diarization.pipeline.resemblyzer import Resemblyzer
+from hubbub.diarization.pipeline.segmented_pass import SegmentedPass
+from hubbub.diarization.pipeline.segmenter import Segmenter, weights_file
 from hubbub.diarization.pipeline.sond_pass import sond_pass
 from hubbub.diarization.pipeline.vad import Vad
 from hubbub.diarization.pipeline.waveform import FRAMES_PER_SECOND, Waveform
@@ -38,11 +43,12 @@ _SHORTEST_TURN, _LEAST_ENROLMENT = 0.1, 1.0  # seconds
 
 
 class Diarizer:
-    """Says who spoke when. With a ``model`` that ``train`` wrote, overlaps are found too.
+    """Says who spoke when. A ``model`` that ``train`` wrote refines that.
 
     ``speakers`` is their number, or the fewest and the most. ``enroll`` gives names to voices: for
     each, audio files or folders in which that person speaks alone. ``config`` (a YAML file or a
     mapping) and then ``overrides`` (``key=value``) replace the model's thresholds.
+    ``embedder`` is a speaker encoder that WeSpeaker or 3D-Speaker has exported to ONNX.
     """
 
     def __init__(
@@ -54,8 +60,11 @@ class Diarizer:
         config: StrPath | Mapping[str, Any] | None = None,
         overrides: Sequence[str] = (),
         device: str = "auto",
+        embedder: StrPath | None = None,
     ) -> None:
-        self._pipeline = Pipeline(model, speakers, enroll or {}, config, overrides, device)
+        self._pipeline = Pipeline(
+            model, speakers, enroll or {}, config, overrides, device, embedder
+        )
 
     def turns(self, samples: Array, sample_rate: int) -> list[Turn]:
         """``samples`` are floats within ±1 or 16-bit integers, with a column for each channel."""
@@ -73,13 +82,18 @@ class Pipeline:
         config: StrPath | Mapping[str, Any] | None,
         overrides: Sequence[str],
         device: str,
+        embedder: StrPath | None = None,
     ) -> None:
         self.bounds, self.model = _bounds(speakers), _loaded(Path(model), device) if model else None
         stored = self.model.thresholds if self.model else None
-        self.thresholds = load_settings(Thresholds, config, overrides, defaults=stored)
+        self.thresholds = load_settings(
+            Thresholds, config, overrides, {"embedder": embedder and str(embedder)}, stored
+        )
         if self.thresholds.embedder == "encoder" and not model:
             raise HubbubError("embedder=encoder means a model's own encoder: add --model")
-        self.vad = Vad()
+        self.vad, self._onnx = Vad(), cache(OnnxEmbedder)
+        if self.thresholds.by_onnx:
+            self.encoder(self.thresholds)  # a wrong file is refused before any work
         self._voices: dict[str, Array] = {}
         self._clips: dict[str, Array] = {}
         for name, places in enroll.items():
@@ -87,15 +101,38 @@ class Pipeline:
 
     def turns(self, waveform: Waveform) -> list[Turn]:
         thresholds = self.thresholds
-        first_pass = FirstPass(waveform, self.vad.posteriors(waveform), self.encoder(thresholds))
-        found = first_pass.speakers(thresholds, self.bounds, self._voices)
+        found = self.first_pass(waveform, thresholds).speakers(
+            thresholds, self.bounds, self._voices
+        )
         if self.model and found.active.any():
             most = self.bounds[1]
             result = sond_pass(self.model, waveform, found, self._clips, most, thresholds.sond)
             found = result.speakers(thresholds.sond)
         return turns_of(found, taken=list(self._voices))
 
+    def first_pass(self, waveform: Waveform, thresholds: Thresholds) -> FirstPass | SegmentedPass:
+        encoder = self.encoder(thresholds)
+        if thresholds.wants_segmenter and self.segmenter:
+            activity = self.segmenter.activity(waveform)
+            return SegmentedPass(LocalSpeakers(waveform, activity, encoder))
+        return FirstPass(waveform, self.vad.posteriors(waveform), encoder)
+
+    @cached_property
+    def segmenter(self) -> Segmenter | None:
+        """None if it cannot be fetched, unless it was asked for."""
+        folder = self.thresholds.segmenter.folder
+        try:
+            return Segmenter(weights_file(folder))
+        except HubbubError as error:
+            if folder or self.thresholds.first_pass == "segmenter":
+                raise
+            told = "going on without the segmenter, so with more errors: %s in segmenter.folder"
+            log.warning(told, error)
+            return None
+
     def encoder(self, thresholds: Thresholds) -> Encoder:
+        if thresholds.by_onnx:
+            return self._onnx(Path(thresholds.embedder))
         if self.model and thresholds.embedder == "encoder":
             return ModelEncoder(self.model, thresholds.sond.levelled)
         return self._resemblyzer

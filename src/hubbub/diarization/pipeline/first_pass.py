@@ -1,4 +1,4 @@
-"""One speaker at a time, with no trained SOND: speech, vectors of windows, and their clusters."""
+"""The first pass without the segmenter: speech, vectors of windows, and one speaker at a time."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -75,9 +75,7 @@ class FirstPass:
         labels = np.concatenate([(self._cover[n : n + _BLOCK] @ cosines).argmax(1) for n in starts])
         active = labels[:, None] == np.arange(len(centroids))
         active &= speech_in(self._posteriors, thresholds.speech)[:, None]
-        everyone = bounds[0] == bounds[1] == len(voices)
-        names = _names(centroids, voices, 2 if everyone else distances.enrolled)
-        return SpeakerActivity(active, names)
+        return SpeakerActivity(active, names_of(centroids, voices, bounds, distances.enrolled))
 
     @cached_property
     def _cover(self) -> Array:
@@ -110,7 +108,11 @@ class FirstPass:
         return Clustering(vectors[long], context[long], (seconds * lengths / _WINDOW)[long], mixed)
 
 
-def _names(centroids: Array, voices: Mapping[str, Array], farthest: float) -> list[str | None]:
+def names_of(
+    centroids: Array, voices: Mapping[str, Array], bounds: Bounds, farthest: float
+) -> list[str | None]:
+    """If everyone is enrolled, no distance is too far."""
+    farthest = 2 if bounds[0] == bounds[1] == len(voices) else farthest
     names: list[str | None] = [None] * len(centroids)
     if voices:
         distances = 1 - np.stack(list(voices.values())) @ centroids.T

@@ -36,6 +36,7 @@ def diarize(
     config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     device: str = "auto",
+    embedder: StrPath | None = None,
 ) -> list[Timeline]:
     """A timeline for each recording, in order. The other arguments are those of ``Diarizer``.
 
@@ -46,7 +47,10 @@ def diarize(
     if channels == "split" and (speakers is not None or enroll):
         raise HubbubError("with --channels split the channels are the speakers: name no others")
     recordings = whole_recordings(paths(inputs), noting=True)
-    pipeline, found = Pipeline(model, speakers, enroll or {}, config, overrides, device), []
+    pipeline, found = (
+        Pipeline(model, speakers, enroll or {}, config, overrides, device, embedder),
+        [],
+    )
     with progress("recordings", len(recordings)) as advance:
         for key, audio in recordings.items():
             try:

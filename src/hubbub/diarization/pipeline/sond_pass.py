@@ -29,10 +29,11 @@ class SondResult:
         width = round(settings.median / SECONDS_PER_FRAME) // 2 * 2 + 1
         posteriors = median_filter(self.posteriors, (width, 1), mode="nearest")
         before, speech = _shares(self.first.active), self.first.active.max(1)
-        main = (settings.trust * posteriors + (1 - settings.trust) * before).argmax(1)
+        scores = settings.trust * posteriors + (1 - settings.trust) * before
+        ranks = np.argsort(np.argsort(-scores, 1, kind="stable"), 1)
         active = posteriors > settings.overlap
         active &= (active.sum(1) > 1)[:, None]
-        active[np.arange(len(main)), main] = True
+        active |= ranks < np.rint(before.sum(1, keepdims=True)).clip(1)
         active &= (posteriors.max(1) >= settings.silence)[:, None]
         active = active.repeat(STRIDE, 0)[: len(speech)] & speech[:, None]
         return SpeakerActivity(active, self.first.names)

@@ -14,6 +14,7 @@ from hubbub.base.progress import log
 from hubbub.diarization.model import Model
 from hubbub.diarization.pipeline.diarizer import Pipeline, turns_of
 from hubbub.diarization.pipeline.first_pass import FirstPass, SpeakerActivity
+from hubbub.diarization.pipeline.segmented_pass import SegmentedPass
 from hubbub.diarization.pipeline.sond_pass import sond_pass
 from hubbub.diarization.pipeline.waveform import Waveform
 from hubbub.diarization.thresholds import Thresholds
@@ -28,6 +29,16 @@ _SPEECH: Choices = {
     "speech.margin": (0, 0.05, 0.1, 0.2),
 }
 _FACTORS = {"linkage": (0.8, 0.9, 1.1, 1.2), "separation": (0.5, 0.75, 1.3, 1.7), "doubt": (0.5, 2)}
+_SEGMENTER: Choices = {
+    "segmenter.speech": (0.3, 0.4, 0.5, 0.6, 0.7),
+    "segmenter.overlap": (0.2, 0.35, 0.5, 0.7, 1),
+    "segmenter.pause": (0, 0.2, 0.5, 0.8, 1.2),
+    "segmenter.linkage": (0.15, 0.2, 0.25),
+    "segmenter.separation": (0.02, 0.04, 0.06, 0.09),
+    "segmenter.doubt": (0.15, 0.3, 0.6),
+    "segmenter.voice": (3, 10, 20),
+}
+_SCALES: Choices = {"onnx_scale": (1, 1.5, 2, 2.5, 3, 3.5)}
 _SOND: Choices = {
     "sond.overlap": (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1),
     "sond.trust": (0, 0.5, 0.65, 0.8, 1),
@@ -45,24 +56,27 @@ def tune(
     model: StrPath | None = None,
     out: StrPath | None = None,
     device: str = "auto",
+    embedder: StrPath | None = None,
 ) -> dict[str, Any]:
     """Find the thresholds with the lowest DER on recordings with RTTM, and return a summary.
 
     They are stored in ``model``, and in the YAML file ``out``, which serves as a ``config``.
+    Both first passes are tried, with the ONNX ``embedder`` if there is one.
     """
     if not model and not out:
         raise HubbubError("the thresholds need a home: give --model, or --out for a YAML file")
-    pipeline = Pipeline(model, None, {}, None, (), device)
+    pipeline = Pipeline(model, None, {}, None, (), device, embedder)
     if out:
         check_ending(Path(out), (".yaml", ".yml"))
     dev = _DevSet(paths(data), pipeline)
     if out:
         check_output(Path(out))
-    best = min(map(dev.first_pass, _embedders(pipeline)), key=lambda found: found[0])
-    summary = {"der_before": dev.whole(Thresholds()), "first_pass_der": best[0]}
+    plain = Thresholds(embedder=str(Path(embedder).resolve())) if embedder else Thresholds()
+    best = min(map(dev.first_pass, _starts(pipeline, plain)), key=lambda found: found[0])
+    summary = {"der_before": dev.whole(plain), "first_pass_der": best[0]}
     if pipeline.model:
         levels = (_changed(best[1], "sond.levelled", levelled) for levelled in (True, False))
-        options = [dev.second_pass(each) for each in levels] + [Thresholds()]
+        options = [dev.second_pass(each) for each in levels] + [plain]
         best = min(((dev.whole(each), each) for each in options), key=lambda found: found[0])
     der, thresholds = best
     if model and pipeline.model:
@@ -89,8 +103,7 @@ class _DevSet:
                 key, waveform = f"{number}/{each.key}", Waveform.read(each.audio)
                 self._waveforms[key], self._reference[key] = waveform, each.turns
                 self._regions[key] = each.regions or [(0, waveform.seconds)]
-        self._posteriors = {key: pipeline.vad.posteriors(s) for key, s in self._waveforms.items()}
-        self._first_passes: dict[tuple[str, bool], dict[str, FirstPass]] = {}
+        self._first_passes: dict[object, dict[str, FirstPass | SegmentedPass]] = {}
         seconds = sum(end - start for own in self._reference.values() for start, end, _ in own)
         if seconds < _LITTLE_SPEECH:
             log.warning(
@@ -98,11 +111,14 @@ class _DevSet:
             )
 
     def first_pass(self, start: Thresholds) -> tuple[float, Thresholds]:
+        section = "encoder" if start.embedder == "encoder" else "resemblyzer"
         distances = {
-            f"{start.embedder}.{name}": [round(f * getattr(start.distances, name), 3) for f in own]
+            f"{section}.{name}": [round(f * getattr(getattr(start, section), name), 3) for f in own]
             for name, own in _FACTORS.items()
         }
-        return _descend(start, {**_SPEECH, **distances}, lambda each: self._der(self._first(each)))
+        choices = _SEGMENTER if start.wants_segmenter else {**_SPEECH, **distances}
+        choices = {**_SCALES, **choices} if start.by_onnx else choices
+        return _descend(start, choices, lambda each: self._der(self._first(each)))
 
     def second_pass(self, start: Thresholds) -> Thresholds:
         return _descend(start, _SOND, self._scorer(start))[1]
@@ -123,11 +139,12 @@ class _DevSet:
         )
 
     def _first(self, thresholds: Thresholds) -> dict[str, SpeakerActivity]:
-        kind = thresholds.embedder, thresholds.embedder == "encoder" and thresholds.sond.levelled
-        if kind not in self._first_passes:
-            encoder = self._pipeline.encoder(thresholds)
+        levelled = thresholds.embedder == "encoder" and thresholds.sond.levelled
+        if (
+            kind := (thresholds.wants_segmenter, thresholds.embedder, levelled)
+        ) not in self._first_passes:
             self._first_passes[kind] = {
-                key: FirstPass(waveform, self._posteriors[key], encoder)
+                key: self._pipeline.first_pass(waveform, thresholds)
                 for key, waveform in self._waveforms.items()
             }
         bounds, passes = self._pipeline.bounds, self._first_passes[kind]
@@ -138,8 +155,10 @@ class _DevSet:
         return diarization_errors(self._reference, turns, uem=self._regions).der or 0.0
 
 
-def _embedders(pipeline: Pipeline) -> list[Thresholds]:
-    return [Thresholds(), *([Thresholds(embedder="encoder")] if pipeline.model else [])]
+def _starts(pipeline: Pipeline, plain: Thresholds) -> list[Thresholds]:
+    found = [*([plain] if pipeline.segmenter else []), plain.with_vad()]
+    own = pipeline.model and not plain.by_onnx
+    return [*found, Thresholds(embedder="encoder").with_vad()] if own else found
 
 
 def _changed(thresholds: Thresholds, name: str, value: Any) -> Thresholds:

@@ -49,6 +49,13 @@ class Waveform:
     def joined(cls, waveforms: Sequence["Waveform"]) -> Self:
         return cls(torch.cat([waveform._samples for waveform in waveforms]).numpy())
 
+    def only(self, frames: Array) -> Self:
+        """These frames, end to end. Their band and their level count as those of the whole."""
+        rows = self._samples[: self.frames * SHIFT].view(-1, SHIFT)
+        part = type(self)(rows[frames].flatten().numpy())
+        part.narrowband, part.levelling_gain = self.narrowband, self.levelling_gain
+        return part
+
     def samples(self, first: int, end: int) -> Array:
         """The samples from ``first`` to ``end`` as float32, with zeros beyond the recording."""
         inside = self._samples[max(first, 0) : max(end, 0)].float().numpy()
