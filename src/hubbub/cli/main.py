@@ -12,7 +12,7 @@ import typer
 import hubbub
 from hubbub.base.guard import guarded
 from hubbub.base.progress import printable, show_progress
-from hubbub.cli import asr, diar, gcn, kaldi, lm, options, score
+from hubbub.cli import asr, check, diar, gcn, kaldi, lm, options, score
 
 app = options.command_group(
     "Train speech and graph models without waiting for the slowest machine."
@@ -23,7 +23,7 @@ app.add_typer(gcn.app, name="gcn")
 app.add_typer(lm.app, name="lm")
 app.add_typer(kaldi.lattice_app, name="lattice")
 app.add_typer(score.app, name="score")
-app.command()(asr.check)
+app.command()(check.check)
 app.command("features", context_settings=kaldi.KALDIS_OPTIONS)(kaldi.compute_features)
 app.command()(kaldi.global_transform)
 

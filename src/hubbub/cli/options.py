@@ -56,6 +56,10 @@ Lexicon = Annotated[
 Language = Annotated[
     str | None, typer.Option(metavar="CODE", help="Such as en: pronounce words with eSpeak NG.")
 ]
+Encoder = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="A pretrained encoder, such as openai/whisper-base."),
+]
 Digraphs = Annotated[
     str, typer.Option(metavar="ch,sh", help="Letters that count as one sound.", show_default=False)
 ]

@@ -24,6 +24,7 @@ from hubbub.asr.settings import TrainSettings
 from hubbub.base.arrays import Array
 from hubbub.base.errors import UtteranceError
 from hubbub.base.files import StrPath
+from hubbub.base.fingerprint import digest, sampled
 from hubbub.base.problems import collecting
 from hubbub.base.progress import log
 from hubbub.base.skips import Skips
@@ -72,7 +73,11 @@ def with_long_ones_cut(
         found = cutter.by_model(model_folder(Path(init))) if init else cutter.from_nothing()
         return {t.id: t.error or [(s.start, s.end, s.text) for s in t.segments] for t in found}
 
-    found = run.stage("cutting", {"the long recordings": fingerprint(long)}, cut)
+    model = init and digest([sampled(model_folder(Path(init)) / "acoustic.safetensors")])
+    inputs = {"the corpus": fingerprint(sources.train + sources.dev), "--init": model}
+    found = run.stage(
+        "cutting", inputs | {"data.longest_seconds": settings.data.longest_seconds}, cut
+    )
     parts: dict[str, list[Utterance]] = {}
     for u in long:
         if not isinstance(own := found[u.key], str):
