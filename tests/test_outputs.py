@@ -99,7 +99,7 @@ def test_results_can_be_written_again_among_their_inputs():
 @pytest.mark.parametrize(
     ("call", "kind"),
     [
-        (lambda: asr.write([], "x.eaf"), "an ELAN file"),
+        (lambda: lm.build("c/a.txt", "x.eaf"), "an ELAN file"),
         (lambda: asr.write([], "x.docx", "text"), "a word processor's"),
         (lambda: asr.export("run", "onnx", "x.tflite"), "another runtime's"),
         (lambda: features.extract("c", "x.npy"), "a NumPy file"),

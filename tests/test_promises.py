@@ -12,6 +12,7 @@ import yaml
 from safetensors.numpy import load_file
 
 from hubbub import HubbubError, asr, diarization, gcn
+from hubbub.asr.decoding import timed_alignment
 from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.settings import TrainSettings
 from hubbub.base.files import read_json_lines
@@ -46,8 +47,10 @@ def test_the_interface_is_as_promised_and_grows_only_on_purpose():
     assert (files("hubbub") / "py.typed").is_file()
 
 
-def test_a_stored_recognizer_transcribes_aligns_and_trains_on(opened, caplog):
+def test_a_stored_recognizer_transcribes_aligns_and_trains_on(opened, caplog, monkeypatch):
+    """The answers' boundaries are the network's own, which ``align`` goes on to sharpen."""
     answers = opened("asr-1")
+    monkeypatch.setattr(timed_alignment, "_mover", lambda *_: lambda word: word)
     assert [found.text for found in asr.transcribe("run", "corpus")] == answers["texts"]
     starts = [word.start for found in asr.align("run", "corpus") for word in found.words]
     assert np.mean(np.isclose(starts, answers["starts"], atol=0.011)) > 0.95

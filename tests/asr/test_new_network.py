@@ -115,7 +115,7 @@ def test_it_decodes_and_aligns_at_the_right_times(conv, trained, corpus, tmp_pat
     found = np.array([[float(row[2]), float(row[2]) + float(row[3])] for row in rows])
     errors = np.abs(found - [times for _, *times in expected])
     assert np.median(errors) < 0.031 and np.quantile(errors, 0.9) < 0.1
-    np.testing.assert_allclose(found[:, 0] / 0.03, np.rint(found[:, 0] / 0.03), atol=1e-3)
+    assert len(set(np.rint(1000 * found[:, 0]) % 30)) >= 6  # finer than its frames
 
     done = hubbub("asr", "transcribe", conv[0], tmp_path / "in/long.wav", "--format", "json")
     (transcript,) = json.loads(done.stdout)

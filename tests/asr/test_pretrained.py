@@ -123,9 +123,11 @@ def test_a_hubs_ctc_model_transcribes_and_aligns_long_audio_at_any_rate(data, tm
     owners = np.repeat(np.arange(len(parts)), [len(part.words) for part in parts])
     for word, n in zip(aligned.words, owners, strict=True):
         assert starts[n] <= word.start < word.end < starts[n + 1] - 1.4
-    assert len(
-        {(w.text, w.start) for w in heard.words} & {(w.text, w.start) for w in aligned.words}
-    ) > 0.85 * len(words)
+    near = [
+        any(w.text == o.text and abs(w.start - o.start) < 0.065 for o in aligned.words)
+        for w in heard.words
+    ]
+    assert sum(near) > 0.85 * len(words)
     soundfile.write(talk, clips[0], 16000)
     talk.with_suffix(".txt").write_text(" ".join(parts[1].words))
     assert "does not sound like" in next(asr.align(ENGLISH, talk)).error

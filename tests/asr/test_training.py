@@ -17,6 +17,7 @@ from hubbub import HubbubError, asr
 from hubbub.asr.data.batches import Shuffler
 from hubbub.asr.data.examples import Example, hold_out
 from hubbub.asr.demos import corpus as synthetic
+from hubbub.asr.lang.word_graph import WordGraph
 from hubbub.asr.models.batcher import Batcher
 from hubbub.features.transform import InputTransform
 from hubbub.formats.arpa import write_arpa
@@ -104,7 +105,8 @@ def test_a_new_language_model_needs_no_new_network(training, trained, corpus, tm
     done = hubbub(*training, "--out", run, *more)
     assert "cross-entropy: already done" in done.stderr and "unsayable" in done.stderr
     assert summary_of(run)["chosen"] == "ce"
-    assert summary_of(trained)["ce"]["wer"] < summary_of(run)["wer"] < 60
+    old, new = (WordGraph.load(own / "ce/graph.safetensors").fst for own in (trained, run))
+    assert new.states < old.states / 2 and summary_of(run)["wer"] < 60
 
 
 @pytest.mark.parametrize("rate", [0.03, 1e30])

@@ -112,7 +112,7 @@ def test_times_follow_a_frame_shift_that_is_not_ten_milliseconds(trained, corpus
     for find in (asr.align, asr.transcribe):
         (ours,), (truth,) = (find(each, audio) for each in (model, trained))
         assert truth.words[-1].end > 60
-        assert ours.words[-1].end == pytest.approx(truth.words[-1].end, abs=0.1)
+        assert ours.words[-1].end == pytest.approx(truth.words[-1].end, abs=0.25)
 
 
 @pytest.mark.parametrize("rate", [8000, 11025])

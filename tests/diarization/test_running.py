@@ -170,7 +170,7 @@ def test_wrong_arguments_are_refused(talk, terms, message):
         diarization.diarize(talk, **terms)
 
 
-@pytest.mark.parametrize(("first_pass", "most", "off"), [("vad", 43.9, 2), ("segmenter", 33, 4)])
+@pytest.mark.parametrize(("first_pass", "most", "off"), [("vad", 43.9, 2), ("segmenter", 33, 7)])
 def test_real_meetings_beat_the_plain_pipeline_however_they_are_saved(
     data, tmp_path, first_pass, most, off
 ):

@@ -147,7 +147,8 @@ class _Cutter:
         keys = {u.key for u in self.long}
         timed = [u for u in self.long if u.cues] + [u for u in sources.train if u.key not in keys]
         seeds = _up_to(_MOST, self._timed_seeds(timed, front_end))
-        if _frames(seeds) < _ENOUGH and (plain := [u for u in self.long if not u.cues]):
+        timed_frames = _frames(seeds)
+        if timed_frames < _ENOUGH and (plain := [u for u in self.long if not u.cues]):
             some = plain[:: math.ceil(len(plain) / _MOST_ROUGH)]
             seeds += rough_seeds(list(_feats(some, front_end)), sources.g2p, lexicon)
         if _frames(seeds) < _FEWEST:
@@ -155,9 +156,10 @@ class _Cutter:
         for number in count():
             model = gaussian_model(self.team, front_end, seeds, phones, vocabulary)
             found, had = self._aligned(model, lexicon, self.long), _frames(seeds)
+            rough = not number and had > timed_frames
             sure = _surest(found, self.long, min(_GROWTH * had, _MOST))
             seeds = _up_to(_MOST, self._timed_seeds(sure, front_end))
-            if _frames(seeds) < (_WORTH_A_ROUND * had if number else _FEWEST):
+            if _frames(seeds) < (_FEWEST if rough else _WORTH_A_ROUND * had):
                 break
         return found
 
