@@ -24,6 +24,7 @@ _LONGEST_WINDOW = 4 * _WINDOW
 _HASTE = 0.75  # of a state a frame: nobody keeps up more for a minute
 _BEAMS = Beams(60.0, 0.0, 4000)
 _GAP_COST, _SKIP_COST = 15.0, 1.5
+_WIDEST_BEAM = 2000.0  # beside a gap, the paths of wrong words fall far behind
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ def align_stream(
         ahead = np.searchsorted(phones, phones[said] + int(_HASTE * len(held)) // states)
         graph = _graph(aligner, words[said : ahead if skipping else None], skipping, last)
         if not skipping:
-            if not (path := align(graph, held, scale, _BEAMS.beam)):
+            paths = (align(graph, held, scale, beam) for beam in (_BEAMS.beam, _WIDEST_BEAM))
+            if not (path := next(filter(None, paths), None)):
                 raise _crowded(words, frames)
             return _read(system, path.tids, held)
         if (lattice := search(graph, held, scale, _BEAMS, partial=True)) is None:
