@@ -19,6 +19,7 @@ from hubbub.formats.corpora.utterance import Utterance
 from hubbub.formats.timed import Word
 from hubbub.hmm.aligner import Aligner
 from hubbub.hmm.long_alignment import Alignment, align_stream
+from hubbub.hmm.phones import SILENCE
 
 _WORST_MISFIT, _WORST_CTC_MISFIT = 5.0, 1.0  # most of CTC's frames are blank, whatever is said
 _STRETCH = 0.5  # seconds
@@ -54,7 +55,9 @@ class TimedAligner:
         spans, numbers = found.said(model.system)
         # Beside a gap, words have had their pick of the audio, so a short one counts against them.
         misfits = found.misfits[~found.gaps] if long else found.misfits.clip(max=2 * self._worst)
-        if 2 * len(spans) < len(words) or misfits.mean() > self._worst:
+        own = found.misfits[model.system.transitions.phone[found.tids] != SILENCE]
+        squeezed = found.gaps.any() and own.sum() > 2 * self._worst * len(own)
+        if 2 * len(spans) < len(words) or squeezed or misfits.mean() > self._worst:
             raise UtteranceError(
                 "will not align",
                 "the audio does not sound like its words: check that the transcript belongs to the "
