@@ -40,7 +40,8 @@ def rough_seeds(
     for step in (1, -1):
         texts, chains = [], []
         for written, feats in recordings:
-            words, marks = g2p.words(written.words or ()), _marks(written, g2p)
+            words = g2p.words(written.words or ())
+            marks = _marks(written, g2p, len(words))
             sounds = (next(iter(lexicon[word]))[::step] for word in words)
             phones = [[classes[name] for name in own] for own in sounds]
             marks = marks if step > 0 else np.roll(marks[::-1], -1)
@@ -58,9 +59,9 @@ def rough_seeds(
     return []
 
 
-def _marks(written: Utterance, g2p: G2p) -> Array:
-    """Which words end a clause or a line."""
-    tokens, marks = written.words or (), np.zeros(len(g2p.words(written.words or ())), bool)
+def _marks(written: Utterance, g2p: G2p, count: int) -> Array:
+    """Which of its ``count`` words end a clause or a line."""
+    tokens, marks = written.words or (), np.zeros(count, bool)
     ends = np.array([0, *accumulate(len(g2p.words([token])) for token in tokens)])
     clauses = [n for n, token in enumerate(tokens, 1) if _ENDS_A_CLAUSE.search(token)]
     marks[(ends[clauses or list(written.breaks)] - 1).clip(0, len(marks) - 1)] = True

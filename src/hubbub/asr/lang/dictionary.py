@@ -94,6 +94,7 @@ class Dictionary:
             }
             rows = map(str.split, content["said"])
             said = Counter({(word, tuple(map(int, own))): int(n) for word, n, *own in rows})
+            # Earlier versions lack these keys.
             own = {"characters": False, "rules": {}, "modifiers": False} | content["spelling"]
             g2p = G2p(
                 own["upper"], own["characters"], own["language"], own["digraphs"],

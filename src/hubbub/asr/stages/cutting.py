@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -131,17 +132,17 @@ class _Cutter:
 
     def by_model(self, folder: Path) -> list[Transcript]:
         model = AcousticModel.load(folder / "acoustic.safetensors")
-        phones, spoken = model.system.phones, self._spoken(self.long)
+        phones, spoken = model.system.phones, self._long_words
         known = Dictionary.load(folder).covering(spoken, phones, None, anyhow=True)
         for word in spoken.intersection(self.sources.lexicon):
             if all({*own} <= {*phones.bases} for own in self.sources.lexicon[word]):
                 known[word] = self.sources.lexicon[word]
-        return self._aligned(model, known, self.long)
+        return self._aligned(model, known)
 
     def from_nothing(self) -> list[Transcript]:
         """Gaussians learn from what has times, and again from the best that they have aligned."""
         sources, front_end = self.sources, Fbank(training_rate(self.long), 40)
-        spoken = self._spoken(sources.train + self.long)
+        spoken = self._all_words
         lexicon: Lexicon = {w: sources.lexicon.get(w, {(SPOKEN_NOISE,): 1.0}) for w in spoken}
         vocabulary = Vocabulary.of(lexicon, phones := PhoneSet.of(lexicon), spoken)
         keys = {u.key for u in self.long}
@@ -155,26 +156,34 @@ class _Cutter:
             return [Transcript(u.key, "", 0, f"will not align: {_NO_HOLD}") for u in self.long]
         for number in count():
             model = gaussian_model(self.team, front_end, seeds, phones, vocabulary)
-            found, had = self._aligned(model, lexicon, self.long), _frames(seeds)
+            found, had = self._aligned(model, lexicon), _frames(seeds)
             rough = not number and had > timed_frames
+            if had >= _MOST and not rough:  # no round can have more
+                break
             sure = _surest(found, self.long, min(_GROWTH * had, _MOST))
             seeds = _up_to(_MOST, self._timed_seeds(sure, front_end))
             if _frames(seeds) < (_FEWEST if rough else _WORTH_A_ROUND * had):
                 break
         return found
 
+    @cached_property
+    def _long_words(self) -> set[str]:
+        return self._spoken(self.long)
+
+    @cached_property
+    def _all_words(self) -> set[str]:
+        return self._long_words | self._spoken(self.sources.train)
+
     def _spoken(self, utterances: list[Utterance]) -> set[str]:
         return {word for u in utterances for word in self.sources.g2p.words(u.words or ())}
 
-    def _aligned(
-        self, model: AcousticModel, known: Lexicon, utterances: list[Utterance]
-    ) -> list[Transcript]:
-        aligner = timed_aligner(model, known, self._spoken(utterances), self.sources.g2p)
+    def _aligned(self, model: AcousticModel, known: Lexicon) -> list[Transcript]:
+        aligner = timed_aligner(model, known, self._long_words, self.sources.g2p)
         aligner = replace(aligner, cutting=True)
-        return list(transcripts_on(self.team, "aligning", aligner, model, utterances))
+        return list(transcripts_on(self.team, "aligning", aligner, model, self.long))
 
     def _timed_seeds(self, utterances: list[Utterance], front_end: Fbank) -> Iterator[Seed]:
-        g2p, known = self.sources.g2p, self._spoken(self.sources.train + self.long)
+        g2p, known = self.sources.g2p, self._all_words
         for u, feats in _feats(utterances, front_end):
             own = cued_seeds(u, feats, g2p) if u.cues else [(g2p.words(u.words or ()), feats)]
             yield from (seed for seed in own if seed[0] and known.issuperset(seed[0]))

@@ -48,12 +48,10 @@ def grown(ctx: StageContext, model: AcousticModel, old: Path, new: Path) -> Acou
     shared = np.full((system.pdfs, before.pdfs), 1 / before.pdfs)
     with store_writer(new) as add:
         for example in filter(aligned.__contains__, ctx.train + ctx.held_out):
-            add(
-                example.key, {"tids": (tids := convert_alignment(aligned(example), before, system))}
-            )
-            np.add.at(
-                shared, (system.transitions.pdf[tids], before.transitions.pdf[aligned(example)]), 1
-            )
+            old_tids = aligned(example)
+            tids = convert_alignment(old_tids, before, system)
+            add(example.key, {"tids": tids})
+            np.add.at(shared, (system.transitions.pdf[tids], before.transitions.pdf[old_tids]), 1)
     system = system.with_counted_transitions(Alignments(new).tid_counts(train, system))
     priors = np.log(shared.sum(axis=1) / shared.sum()).astype(np.float32)
     mixtures = (shared / shared.sum(axis=1, keepdims=True)).astype(np.float32)

@@ -14,7 +14,7 @@ from hubbub.diarization.enrolment import embed
 from hubbub.diarization.model import Model
 from hubbub.diarization.network.shape import STRIDE
 from hubbub.diarization.pipeline.frames import spans_of
-from hubbub.diarization.pipeline.waveform import FRAMES_PER_SECOND, RATE, Waveform
+from hubbub.diarization.pipeline.waveform import FRAMES_PER_SECOND, RATE, SHIFT, Waveform
 from hubbub.formats.audio import FULL_SCALE, resample
 
 _CHUNKS_PER_FRAME, _BATCH = 4, 4
@@ -32,7 +32,7 @@ class ModelEncoder:
 
     def embedding_fn(self, waveform: Waveform, windows: Array) -> Callable[[Array], Array]:
         def summed(first: int, end: int, *others: int) -> Array:
-            return np.sum([waveform.span(at, at + end - first) for at in (first, *others)], axis=0)
+            return waveform.mixed((first, *others), 0, (end - first) * SHIFT)
 
         def vectors(wanted: Array) -> Array:
             parts = np.array_split(wanted, -(-len(wanted) // _CLIPS_AT_ONCE))

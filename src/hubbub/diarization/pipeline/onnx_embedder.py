@@ -64,8 +64,7 @@ class OnnxEmbedder:
     def _banks(self, waveform: Waveform, first: int, end: int, *others: int) -> Array:
         """Less their mean. A short window is repeated, so that all have one length."""
         size = (end - first - 1) * SHIFT + _WINDOW
-        starts = (frame * SHIFT - (_WINDOW - SHIFT) // 2 for frame in (first, *others))
-        samples = np.sum([waveform.samples(start, start + size) for start in starts], axis=0)
+        samples = waveform.mixed((first, *others), (_WINDOW - SHIFT) // 2, size)
         banks = features(FULL_SCALE * waveform.levelling_gain * samples, self._options)
         return np.resize(banks - banks.mean(0), (self._frames, _BINS))
 

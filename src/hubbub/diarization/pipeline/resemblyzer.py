@@ -43,8 +43,7 @@ class Resemblyzer(nn.Module):
 
 def _powers(waveform: Waveform, first: int, end: int, *others: int) -> Tensor:
     size = (end - first - 1) * SHIFT + _WINDOW
-    starts = (frame * SHIFT - _WINDOW // 2 for frame in (first, *others))
-    powers = mel_powers(np.sum([waveform.samples(start, start + size) for start in starts], axis=0))
+    powers = mel_powers(waveform.mixed((first, *others), _WINDOW // 2, size))
     if waveform.narrowband:  # the network never met empty bands, so they echo the highest full ones
         powers[:, 30:] += powers[:, 27:30].mean(1, keepdim=True) * torch.linspace(0.7, 0.2, 10)
     return powers

@@ -62,6 +62,11 @@ class Waveform:
         before = min(max(-first, 0), end - first)
         return np.pad(inside, (before, end - first - before - len(inside)))
 
+    def mixed(self, first_frames: Sequence[int], lead: int, size: int) -> Array:
+        """The sum of stretches of ``size`` samples, each from ``lead`` samples before a frame."""
+        starts = (frame * SHIFT - lead for frame in first_frames)
+        return np.sum([self.samples(start, start + size) for start in starts], axis=0)
+
     def span(self, first_frame: int, end_frame: int) -> Array:
         return self.samples(first_frame * SHIFT, end_frame * SHIFT)
 
