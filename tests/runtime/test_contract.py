@@ -199,6 +199,16 @@ def test_an_item_that_kills_every_worker_is_set_aside(team):
     assert found == [0, 1, 2, 4, 5]
 
 
+def test_nothing_queues_behind_an_item_that_is_suspected(team):
+    pool, lent = WorkPool(team), []
+    pool.add(range(9))
+    pool.retry("suspect", deaths=1)
+    while (rank := pool.free_worker(2)) is not None:
+        lent.append(pool.lend(rank, lambda _, item: item, str))
+    assert [lease.item for lease in lent if lease.rank == lent[0].rank] == ["suspect"]
+    assert len(lent) == 2 * team.size - 1 and len(drain(pool, lambda _, item: item)) == 10
+
+
 def test_restarts_have_a_limit(team):
     team.faults = Faults(restarts=0)
     with pytest.raises(HubbubError, match="workers keep dying"):

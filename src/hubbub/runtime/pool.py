@@ -66,7 +66,7 @@ class WorkPool(Generic[Item]):
         self._leases: dict[int, Lease[Item]] = {}
         self._twins: dict[int, int] = {}
         self._longest: float | None = None
-        self._deaths = self._answered = self._set_aside = 0
+        self._deaths = self._answered = self._set_aside = self._blamed = 0
         self._staffed_at, self._last_cause = time.monotonic(), "none has started"
 
     def __len__(self) -> int:
@@ -97,16 +97,23 @@ class WorkPool(Generic[Item]):
 
     def retry(self, item: Item, deaths: int = 0) -> None:
         """Put an item at the head of the line."""
-        self._head -= 1
+        self._head, self._blamed = self._head - 1, self._blamed + deaths
         self._waiting[self._head] = item, deaths
         self._waiting.move_to_end(self._head, last=False)
         if self._data_of:
             self._places[self._holder(item, self._team.ranks)].appendleft(self._head)
 
     def free_worker(self, depth: int = 1) -> int | None:
-        """The least busy worker, if it owes fewer than ``depth`` answers, to any pool."""
-        owed = self._team.owed
-        rank = min(self._team.ranks, key=owed.__getitem__, default=None)
+        """The least busy worker, if it owes fewer than ``depth`` answers, to any pool.
+
+        An item that was in a dead worker's hands goes alone. Its answer may only have been on
+        its way when the next item killed the worker, and would be lost so again.
+        """
+        owed, ranks = self._team.owed, self._team.ranks
+        if self._blamed:
+            taken = {lease.rank for lease in self._leases.values() if lease.deaths}
+            ranks = [rank for rank in ranks if rank not in taken]
+        rank = min(ranks, key=owed.__getitem__, default=None)
         return rank if rank is not None and owed[rank] < depth else None
 
     def idle_workers(self) -> list[int]:
