@@ -1,6 +1,6 @@
 """``diar run`` on real recordings and on simulated conversations, by both first passes.
 
-The part ``sond`` takes the model of sond_accuracy.py, which is trained first if need be.
+The parts ``sond`` and ``adapted`` take the model of sond_accuracy.py, which is trained first if need be.
 """
 
 import sys
@@ -24,8 +24,16 @@ from hubbub.formats.corpus import whole_recordings
 from hubbub.formats.rttm import Turn, read_rttm, read_uem, rttm_text
 from hubbub.scoring import diarization_errors
 
-PASSES = "segmenter", "vad"
+PASSES, REAL = ("segmenter", "vad"), ("ami", "harper_valley", "voxconverse")
 COPIES = {"mp3": (16000, 1), "stereo.wav": (16000, 2), "8k.wav": (8000, 1), "48k.flac": (48000, 1)}
+
+
+def voices(turns: Any) -> np.ndarray:
+    """How many speak in each 10 ms of the first ten minutes."""
+    counts = np.zeros(60_000, np.int8)
+    for start, end, _ in turns:
+        counts[round(100 * start) : round(100 * end)] += 1
+    return counts
 
 
 def scores(folder: Path, turns: dict[str, Any]) -> dict[str, Any]:
@@ -33,7 +41,15 @@ def scores(folder: Path, turns: dict[str, Any]) -> dict[str, Any]:
     errors = diarization_errors(reference, turns, uem=read_uem(folder)).to_dict()
     counts = [len({t[2] for t in turns[k]}) - len({t[2] for t in v}) for k, v in reference.items()]
     kept = "der", "miss", "false_alarm", "confusion", "jer"
+    true, found = (
+        np.concatenate([voices(own[k]) for k in reference]) for own in (reference, turns)
+    )
     return {name: round(errors[name], 2) for name in kept} | {
+        "seconds_of_three": {
+            "true": np.sum(true > 2) / 100,
+            "found": np.sum(found > 2) / 100,
+            "both": np.sum((true > 2) & (found > 2)) / 100,
+        },
         "count_right": 100 * np.mean(np.equal(counts, 0)),
         "most_found": max(len({t[2] for t in own}) for own in turns.values()),
         "too_many": 100 * np.mean(np.greater(counts, 0)),
@@ -75,18 +91,18 @@ def conversations(data: Path) -> dict[str, Path]:
     return simulated(data, data / "librispeech_mini/dev", "minute-", count=50, seconds=60)
 
 
-def sets_of(data: Path) -> dict[str, Path]:
-    real = {name: data / "data/meetings" / name for name in ("ami", "harper_valley", "voxconverse")}
+def sets_of(data: Path, wanted: list[str] | None) -> dict[str, Path]:
+    real = {name: data / "data/meetings" / name for name in REAL}
     whole = {f"{name}_joined": end_to_end(real[name], name) for name in ("ami", "harper_valley")}
-    return real | whole | conversations(data)
+    sets = real | whole | conversations(data)
+    return {name: sets[name] for name in wanted or sets}
 
 
 def accuracy(data: Path, options: Namespace) -> Results:
-    sets, passes = sets_of(data), options.passes
+    sets, passes = sets_of(data, options.sets), options.passes
     return {}, {
         name: {own: scores(folder, ours(folder, own, embedder=options.embedder)) for own in passes}
         for name, folder in sets.items()
-        if name in (options.sets or sets)
     }
 
 
@@ -104,11 +120,21 @@ def plain(data: Path, _: Namespace) -> Results:
 
 def sond(data: Path, options: Namespace) -> Results:
     model, ratios, results = trained(data / "data", turn_files(data / "data")[0]), {}, {}
-    for (name, folder), own in product(sets_of(data).items(), options.passes):
+    for (name, folder), own in product(sets_of(data, options.sets).items(), options.passes):
         first, second = (scores(folder, ours(folder, own, model=m)) for m in (None, model))
         results[f"{name}_{own}"] = {"first_pass": first, "sond": second}
         ratios[f"{name}_{own}_vs_sond"] = first["der"] / second["der"]
     return ratios, results
+
+
+def adapted(data: Path, options: Namespace) -> Results:
+    """The model adapts to each real set's own audio, without its references."""
+    model, results = trained(data / "data", turn_files(data / "data")[0]), {}
+    for name, folder in sets_of(data, options.sets or list(REAL)).items():
+        run = HOME / f"adapted-{name}"
+        diarization.train((), run, init=model, unlabelled=folder)
+        results[name] = scores(folder, ours(folder, model=run))
+    return {}, results
 
 
 def repeated(data: Path, minutes: int) -> Path:
@@ -147,8 +173,10 @@ def hours(data: Path, _: Namespace) -> Results:
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--passes", nargs="+", choices=PASSES, default=PASSES)
-    arguments.add_argument("--sets", nargs="+", help="for accuracy: only these")
+    arguments.add_argument("--sets", nargs="+", help="for accuracy and sond: only these")
     arguments.add_argument("--embedder", help="for accuracy: an ONNX file")
     run_parts(
-        {part.__name__: part for part in (accuracy, plain, speed, hours, sond)}, arguments, HOME
+        {part.__name__: part for part in (accuracy, plain, speed, hours, sond, adapted)},
+        arguments,
+        HOME,
     )

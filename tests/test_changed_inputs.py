@@ -49,7 +49,7 @@ def test_audio_silenced_in_the_middle(unpack, stored, folder, train):
     short.unlink()
     samples = np.resize(np.pad(samples, (0, 10 * rate), "wrap"), 12 * rate)
     soundfile.write(short.with_suffix(".wav"), samples, rate)
-    quick = ["ce.epochs=1", "sequence.passes=0"] if train is asr.train else []
+    quick = ["ce.epochs=1", "sequence.passes=0"] if train is asr.train else ["refining.epochs=0"]
     options = {"config": "run/config.yaml", "overrides": quick, "workers": 1, "device": "cpu"}
     train(folder, "new", **options)
     train(shutil.copytree(folder, "moved"), "new", **options)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 from safetensors.numpy import load_file
 
@@ -17,6 +18,11 @@ from hubbub.asr.lang.dictionary import Dictionary
 from hubbub.asr.settings import TrainSettings
 from hubbub.base.files import read_json_lines
 from hubbub.diarization.model import Model
+from hubbub.diarization.pipeline.listener import Listener
+from hubbub.diarization.pipeline.sond_pass import evidence_of
+from hubbub.diarization.pipeline.waveform import Waveform
+from hubbub.diarization.thresholds import SondPass
+from hubbub.formats.store import Store
 from hubbub.report import write_report
 from support.interface import promises
 
@@ -199,6 +205,20 @@ def test_stored_thresholds_keep_their_first_pass(opened):
     first, second = (Model.load(Path(f"tuned-{n}.safetensors")).thresholds for n in (1, 2))
     assert (first.sond.trust, first.wants_segmenter) == (0.8, False)
     assert (second.segmenter.pause, second.wants_segmenter) == (0.5, True)
+
+
+def test_a_stored_refiner_and_its_evidence_mean_what_they_did(opened, data):
+    opened("diar-1", "diar-refiner-3")
+    answers = json.loads(Path("refined/answers.json").read_text())
+    (record,), model = Store(Path("refined/train.store")).values(), Model.load(Path("refined"))
+    logits = model.refiner(*(torch.tensor(record[key][None]) for key in ("frames", "speakers")))
+    np.testing.assert_allclose(logits[0].mean(0).detach(), answers["logits"], atol=1e-3)
+    waveform = Waveform.read(Path("talk.ogg"))
+    evidence = evidence_of(model, waveform, Listener(None).speakers(waveform, True), {}, SondPass())
+    frames, speakers = evidence.rows(0, len(evidence.shares))
+    speakers = speakers[np.argsort(-evidence.shares.sum(0))]
+    for found, key in ((frames, "frames"), (speakers, "speakers")):
+        assert np.abs(found - record[key]).reshape(-1, found.shape[-1]).mean(0).max() < 0.1
 
 
 def test_a_stored_model_keeps_its_rules(opened):

@@ -6,7 +6,7 @@ import pytest
 
 from support.commands import hubbub
 from support.on_gpu import waiting
-from support.sond import TINY
+from support.sond import REFINING, TINY
 
 
 @pytest.fixture
@@ -24,6 +24,17 @@ def test_every_stage_and_diarizing_run_there(gpu, speakers, meetings, config, tm
     audio, out = meetings / "one.wav", tmp_path / "turns.rttm"
     hubbub("diar", "run", audio, "--model", run, "--out", out)
     assert out.is_file()
+
+
+def test_the_refiner_trains_and_decides_there(gpu, data, config, tmp_path):
+    video, run, out = data / "data/meetings/voxconverse", tmp_path / "run", tmp_path / "turns.rttm"
+    idle = (f"{stage}.epochs=0" for stage in ("speakers", "frozen", "joint", "tuning"))
+    changes = (f"--set={change}" for change in (*REFINING, *idle, "loaders=0"))
+    hubbub("diar", "train", video, "--out", run, *config, *changes)
+    if gpu.simulated:
+        assert len(steps := gpu.steps()) == 3 and waiting(steps) <= 1 / 3
+    hubbub("diar", "run", video, "--model", run, "--out", out)
+    assert out.read_text()
 
 
 def test_replicas_with_a_loader_do_not_wait_after_each_item(gpu, meetings, config, tmp_path):

@@ -30,7 +30,7 @@ from hubbub.diarization.pipeline.resemblyzer import mel_powers
 from hubbub.diarization.pipeline.sond_pass import SondResult
 from hubbub.diarization.pipeline.vad import Vad
 from hubbub.diarization.pipeline.waveform import Waveform
-from hubbub.diarization.thresholds import Distances, SondPass
+from hubbub.diarization.thresholds import Distances, SondPass, Thresholds
 from support.sond import tiny
 
 
@@ -189,7 +189,7 @@ def test_sonds_chances_add_overlap_and_drop_silence():
     first = np.array([[1, 0], [1, 0], [1, 0], [1, 0], [0, 0]], bool).repeat(8, 0)
     posteriors = np.array([[0.9, 0.8], [0.4, 0.6], [0.1, 0.9], [0.1, 0.1], [0.9, 0.9]], "f4")
     found = SondResult(SpeakerActivity(first, [None, None]), posteriors).speakers(
-        SondPass(median=0)
+        Thresholds(sond=SondPass(median=0))
     )
     assert found.active[::8].astype(int).tolist() == [[1, 1], [1, 0], [0, 1], [0, 0], [0, 0]]
 

@@ -37,7 +37,7 @@ def test_chunks_that_share_their_filters_are_scored_as_by_onnx_runtime(samples):
     session = onnxruntime.InferenceSession(path)
     chunks = np.stack([own[start:][:160_000] for start in (0, 40_000, 80_000)])[:, None]
     (expected,) = session.run(None, {session.get_inputs()[0].name: chunks})
-    found = segmenter.Segmenter(path).log_chances(torch.from_numpy(own))
+    found = (ours := segmenter.Segmenter(path)).log_chances(ours.states(torch.from_numpy(own)))
     np.testing.assert_allclose(found.detach().numpy(), expected, atol=2e-3)
 
 

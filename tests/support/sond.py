@@ -24,8 +24,16 @@ TINY = {
     "speakers": {"epochs": 1, "batches": 3, "batch_size": 12, "seconds": 0.64, "warmup": 1},
     "frozen": {"epochs": 1, "batches": 2, "batch_size": 4, "warmup": 1},
     "joint": {"epochs": 1, "batches": 2, "batch_size": 4, "warmup": 1},
+    "refining": {"epochs": 0},
     "tuning": {"epochs": 2, "batch_size": 4, "warmup": 1},
 }
+REFINING = [
+    f"refining.{change}"
+    for change in (
+        "epochs=1", "batches=3", "batch_size=4", "warmup=1", "conversations=0", "network.width=16",
+        "network.layers=2",
+    )
+]  # fmt: skip
 
 
 def tiny(*overrides):

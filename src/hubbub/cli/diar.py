@@ -113,6 +113,10 @@ def train(
     init: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="A run, or a FunASR checkpoint.")
     ] = None,
+    unlabelled: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="AUDIO", help="Recordings without RTTM, to adapt to. Repeatable."),
+    ] = None,
     preset: Annotated[Preset | None, typer.Option(help="The size. By default small.")] = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Settings in YAML: Hubbub's or FunASR's.")
@@ -136,7 +140,7 @@ def train(
             data or (), out, dev=dev or (), init=init, preset=preset and preset.value,
             config=config, overrides=overrides or (), turns=turns, rooms=rooms, noises=noises,
             workers=workers, sync=sync and sync.value, device=device, cluster=cluster, seed=seed,
-            redo=redo,
+            redo=redo, unlabelled=unlabelled or (),
         )  # fmt: skip
     lines = [_stage_line(name, stage) for name, stage in summary["stages"].items()]
     options.show(summary, as_json, "\n".join([*lines, f"The model is {summary['model']}"]))
@@ -227,7 +231,9 @@ def _write(timelines: list["diarization.Timeline"], out: Path | None, as_json: b
 def _stage_line(name: str, stage: dict[str, Any]) -> str:
     words = {
         "eer": "dev EER {:.2f}%",
-        "der": "dev DER {:.2f}% with true profiles",
+        "sure_seconds": "{:.0f} s of sure speech",
+        "der": "dev DER {:.2f}%" + " with true profiles" * (name != "refining"),
+        "first_pass_der": "the first pass gets {:.2f}%",
         "der_before": "{:.2f}% before",
         "nearest_profile_der": "the nearest profile within true speech gets {:.2f}%",
     }

@@ -17,8 +17,18 @@ from hubbub.diarization.funasr.translation import REPORT, Translation, is_funasr
 from hubbub.diarization.model import Model
 from hubbub.diarization.settings import TrainSettings
 from hubbub.diarization.start import is_ours
+from hubbub.formats.run_files import DEFAULTS
 
 PRESETS = {"small": None, "full": Path(__file__).with_name("full.yaml")}
+_FIRST_EDITION = {
+    "acoustics": {
+        "room_chance": 0.45, "noise_chance": 0.65, "noise_decibels": (8, 40), "telephone_chance": 0
+    },
+    "simulation.level_decibels": 3,
+    "joint.epochs": 12,
+    "refining.epochs": 0,
+}  # fmt: skip
+"""Where its defaults differ. A run of then keeps them, and so does a config of FunASR's."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +54,16 @@ def configure(
     config: StrPath | Mapping[str, Any] | None,
     overrides: Sequence[str],
     flags: Mapping[str, Any],
+    unlabelled: bool = False,
+    edition: int = DEFAULTS,
 ) -> Configuration:
     if preset is not None and preset not in PRESETS:
         raise HubbubError(f"there is no preset '{preset}': use {' or '.join(PRESETS)}")
     values = read_yaml(Path(config)) if isinstance(config, str | PathLike) else config or {}
     foreign, overrides = is_funasr(values), names(overrides)
     preset = preset or ("full" if foreign or (init and not is_ours(init)) else "small")
-    settings = load_settings(TrainSettings, PRESETS[preset])
+    usual = load_settings(TrainSettings, _FIRST_EDITION if edition == 1 or foreign else None)
+    settings = load_settings(TrainSettings, PRESETS[preset], defaults=usual)
     if init:
         settings = _starting_from(init, settings, bool(data.utterances), sized=foreign)
 
@@ -69,12 +82,12 @@ def configure(
     if init and str(init) not in settings.start.weights:
         start = {"start.weights": (*settings.start.weights, str(init))}
         settings = load_settings(TrainSettings, start, defaults=settings)
-    return Configuration(_fitted(settings, data, dev), translation)
+    return Configuration(_fitted(settings, data, dev, unlabelled), translation)
 
 
 def _starting_from(init: Path, settings: TrainSettings, corpus: bool, sized: bool) -> TrainSettings:
     """A model needs no pretraining, and no simulation unless there is a corpus for it."""
-    idle = ["speakers", "frozen"] + ["joint"] * (not corpus)
+    idle = ["speakers", "frozen"] + ["joint", "refining"] * (not corpus)
     values: dict[str, Any] = {f"{name}.epochs": 0 for name in idle}
     if is_ours(init):
         model = Model.load(init)
@@ -93,7 +106,9 @@ def _starting_from(init: Path, settings: TrainSettings, corpus: bool, sized: boo
     return load_settings(TrainSettings, values, defaults=settings)
 
 
-def _fitted(settings: TrainSettings, data: Folders, dev: Folders) -> TrainSettings:
+def _fitted(
+    settings: TrainSettings, data: Folders, dev: Folders, unlabelled: bool
+) -> TrainSettings:
     """Check the settings against the data, and turn off the stages that have none."""
     train, held = settings.data.train, settings.data.dev
     for name, streams in (("train", train), ("dev", held)):
@@ -111,16 +126,25 @@ def _fitted(settings: TrainSettings, data: Folders, dev: Folders) -> TrainSettin
         raise HubbubError(
             "streams and folders have different profiles: use one kind for train and dev"
         )
-    if not data and not train.speech:
+    if unlabelled and (train.speech or not settings.adapting.epochs):
+        raise HubbubError(
+            "--unlabelled is for the stage 'adapting': give it epochs, and folders, not streams"
+        )
+    if unlabelled and not data and not settings.start.weights:
+        raise HubbubError("--unlabelled adapts a model: name one with --init, or add a corpus")
+    if not data and not train.speech and not unlabelled:
         raise HubbubError("there is nothing to train on: name a corpus, or recordings with RTTM")
     idle = [] if data.conversations else ["tuning"]
     if train.speech:
-        idle = ["speakers", "frozen", "joint"]
+        idle = ["speakers", "frozen", "joint", "refining"]
+    elif not data:
+        idle += ["speakers", "frozen", "joint", "refining"]
+    idle += ["adapting"] * (not unlabelled)
     no_epochs = {f"{name}.epochs": 0 for name in idle}
     settings = load_settings(TrainSettings, no_epochs, defaults=settings)
-    stages = settings.speakers, settings.frozen, settings.joint, settings.tuning
-    if not any(stage.epochs for stage in stages):
+    stages = settings.speakers, settings.frozen, settings.joint, settings.refining
+    if not any(stage.epochs for stage in (*stages, settings.adapting, settings.tuning)):
         raise HubbubError("no stage that these data allow has any epochs: set some")
-    if (data.utterances or dev.utterances) and not any(stage.epochs for stage in stages[:3]):
+    if (data.utterances or dev.utterances) and not any(stage.epochs for stage in stages):
         log.warning("no stage uses the corpora of single speakers: add --set joint.epochs=N")
     return settings

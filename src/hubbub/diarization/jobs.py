@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy, normalize
 
 from hubbub.base.errors import HubbubError
 from hubbub.diarization import objective
+from hubbub.diarization.network.layers import Placed
 from hubbub.diarization.network.sond import Embedder, Output, Sond, output_lengths
 from hubbub.diarization.rendering import Batch, Renderer, Work
 from hubbub.diarization.settings import Stage, TrainSettings
@@ -21,12 +22,15 @@ from hubbub.training.job import ReplicaSpec
 from hubbub.training.muon import Muon
 from hubbub.training.step import Optimiser, Stepper
 
-_NOT_HIDDEN = "pre_conv.", "fsmn_block.", "output_linear.", "decoder.conv1d.", "centres"
+_NOT_HIDDEN = (
+    "pre_conv.", "fsmn_block.", "output_linear.", "decoder.conv1d.", "centres",
+    "memory.weight", "_input.", "_output.",
+)  # fmt: skip
 
 
 class StageJob(ABC):
     def __init__(
-        self, module: nn.Module, network: Embedder, settings: TrainSettings, stage: Stage
+        self, module: nn.Module, network: Placed, settings: TrainSettings, stage: Stage
     ) -> None:
         self.module = module
         self.network = network
@@ -87,6 +91,8 @@ class SpeakerJob(StageJob):
 
     So the frames that SOND gets resemble the profiles, even from a short window.
     """
+
+    network: Embedder
 
     def __init__(self, embedder: Embedder, voices: int, settings: TrainSettings) -> None:
         self._centres = nn.Parameter(torch.randn(voices, embedder.shape.encoder.embedding) / 10)

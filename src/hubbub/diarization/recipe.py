@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +11,21 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, paths
 from hubbub.base.fingerprint import digest, whole
 from hubbub.base.guard import guarded
+from hubbub.base.progress import log
 from hubbub.base.skips import Skip, Skips
-from hubbub.diarization import stages
+from hubbub.diarization import adapting, refining, stages
 from hubbub.diarization.configuration import Configuration, configure
 from hubbub.diarization.data.audio_cache import fingerprint, stored_turns
 from hubbub.diarization.data.corpora import Corpora, Folders, with_splits
 from hubbub.diarization.data.simulation import Embeddings
 from hubbub.diarization.model import FILE, Model
+from hubbub.diarization.pipeline.listener import Listener
 from hubbub.diarization.settings import TrainSettings
 from hubbub.diarization.sources import Sources
 from hubbub.diarization.start import estimate_statistics, file_of, first_model
 from hubbub.diarization.trainer import StageContext
 from hubbub.formats.rttm import read_rttm
+from hubbub.formats.run_files import DEFAULTS, edition_of
 from hubbub.runtime.machines import Machines
 from hubbub.training.compute import prepare_process
 from hubbub.training.devices import devices_of, replica_devices
@@ -50,20 +53,24 @@ def train(
     cluster: str | None = None,
     seed: int | None = None,
     redo: bool = False,
+    unlabelled: StrPath | Sequence[StrPath] = (),
 ) -> dict[str, Any]:
     """Train SOND in the run folder ``out``, or go on with it, and return the summary.
 
     Each folder of ``data`` and ``dev`` is a corpus of single speakers, or recordings with RTTM.
     ``config`` is Hubbub's or FunASR's, as a YAML file or a mapping, and ``overrides`` are
     ``key=value`` strings of either. ``preset`` is ``small`` or ``full``. ``cluster`` is a Ray
-    cluster's address.
+    cluster's address. ``unlabelled`` are recordings without references, to adapt to.
     """
     started = time.perf_counter()
     given, held = map(Folders.read, with_splits(paths(data), paths(dev)))
     flags: dict[str, Any] = {"seed": seed, "sync.method": sync, "workers": workers}
     places = {"simulation.turns": turns, "acoustics.rooms": rooms, "acoustics.noises": noises}
     flags |= {name: str(place) for name, place in places.items() if place}
-    found = configure(given, held, Path(init) if init else None, preset, config, overrides, flags)
+    found = configure(
+        given, held, Path(init) if init else None, preset, config, overrides, flags,
+        unlabelled=bool(paths(unlabelled)), edition=edition_of(Path(out)) if out else DEFAULTS,
+    )  # fmt: skip
     settings = found.settings
     if not (out := out or found.out):
         raise HubbubError("name a folder for the run with --out")
@@ -75,7 +82,9 @@ def train(
     if not workers and settings.workers and not cluster:
         workers = max(settings.workers, len(devices_of(device)), 2 if sync else 1)
     devices = replica_devices(machines, device, workers, least=2 if sync else 1)
-    corpora = Corpora(given, held, settings.acoustics, settings.features.sample_rate)
+    corpora = Corpora(
+        given, held, settings.acoustics, settings.features.sample_rate, paths(unlabelled)
+    )
     patterns = list(read_rttm(Path(path)).values()) if (path := settings.simulation.turns) else []
     prepare_process()
     model, unnormalised = first_model(settings, embeds=not settings.data.train.speech)
@@ -122,11 +131,15 @@ class _Recipe:
         embeddings = {} if settings.data.train.speech else self._profiles(shared, bool(simulated))
         for name in simulated:
             self._stage(name, later, partial(stages.on_simulation, sources, embeddings))
+        if settings.refining.epochs and self._can_listen():
+            self._refine(later)
+        if settings.adapting.epochs:
+            self._adapt(later, embeddings)
         if settings.tuning.epochs:
             self._stage("tuning", later, partial(stages.on_real_data, sources, embeddings))
         if not _holds(self._run.path / FILE, self._model):  # which may have tuned thresholds
             self._model.save(self._run.path / FILE)
-        *_, last = self._results.values()
+        *_, last = {}, *(own for name, own in self._results.items() if name != "refining")
         return {
             key: value for key, value in last.items() if key in ("der", "nearest_profile_der")
         } | {
@@ -135,6 +148,38 @@ class _Recipe:
             "workers": len(self._home.devices),
             "sync": settings.sync.method if self._home.shared else None,
         }
+
+    @cached_property
+    def _listener(self) -> Listener:
+        return Listener(self._settings.refining.segmenter or None)
+
+    def _can_listen(self) -> bool:
+        """A run that has heard its conversations needs the first pass no more."""
+        try:
+            return "evidence" in self._run.seconds or bool(self._listener)
+        except HubbubError as error:
+            if self._settings.refining.segmenter:
+                raise
+            log.warning("going on without training the refiner: %s in refining.segmenter", error)
+            return False
+
+    def _refine(self, inputs: dict[str, Any]) -> None:
+        def make(folder: Path) -> dict[str, Any]:
+            ctx = self._ctx(folder)
+            return refining.write_evidence(self._sources, self._listener, ctx, self._model)
+
+        wanted = {"refining.conversations": self._settings.refining.conversations}
+        before = self._run.stage("evidence", inputs | wanted, make)
+        self._stage("refining", inputs, partial(refining.refine, self._run.folder("evidence")))
+        self._results["refining"] = self._results["refining"] | before
+
+    def _adapt(self, inputs: dict[str, Any], embeddings: Embeddings) -> None:
+        def make(folder: Path) -> dict[str, Any]:
+            return adapting.label(self._sources, self._listener, self._ctx(folder))
+
+        sure, labels = self._run.stage("labelling", {}, make), self._run.folder("labelling")
+        self._stage("adapting", inputs, partial(adapting.adapt, self._sources, labels, embeddings))
+        self._results["adapting"] = self._results["adapting"] | sure
 
     def _profiles(self, inputs: dict[str, Any], simulating: bool) -> Embeddings:
         def make(folder: Path) -> None:
@@ -159,7 +204,9 @@ class _Recipe:
 
         # Unless the rate's fall depends on it, a stage can be given more epochs and go on.
         growing = {} if stage.decay == "linear" else {f"{name}.epochs": stage.epochs}
-        inputs = inputs | {name: stage.model_dump(exclude={"epochs"} if growing else None)}
+        inputs = inputs | {
+            name: stage.model_dump(exclude={"segmenter", *["epochs"] * bool(growing)})
+        }
         self._results[name] = run.stage(name, inputs, begin, precious=True, growing=growing)
         self._model = Model.load(run.folder(name))
 

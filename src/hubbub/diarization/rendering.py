@@ -47,7 +47,7 @@ class Renderer:
 
     def batch(self, examples: Sequence[Example], rng: np.random.Generator) -> Batch:
         items = sorted((self._item(example, rng) for example in examples), key=lambda i: -len(i[0]))
-        features, classes, profiles, labels = map(_stacked, zip(*items, strict=True))
+        features, classes, profiles, labels = map(stacked, zip(*items, strict=True))
         return Batch(features, [len(item[0]) for item in items], classes, profiles, labels)
 
     def _item(self, example: Example, rng: np.random.Generator) -> tuple[Array, ...]:
@@ -70,8 +70,11 @@ class Renderer:
         return features, classes_of(labels, self.shape.at_once), profiles, labels
 
 
-def _stacked(arrays: Sequence[Array]) -> Array:
-    stack = np.zeros((len(arrays), *arrays[0].shape), arrays[0].dtype)
+def stacked(arrays: Sequence[Array]) -> Array:
+    """Padded with zeros."""
+    stack = np.zeros(
+        (len(arrays), *map(max, zip(*(a.shape for a in arrays), strict=True))), arrays[0].dtype
+    )
     for index, array in enumerate(arrays):
         stack[index, ...][tuple(map(slice, array.shape))] = array
     return stack

@@ -24,8 +24,9 @@ def ranked(history: History, by: str) -> list[int]:
 
 
 class Selector:
-    def __init__(self, model: Model, settings: Selection, folder: Path) -> None:
-        self._model, self._settings, self._folder = model, settings, folder
+    def __init__(self, model: Model, settings: Selection, folder: Path, part: str = "sond") -> None:
+        """``part`` names the model's network that is being trained."""
+        self._model, self._settings, self._folder, self.part = model, settings, folder, part
 
     def best(self, history: History) -> list[int]:
         return ranked(history, self._settings.by)[: self._settings.keep]
@@ -54,8 +55,8 @@ class Selector:
     def average(self, history: History) -> Model:
         first, *others = map(self.file, self.best(history))
         model = Model.load(first)
-        states = [model.sond.state_dict(), *(Model.load(file).sond.state_dict() for file in others)]
-        model.sond.load_state_dict(averaged(states))
+        parts = [getattr(each, self.part) for each in (model, *map(Model.load, others))]
+        parts[0].load_state_dict(averaged([part.state_dict() for part in parts]))
         return model
 
     def compare(self, history: History, scores: dict[str, float]) -> None:

@@ -1,6 +1,6 @@
 """Every setting of ``hubbub diar train``. The defaults are the small preset."""
 
-from typing import Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -11,6 +11,7 @@ from hubbub.diarization.data.profiles import ProfileAugment
 from hubbub.diarization.data.simulation import Simulation
 from hubbub.diarization.data.streams import Labels, Streams
 from hubbub.diarization.front_end import FrontEnd
+from hubbub.diarization.network.refiner import RefinerShape
 from hubbub.diarization.network.shape import Shape
 from hubbub.diarization.objective import Objective
 from hubbub.features.spec_augment import SpecAugment
@@ -98,6 +99,14 @@ class SpeakerStage(Stage):
     """The scale of the cosine logits."""
 
 
+class RefiningStage(Stage):
+    conversations: int = Field(default=600, ge=0)
+    """Simulated conversations, of 30 or 75 s, that go through the first pass and SOND."""
+    segmenter: str = ""
+    """A copy of the segmenter, as `segmenter.folder` of `diar run`. Else it is fetched."""
+    network: RefinerShape = RefinerShape()
+
+
 class Selection(Settings):
     by: Measure = "der"
     """The dev statistic that ranks epochs, such as `der`, `acc` or `loss`; or `train_loss`."""
@@ -112,6 +121,8 @@ class Selection(Settings):
 
 
 class TrainSettings(Settings):
+    LEGACY: ClassVar[dict[str, Any]] = {"acoustics.telephone_chance": 0}
+
     seed: int = Field(default=0, ge=0)
     """The seed of all random choices."""
     workers: int = Field(default=0, ge=0, le=256)
@@ -130,7 +141,7 @@ class TrainSettings(Settings):
     start: Start = Start()
     data: Data = Data()
     batching: Batching = Batching()
-    simulation: Simulation = Simulation()
+    simulation: Simulation = Simulation(level_decibels=5)
     acoustics: Acoustics = Acoustics()
     spec_augment: SpecAugment = SpecAugment()
     profiles: ProfileAugment = ProfileAugment()
@@ -139,7 +150,11 @@ class TrainSettings(Settings):
         epochs=8, batches=500, batch_size=32, rate=8e-3, warmup=50
     )
     frozen: Stage = Stage(epochs=1, batches=400, batch_size=8, rate=6e-3, warmup=50, decay="none")
-    joint: Stage = Stage(epochs=12, batches=500, batch_size=8, rate=4e-3, warmup=50)
+    joint: Stage = Stage(epochs=8, batches=500, batch_size=8, rate=4e-3, warmup=50)
+    refining: RefiningStage = RefiningStage(
+        epochs=4, batches=400, batch_size=8, rate=4e-3, warmup=50
+    )
+    adapting: Stage = Stage(epochs=2, batches=100, batch_size=8, rate=3e-4, warmup=10)
     tuning: Stage = Stage(epochs=5, batches=0, batch_size=8, rate=3e-4, warmup=10)
     selection: Selection = Selection()
     sync: Sync = Sync()

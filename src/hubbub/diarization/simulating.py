@@ -17,7 +17,7 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.files import StrPath, atomic_folder, check_unused, paths
 from hubbub.base.progress import progress
 from hubbub.base.skips import Skips
-from hubbub.diarization.data.augmentation import Acoustics
+from hubbub.diarization.data.augmentation import NO_AUGMENTATION, Acoustics
 from hubbub.diarization.data.corpora import Corpora, Folders
 from hubbub.diarization.data.simulation import Simulation, Simulator
 from hubbub.diarization.data.turn_taking import TurnPattern, TurnTaking
@@ -41,9 +41,7 @@ class _Settings(Settings):
     sample_rate: int = Field(default=16000, ge=8000, le=48000, multiple_of=100)
     data: _Data = _Data()
     simulation: Simulation = Simulation(speakers=(2, 4), speeds=(1.0,), profile_clips=(4, 4))
-    acoustics: Acoustics = Acoustics(
-        room_chance=0, noise_chance=0, noise_decibels=(15, 25), gain_decibels=(0, 0)
-    )
+    acoustics: Acoustics = NO_AUGMENTATION.model_copy(update={"noise_decibels": (15, 25)})
 
 
 def simulate(

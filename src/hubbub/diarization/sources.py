@@ -1,8 +1,10 @@
 """What each stage trains and validates on, given the run's corpora."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,9 +18,10 @@ from hubbub.diarization.data.example import Source
 from hubbub.diarization.data.recordings import Chunks
 from hubbub.diarization.data.simulation import Conversations, Embeddings, Monologues, Simulator
 from hubbub.diarization.data.streams import Streams, StreamSource
-from hubbub.diarization.data.turn_taking import TurnTaking
+from hubbub.diarization.data.turn_taking import TurnPattern, TurnTaking
 from hubbub.diarization.data.voices import CLIP_SECONDS, Voice
 from hubbub.diarization.settings import Stage, TrainSettings
+from hubbub.features.mixing import Mix, Track
 from hubbub.formats.rttm import Turn
 
 Item = TypeVar("Item")
@@ -27,6 +30,7 @@ Pair = tuple[Source, Source | None]
 
 _SIMULATED_BATCHES = 1000
 _DEV_SECONDS, _DEV_MONOLOGUES = 1200, 256
+_LONG_SECONDS, _DEV_SHARE = (30, 75), 20
 _FEWEST_DEV_VOICES, _FEWEST_TO_HOLD_OUT = 4, {"voices": 24, "recordings": 5}
 
 
@@ -45,6 +49,7 @@ class Sources:
         self._dev_meetings = corpora.meetings(tapes, "dev-recordings")
         if not self._dev_meetings:
             self.meetings, self._dev_meetings = self._split(self.meetings, "recordings", 1)
+        self.unlabelled = corpora.tape(tapes, "unlabelled")
         self.voices = corpora.voices(tapes, "voices")
         self._dev_voices = corpora.voices(tapes, "dev-voices")
         if not self.voices:
@@ -100,12 +105,48 @@ class Sources:
             slots=settings.network.slots,
         )  # fmt: skip
         if not self._dev_voices:
-            return train, self._dev_chunks(stage, embeddings)
+            return train, self.dev_chunks(stage, embeddings)
         natural = settings.simulation.model_copy(update={"speeds": (1.0,), "absent": 0})
         turns = self._turn_taking_among(len(self._dev_voices))
         simulator = Simulator(self._dev_voices, natural, turns, self._augmenter)
         count = min(round(_DEV_SECONDS / settings.data.chunk_seconds / size), count)
         return train, replace(train, batch_count=max(count, 1), simulator=simulator)
+
+    def whole(self, dev: bool) -> tuple[int, Iterator[tuple[Mix, TurnPattern]]]:
+        """Long conversations for the first pass, simulated and real, and their number."""
+        settings, voices = self._settings, self._dev_voices if dev else self.voices
+        count = -(-settings.refining.conversations // (_DEV_SHARE if dev else 1)) * bool(voices)
+        simulators = list(self._long_simulators(voices)) if count else []
+        parts = [
+            (meeting, start, end - start)
+            for meeting in (self._dev_meetings if dev else self.meetings)
+            for start, end in meeting.chunks(_LONG_SECONDS[-1], _LONG_SECONDS[-1])
+        ]
+
+        def items() -> Iterator[tuple[Mix, TurnPattern]]:
+            for number in range(count):
+                rng = np.random.default_rng([settings.seed, dev, number])
+                mix, turns, _ = (own := simulators[number % len(simulators)]).conversation(rng)
+                yield own.with_strays(mix, rng), turns
+            for meeting, start, seconds in parts:
+                span = (round(each * meeting.rate) for each in (start, seconds))
+                samples = meeting.tape.read(meeting.piece, *span)
+                yield Mix(len(samples), (Track(samples),)), meeting.pattern.within(start, seconds)
+
+        return count + len(parts), items()
+
+    def _long_simulators(self, voices: list[Voice]) -> Iterator[Simulator]:
+        """The refiner would learn one kind of turn-taking by heart, so half is always built in."""
+        simulation = self._settings.simulation
+        most = min(simulation.speakers[1], len(voices))
+        for real, seconds in product((self._real_turns, ()), _LONG_SECONDS):
+            with suppress(HubbubError):  # real ones that long may all have more speakers
+                turns = TurnTaking(real, seconds, (min(simulation.speakers[0], most), most), (0, 1))
+                yield Simulator(voices, simulation, turns, self._augmenter)
+
+    @property
+    def _real_turns(self) -> Sequence[Sequence[Turn]]:
+        return self._turns or [meeting.reference.turns or [] for meeting in self.meetings]
 
     def real(self, embeddings: Embeddings) -> Pair:
         settings, data = self._settings, self._settings.data
@@ -116,7 +157,7 @@ class Sources:
             self.meetings, embeddings, self._augmenter, settings,
             shift_seconds=data.shift_seconds, batch_size=settings.tuning.batch_size,
         )  # fmt: skip
-        return train, self._dev_chunks(settings.tuning, embeddings)
+        return train, self.dev_chunks(settings.tuning, embeddings)
 
     @cached_property
     def _turn_taking(self) -> TurnTaking:
@@ -129,12 +170,14 @@ class Sources:
                 f"conversations of {fewest} cannot be made with {voices} speakers and "
                 f"{settings.network.slots} slots: lower simulation.speakers, or add a corpus"
             )
-        real = self._turns or [meeting.reference.turns or [] for meeting in self.meetings]
         return TurnTaking(
-            real, settings.data.chunk_seconds, (fewest, most), settings.simulation.overlap
+            self._real_turns,
+            settings.data.chunk_seconds,
+            (fewest, most),
+            settings.simulation.overlap,
         )
 
-    def _dev_chunks(self, stage: Stage, embeddings: Embeddings) -> Source | None:
+    def dev_chunks(self, stage: Stage, embeddings: Embeddings) -> Source | None:
         if not self._dev_meetings:
             return None
         return Chunks(

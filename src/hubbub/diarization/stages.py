@@ -16,7 +16,7 @@ from hubbub.diarization.data.example import Source
 from hubbub.diarization.data.simulation import Embeddings
 from hubbub.diarization.data.voices import Voice
 from hubbub.diarization.enrolment import embed_voices
-from hubbub.diarization.jobs import SondJob, SpeakerJob
+from hubbub.diarization.jobs import SondJob, SpeakerJob, StageJob
 from hubbub.diarization.model import Model
 from hubbub.diarization.selection import Selector
 from hubbub.diarization.sources import Sources
@@ -68,22 +68,22 @@ def on_simulation(
 def on_real_data(
     sources: Sources, embeddings: Embeddings, ctx: StageContext, model: Model
 ) -> dict[str, Any]:
+    return carefully(ctx, model, *sources.real(embeddings))
+
+
+def carefully(ctx: StageContext, model: Model, train: Source, dev: Source | None) -> dict[str, Any]:
     """A little real data can do harm, so the model is also scored as it was before."""
-    settings, (train, dev) = ctx.settings, sources.real(embeddings)
-    result = _train_sond(ctx, model, train, dev)
+    settings, result = ctx.settings, _train_sond(ctx, model, train, dev)
     if dev and (settings.start.weights or settings.frozen.epochs or settings.joint.epochs):
         sond = copy.deepcopy(model.sond).use(Compute.choose(ctx.devices[0], settings.precision))
         result["der_before"] = 100 * evaluate(SondJob(sond, settings, ctx.stage, ()), dev)["der"]
     return result
 
 
-def _train_sond(
-    ctx: StageContext, model: Model, train: Source, dev: Source | None
+def fit(
+    ctx: StageContext, job: StageJob, selector: Selector, train: Source, dev: Source | None
 ) -> dict[str, Any]:
-    settings, model = ctx.settings, replace(model, sond=copy.deepcopy(model.sond))
-    frozen = [*settings.optimiser.frozen, *(["encoder"] if ctx.folder.name == "frozen" else [])]
-    job = SondJob(model.sond, settings, ctx.stage, frozen)
-    selector = Selector(model, settings.selection, ctx.folder)
+    """Train, and write the average of the best epochs as the stage's model."""
     if dev is None:
         log.warning("there is nothing to validate on, so the last epochs are kept: give --dev")
     trainer = StageTrainer(ctx, job, train, dev, selector)
@@ -98,10 +98,19 @@ def _train_sond(
         return result
     scores = history[best[0] - 1]
     if len(best) > 1:
-        model.sond.load_state_dict(average.sond.state_dict())
+        job.module.load_state_dict(getattr(average, selector.part).state_dict())
         selector.compare(history, scores := evaluate(job, dev))
-    result |= {ours: 100 * scores[name] for name, ours in _REPORTED.items()}
-    if model.embedder:
+    return result | {ours: 100 * scores[name] for name, ours in _REPORTED.items()}
+
+
+def _train_sond(
+    ctx: StageContext, model: Model, train: Source, dev: Source | None
+) -> dict[str, Any]:
+    settings, model = ctx.settings, replace(model, sond=copy.deepcopy(model.sond))
+    frozen = [*settings.optimiser.frozen, *(["encoder"] if ctx.folder.name == "frozen" else [])]
+    job = SondJob(model.sond, settings, ctx.stage, frozen)
+    result = fit(ctx, job, Selector(model, settings.selection, ctx.folder), train, dev)
+    if dev and model.embedder:
         embedder = copy.deepcopy(model.embedder).use(model.sond.compute)
         batches = fixed_batches(dev, job.plain_renderer)
         result["nearest_profile_der"] = 100 * nearest_profile_der(embedder, batches)

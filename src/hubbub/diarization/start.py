@@ -47,10 +47,11 @@ def first_model(settings: TrainSettings, embeds: bool) -> tuple[Model, bool]:
     normalises = shape.normalisation.over == "corpus"
     if statistics and normalises:
         loaded |= _load(sond, _read_statistics(Path(statistics)), statistics)
-    embedder = None
+    ours = [file for file in map(file_of, settings.start.weights) if is_ours(file)]
+    embedder, refiner = None, Model.load(ours[-1]).refiner if ours else None
     if embeds or theirs or settings.start.embedder:
         embedder = _first_embedder(settings, sond, theirs)
-    model = Model(settings.features, settings.data.chunk_seconds, sond, embedder)
+    model = Model(settings.features, settings.data.chunk_seconds, sond, embedder, None, refiner)
     return model, normalises and "normalize.mean" not in loaded
 
 

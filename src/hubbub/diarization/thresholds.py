@@ -6,6 +6,8 @@ from pydantic import Field, field_validator
 
 from hubbub.base.config import Settings
 
+MOST_SPEAKERS = 100
+
 
 class Speech(Settings):
     chance: float = Field(default=0.25, gt=0, lt=1)
@@ -67,6 +69,17 @@ class SondPass(Settings):
     """Whether chunks share the encoder's work. Not done for models that normalise each chunk."""
 
 
+class Refining(Settings):
+    used: bool = True
+    """Whether a model's refiner decides after the segmenter. If not, the rules under `sond` do."""
+    silence: float = Field(default=0.3, ge=0, le=1)
+    """The ends of the first pass's speech are dropped where the probability of any is lower."""
+    add: float = Field(default=0.7, gt=0, le=1)
+    """The probability of one more voice than it counts, from which that is added."""
+    voice: float = Field(default=0.5, ge=0, le=10)
+    """The weight of the first pass's embeddings, beside its posteriors, in choosing who speaks."""
+
+
 class Thresholds(Settings):
     first_pass: Literal["auto", "segmenter", "vad"] = "auto"
     """`auto` takes the segmenter, unless that cannot be had or a threshold of `vad` is changed."""
@@ -79,6 +92,7 @@ class Thresholds(Settings):
     resemblyzer: Distances = Distances()
     encoder: Distances = Distances(linkage=0.3, separation=0.12, doubt=0.4, enrolled=0.45)
     sond: SondPass = SondPass()
+    refiner: Refining = Refining()
 
     @field_validator("embedder")
     @classmethod

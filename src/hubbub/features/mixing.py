@@ -34,6 +34,8 @@ class Mix:
     noise_decibels: float = 0.0
     """The signal-to-noise ratio, in dB."""
     gain: float = 1.0
+    line: Array | None = None
+    """A symmetric impulse response that the whole goes through, such as a telephone's."""
 
     def samples(self, rate: int) -> Array:
         mixed, speaking = np.zeros(self.length, np.float32), np.zeros(self.length, bool)
@@ -44,6 +46,8 @@ class Mix:
         if self.noise is not None and speaking.any():
             noise = np.resize(self.noise.astype(np.float32), self.length)
             mixed += noise * _factor(noise, mixed[speaking]) * amplitude(-self.noise_decibels)
+        if self.line is not None:
+            mixed = scipy.signal.oaconvolve(mixed, self.line.astype(np.float32), "same")
         return mixed * np.float32(self.gain)
 
 
@@ -71,7 +75,7 @@ def synthetic_room(places: int, rate: int, rng: np.random.Generator) -> list[Arr
     responses *= 10 ** (-direct / 20)
     responses[:, 0] = 1
     taps = rate // 250
-    microphone = np.roll(np.fft.irfft(_colours(taps // 2 + 1, rng.uniform(0, 7), rng)), taps // 2)
+    microphone = np.roll(np.fft.irfft(colours(taps // 2 + 1, rng.uniform(0, 7), rng)), taps // 2)
     microphone *= np.hanning(len(microphone))
     return [np.convolve(response, microphone).astype(np.float32) for response in responses]
 
@@ -83,7 +87,7 @@ def synthetic_noise(rate: int, rng: np.random.Generator) -> Array:
     if rng.random() < 0.3:
         noise += rng.laplace(0, 30, length) * (rng.random(length) < 10 ** rng.uniform(0, 2) / rate)
     hertz = np.fft.rfftfreq(length, 1 / rate)
-    shape = _colours(len(hertz), 6, rng) / (hertz + 50) ** rng.uniform(0, 1.3) * (hertz > 0)
+    shape = colours(len(hertz), 6, rng) / (hertz + 50) ** rng.uniform(0, 1.3) * (hertz > 0)
     swells = rng.normal(0, rng.uniform(0, 0.7), int(rng.integers(3, 30)))
     level = np.interp(
         np.arange(length) * len(swells) / length, range(len(swells)), swells, period=len(swells)
@@ -91,7 +95,7 @@ def synthetic_noise(rate: int, rng: np.random.Generator) -> Array:
     return (np.fft.irfft(np.fft.rfft(noise) * shape) * np.exp(level)).astype(np.float32)
 
 
-def _colours(bins: int, decibels: float, rng: np.random.Generator) -> Array:
+def colours(bins: int, decibels: float, rng: np.random.Generator) -> Array:
     """A random gain that is smooth over frequency, and changes faster at the low end."""
     return 10 ** (
         np.interp(np.linspace(0, 25, bins) ** 0.5, range(6), rng.normal(0, decibels, 6)) / 20

@@ -16,7 +16,7 @@ from hubbub.formats.conversations import Conversation, is_annotated, read_conver
 from hubbub.formats.corpora.folder import recordings_in
 from hubbub.formats.corpora.kaldi_folder import read_recordings
 from hubbub.formats.corpora.utterance import Utterance
-from hubbub.formats.corpus import read_corpus, read_inputs
+from hubbub.formats.corpus import read_corpus, read_inputs, whole_recordings
 from hubbub.formats.tape import Tape
 from hubbub.runtime.team import Team
 
@@ -62,7 +62,14 @@ def with_splits(train: list[Path], dev: list[Path]) -> tuple[list[Path], list[Pa
 
 
 class Corpora:
-    def __init__(self, train: Folders, dev: Folders, acoustics: Acoustics, rate: int) -> None:
+    def __init__(
+        self,
+        train: Folders,
+        dev: Folders,
+        acoustics: Acoustics,
+        rate: int,
+        unlabelled: Sequence[Path] = (),
+    ) -> None:
         self._acoustics, self._rate = acoustics, rate
         for name in ("room", "noise"):
             if getattr(acoustics, f"{name}s") and not getattr(acoustics, f"{name}_chance"):
@@ -76,6 +83,9 @@ class Corpora:
         }
         for name, each in self._references.items():
             self._tapes[name] = [Utterance(c.key, c.audio, "") for c in each], audio_cache.whole
+        if unlabelled:
+            whole = [Utterance(key, own, "") for key, own in whole_recordings(unlabelled).items()]
+            self._tapes["unlabelled"] = whole, audio_cache.whole
         self.totals = {name: len(found) for name, (found, _) in self._tapes.items() if found}
 
     @property
@@ -104,20 +114,20 @@ class Corpora:
         return skips
 
     def voices(self, folder: Path, name: str) -> list[Voice]:
-        tape = self._tape(folder, name)
+        tape = self.tape(folder, name)
         return list(map(divisible, voices_on(tape, self._rate))) if tape else []
 
     def meetings(self, folder: Path, name: str) -> list[Meeting]:
-        if not (tape := self._tape(folder, name)):
+        if not (tape := self.tape(folder, name)):
             return []
         by_key = {conversation.key: conversation for conversation in self._references[name]}
         return [Meeting(by_key[key], tape, n, self._rate) for n, (key, _) in enumerate(tape.labels)]
 
     def augmenter(self, folder: Path) -> Augmenter:
-        rooms, noises = self._tape(folder, "rooms"), self._tape(folder, "noises")
+        rooms, noises = self.tape(folder, "rooms"), self.tape(folder, "noises")
         return Augmenter(self._acoustics, self._rate, rooms, noises)
 
-    def _tape(self, folder: Path, name: str) -> Tape | None:
+    def tape(self, folder: Path, name: str) -> Tape | None:
         return Tape(folder / f"{name}.tape") if name in self.totals else None
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -11,6 +11,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from hubbub.base.arrays import Array
 from hubbub.base.config import Range, Settings
+from hubbub.diarization.data import synthesis
 from hubbub.diarization.data.augmentation import Augmenter
 from hubbub.diarization.data.example import Example, labels_of
 from hubbub.diarization.data.turn_taking import TurnPattern, TurnTaking
@@ -19,6 +20,7 @@ from hubbub.features.mixing import Mix, Track, amplitude
 
 _LEVEL = 1500.0  # the root mean square of a voice: 27 dB below full scale
 _SPARE_SAMPLES = 16  # resampling may give a few less
+_STRAY_CHANCE, _BYSTANDER_DECIBELS, _RUSTLE_DECIBELS = 0.6, (16, 36), (3, 30)
 
 Embeddings = Mapping[tuple[str, float], Array]
 """By a voice's name and speed, its enrolment clips' embeddings: (clips, embedding)."""
@@ -89,6 +91,26 @@ class Simulator:
             level = amplitude(rng.uniform(-1, 1) * self.settings.level_decibels)
             tracks.append(Track(samples, spans, role.speed, level * _levelling(samples)))
         return self._augmenter.mix(tracks, round(self.turns.seconds * rate), rng), pattern, roles
+
+    def with_strays(self, mix: Mix, rng: np.random.Generator) -> Mix:
+        """Real recordings have sounds that no reference names: far voices, breath and rustling."""
+        rate, tracks = self._augmenter.rate, list(mix.tracks)
+        for speech, below in ((True, _BYSTANDER_DECIBELS), (False, _RUSTLE_DECIBELS)):
+            if rng.random() >= _STRAY_CHANCE:
+                continue
+            means = rng.uniform(0.5, 6), rng.uniform(0.2, 1.5 if speech else 0.5)  # gap, sound
+            edges = ((rng.exponential(means, (200, 2)) + 0.1).cumsum() * rate).astype(int)
+            spans = tuple((a, b) for a, b in edges.reshape(-1, 2).tolist() if b < mix.length)
+            if not (needed := sum(end - start for start, end in spans)):
+                continue
+            if speech:
+                samples = self.voices[rng.integers(len(self.voices))].speech(needed, rng)
+            else:
+                samples = np.resize(synthesis.noise(rate, rng), needed)
+                samples *= _LEVEL / samples.std()
+            gain = amplitude(-rng.uniform(*below)) * _levelling(samples)
+            tracks.append(Track(samples, spans, 1, gain, tracks[0].room))
+        return replace(mix, tracks=tuple(tracks))
 
     def _role(self, voice: Voice, rng: np.random.Generator) -> Role:
         available = len(voice.enrolled)

@@ -137,7 +137,7 @@ def _audio(report: KeyReport, waveforms: bool) -> None:
             raise ValueError
         return [bounds[0], bounds[-1]]
 
-    off = {"room_chance": 0, "noise_chance": 0, "gain_decibels": (0, 0)}
+    off = {"room_chance": 0, "noise_chance": 0, "telephone_chance": 0, "gain_decibels": (0, 0)}
     report.values |= {f"acoustics.{name}": value for name, value in off.items()}
     if not waveforms:
         for key in ("rir_scp", "noise_scp"):

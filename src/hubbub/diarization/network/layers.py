@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +21,16 @@ class ComputeMixin:
         bias = weight.new_zeros(len(weight)) if bias is None else bias
         rows = self.compute.linear(values.flatten(0, -2), weight, bias)
         return rows.view(*values.shape[:-1], -1)
+
+
+class Placed(nn.Module, ComputeMixin):
+    """A whole network, whose parts share a device and a kind of arithmetic."""
+
+    def use(self, compute: Compute) -> Self:
+        for module in self.modules():
+            if isinstance(module, ComputeMixin):
+                module.compute = compute
+        return self.to(compute.device)
 
 
 class Dense(nn.Linear, ComputeMixin):

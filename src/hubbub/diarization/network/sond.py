@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from hubbub.diarization.network import power_set
-from hubbub.diarization.network.layers import ComputeMixin, by_item, packed, padded, real_frames
+from hubbub.diarization.network.layers import Placed, by_item, packed, padded, real_frames
 from hubbub.diarization.network.post_net import PostNet
 from hubbub.diarization.network.resnet import ResNet
 from hubbub.diarization.network.scorers import ContextScorer, SpeakerEncoder
 from hubbub.diarization.network.shape import STRIDE, Normalisation, Shape
-from hubbub.training.compute import Compute
 
 _LEAST_DEVIATION = 1e-5
 
@@ -48,20 +46,14 @@ class _Normaliser(nn.Module):
         )
 
 
-class Embedder(nn.Module):
+class Embedder(Placed):
     """The speech encoder alone, which makes profiles."""
 
     def __init__(self, shape: Shape, bins: int) -> None:
         super().__init__()
-        self.shape, self.compute = shape, Compute()
+        self.shape = shape
         self.normalize = _Normaliser(shape.normalisation, bins)
         self.encoder = ResNet(shape.encoder, bins)
-
-    def use(self, compute: Compute) -> Self:
-        for module in self.modules():
-            if isinstance(module, ComputeMixin | Embedder):
-                module.compute = compute
-        return self.to(compute.device)
 
     def autocast(self) -> torch.autocast:
         kind = self.compute.device.partition(":")[0]

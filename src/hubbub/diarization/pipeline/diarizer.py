@@ -23,7 +23,6 @@ from hubbub.diarization.pipeline.first_pass import (
 )
 from hubbub.diarization.pipeline.frames import smoothed, spans_of
 from hubbub.diarization.pipeline.inference import ModelEncoder
-from hubbub.diarization.pipeline.local_speakers import LocalSpeakers
 from hubbub.diarization.pipeline.onnx_embedder import OnnxEmbedder
 from hubbub.diarization.pipeline.resemblyzer import Resemblyzer
 from hubbub.diarization.pipeline.segmented_pass import SegmentedPass
@@ -31,14 +30,13 @@ from hubbub.diarization.pipeline.segmenter import Segmenter, weights_file
 from hubbub.diarization.pipeline.sond_pass import sond_pass
 from hubbub.diarization.pipeline.vad import Vad
 from hubbub.diarization.pipeline.waveform import FRAMES_PER_SECOND, Waveform
-from hubbub.diarization.thresholds import Thresholds
+from hubbub.diarization.thresholds import MOST_SPEAKERS, Thresholds
 from hubbub.formats.audio import mono_samples
 from hubbub.formats.corpus import whole_recordings
 from hubbub.formats.rttm import Turn, field
 from hubbub.formats.run_files import own_files
 from hubbub.training.compute import Compute
 
-MOST_SPEAKERS = 100
 _SHORTEST_TURN, _LEAST_ENROLMENT = 0.1, 1.0  # seconds
 
 
@@ -106,15 +104,15 @@ class Pipeline:
         )
         if self.model and found.active.any():
             most = self.bounds[1]
-            result = sond_pass(self.model, waveform, found, self._clips, most, thresholds.sond)
-            found = result.speakers(thresholds.sond)
+            result = sond_pass(self.model, waveform, found, self._clips, most, thresholds)
+            found = result.speakers(thresholds)
         return turns_of(found, taken=list(self._voices))
 
     def first_pass(self, waveform: Waveform, thresholds: Thresholds) -> FirstPass | SegmentedPass:
         encoder = self.encoder(thresholds)
         if thresholds.wants_segmenter and self.segmenter:
-            activity = self.segmenter.activity(waveform)
-            return SegmentedPass(LocalSpeakers(waveform, activity, encoder))
+            refined = bool(self.model and self.model.refiner)
+            return SegmentedPass.of(waveform, self.segmenter, encoder, refined)
         return FirstPass(waveform, self.vad.posteriors(waveform), encoder)
 
     @cached_property
@@ -188,6 +186,4 @@ def _loaded(path: Path, device: str) -> Model:
             f"{path} was trained on ready-made profiles, and so has no encoder to make new ones: "
             "train it on with --init, recordings with RTTM, and --set start.embedder=CHECKPOINT"
         )
-    for part in (model.sond, model.embedder):
-        part.use(Compute.choose(device, "float32"))
-    return model
+    return model.on(Compute.choose(device, "float32"))

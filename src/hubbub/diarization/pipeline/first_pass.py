@@ -30,11 +30,24 @@ class Encoder(Protocol):
 
 
 @dataclass(frozen=True)
+class Grounds:
+    """What the pass with the segmenter went by, for the refiner."""
+
+    states: Array
+    """The segmenter's: (frames of 80 ms, its width)."""
+    count: Array
+    """How many speak in each frame of 10 ms, on average."""
+    scores: Callable[[slice], tuple[Array, Array]]
+    """The segmenter's votes and the weighted cosines in a span: (frames of 10 ms, speakers)."""
+
+
+@dataclass(frozen=True)
 class SpeakerActivity:
     active: Array
     """Who speaks: bool (frames of 10 ms, speakers)."""
     names: list[str | None]
     """Each speaker's name, or None if not enrolled."""
+    grounds: Grounds | None = None
 
 
 def speech_in(posteriors: Array, speech: Speech) -> Array:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from hubbub.base.arrays import Array
+from hubbub.diarization.network.shape import STRIDE
 from hubbub.diarization.pipeline.waveform import FRAMES_PER_SECOND
 
 
@@ -36,3 +37,9 @@ def windows_in(mask: Array, length: int, shift: int) -> Array:
         count = 1 + -(-(end - first - own) // shift)
         found.append(np.linspace(first, end - own, count).round().astype(int)[:, None] + [0, own])
     return np.concatenate(found)
+
+
+def coarse(values: Array) -> Array:
+    """From frames of 10 ms to their means over 80 ms. Truth values give shares."""
+    whole = np.pad(values, [(0, -len(values) % STRIDE), *[(0, 0)] * (values.ndim - 1)])
+    return whole.reshape(-1, STRIDE, *values.shape[1:]).mean(1, np.float32)

@@ -1,6 +1,7 @@
 """A trained model at work on a recording: its encoder's embeddings, and SOND's posteriors."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import starmap
 
 import numpy as np
@@ -69,7 +70,12 @@ class SondInference:
         self.frames = -(-waveform.frames // STRIDE)
         self._length = min(round(model.chunk_seconds / SECONDS_PER_FRAME), self.frames)
         by_chunk = model.front_end.peak or self._sond.shape.normalisation.over == "chunk"
-        self._speech = torch.cat(list(self._blocks())) if encode_once and not by_chunk else None
+        self._once = encode_once and not by_chunk
+
+    @cached_property
+    def speech(self) -> Tensor:
+        """The encoder's vector for each frame."""
+        return torch.cat(list(self._blocks()))
 
     @torch.no_grad()
     def posteriors(self, profiles: Array, expected: Array | None = None) -> Array:
@@ -91,7 +97,7 @@ class SondInference:
             own = starts[first : first + _BATCH]
             chosen = np.tile(np.arange(count), (len(own), 1))
             if count < len(profiles):
-                chosen = np.stack([_nearest(times, s, s + length)[:count] for s in own])
+                chosen = np.stack([nearest(times, s, s + length)[:count] for s in own])
             speech = torch.stack([self._chunk(start) for start in own])
             speakers = sond.compute.tensor(unit(profiles)[chosen])
             logits = sond.decide(speech, [length] * len(own), speakers).logits
@@ -103,7 +109,7 @@ class SondInference:
 
     def _chunk(self, start: int) -> Tensor:
         end = start + self._length
-        return self._encoded(start, end) if self._speech is None else self._speech[start:end]
+        return self.speech[start:end] if self._once else self._encoded(start, end)
 
     def _blocks(self) -> Iterator[Tensor]:
         for start in range(0, self.frames, _BLOCK):
@@ -119,7 +125,7 @@ class SondInference:
         return self._sond.speech(self._sond.compute.tensor(features[None]), [length])[0]
 
 
-def _nearest(times: list[Array], start: int, end: int) -> Array:
+def nearest(times: list[Array], start: int, end: int) -> Array:
     """The speakers in order: by their frames within the chunk, then by their distance from it."""
 
     def remoteness(own: Array) -> float:

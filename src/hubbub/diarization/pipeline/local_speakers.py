@@ -16,14 +16,13 @@ from hubbub.base.arrays import Array
 from hubbub.diarization.data.profiles import unit
 from hubbub.diarization.pipeline.first_pass import Encoder
 from hubbub.diarization.pipeline.frames import windows_in
-from hubbub.diarization.pipeline.segmenter import CHUNK, STEP
+from hubbub.diarization.pipeline.segmenter import CHUNK, STEP, TAPER
 from hubbub.diarization.pipeline.waveform import FRAMES_PER_SECOND, Waveform
 
 LOCAL = 3
 """A chunk's speakers. Speaker s of chunk c is the *local speaker* ``LOCAL * c + s``."""
 
 _WINDOW, _SHIFT, _SHORTEST, _CHANGE = 150, 75, 15, 31  # frames
-_TAPER = np.hamming(CHUNK).astype(np.float32)
 
 
 class LocalSpeakers:
@@ -49,7 +48,7 @@ class LocalSpeakers:
                 return
             own = slice(max(first - start, 0), min(end - start, CHUNK))
             chances = self._activity[number, own].astype(np.float32)
-            yield number, slice(start + own.start, start + own.stop), chances, _TAPER[own]
+            yield number, slice(start + own.start, start + own.stop), chances, TAPER[own]
 
     def votes(self, speakers: Array, count: int, span: slice) -> Array:
         """The mean chances (frames, count) of those whom the local speakers are. -1 is nobody."""

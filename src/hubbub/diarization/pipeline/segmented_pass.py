@@ -7,6 +7,7 @@ clustered, each cluster is searched for a second voice, and both have a say in e
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
+from typing import Self
 
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, linkage
@@ -14,10 +15,13 @@ from scipy.spatial.distance import squareform
 
 from hubbub.base.arrays import Array
 from hubbub.diarization.data.profiles import unit
+from hubbub.diarization.network.shape import STRIDE
 from hubbub.diarization.pipeline.clustering import Bounds, Clustering, margin
-from hubbub.diarization.pipeline.first_pass import SpeakerActivity, names_of
+from hubbub.diarization.pipeline.first_pass import Encoder, Grounds, SpeakerActivity, names_of
 from hubbub.diarization.pipeline.frames import smoothed
 from hubbub.diarization.pipeline.local_speakers import LOCAL, LocalSpeakers
+from hubbub.diarization.pipeline.segmenter import WIDTH, Segmenter
+from hubbub.diarization.pipeline.waveform import Waveform
 from hubbub.diarization.thresholds import Distances, Segmenting, Thresholds
 
 _MOST_CLUSTERED, _BLOCK = 4000, 6000  # linkage is quadratic; frames
@@ -30,6 +34,14 @@ class SegmentedPass:
     """Embeddings are computed once, and then clustered under any thresholds."""
 
     local: LocalSpeakers
+    states: Array
+
+    @classmethod
+    def of(cls, waveform: Waveform, segmenter: Segmenter, encoder: Encoder, states: bool) -> Self:
+        """The segmenter's ``states`` take 46 MB an hour, and only a refiner needs them."""
+        kept = np.zeros((states * -(-waveform.frames // STRIDE), WIDTH), np.float32)
+        activity = segmenter.activity(waveform, kept if states else None)
+        return cls(LocalSpeakers(waveform, activity, encoder), kept)
 
     def speakers(
         self, thresholds: Thresholds, bounds: Bounds, voices: Mapping[str, Array]
@@ -43,7 +55,14 @@ class SegmentedPass:
             everything = np.arange(len(local.windows))
             centroids = self._clustering(everything).centroids(thresholds.distances, bounds)
         names = names_of(centroids, voices, bounds, thresholds.distances.enrolled)
-        return SpeakerActivity(self._active(centroids, settings), names)
+        speakers = self._matched(centroids)
+        cosines = settings.voice * local.window_vectors @ centroids.T
+
+        def scores(span: slice) -> tuple[Array, Array]:
+            return local.votes(speakers, len(centroids), span), local.cover[span] @ cosines
+
+        grounds = Grounds(self.states, local.count, scores)
+        return SpeakerActivity(_active(grounds, len(centroids), settings), names, grounds)
 
     def _candidates(self, settings: Segmenting) -> Array:
         """Average linkage of those who are alone for a second. A chunk's own stay apart."""
@@ -115,18 +134,16 @@ class SegmentedPass:
         found = (self._matched(centroids) == np.arange(len(centroids))[:, None]) @ self.local.shares
         return found / found.sum(0).clip(1e-6)
 
-    def _active(self, centroids: Array, settings: Segmenting) -> Array:
-        local, speakers = self.local, self._matched(centroids)
-        cosines = settings.voice * local.window_vectors @ centroids.T
-        counts = np.add(
-            local.count > settings.speech, local.count > 1 + settings.overlap, dtype=int
-        )
-        active = np.zeros((local.frames, len(centroids)), bool)
-        for first in range(0, local.frames, _BLOCK):
-            span = slice(first, min(first + _BLOCK, local.frames))
-            scores = local.votes(speakers, len(centroids), span) + local.cover[span] @ cosines
-            ranks = np.argsort(np.argsort(-scores, 1), 1)
-            active[span] = (ranks < counts[span, None]) & (scores > 0)
-        for own in active.T if settings.pause else ():
-            own[:] = smoothed(own, settings.pause, 0)
-        return active
+
+def _active(grounds: Grounds, speakers: int, settings: Segmenting) -> Array:
+    count = grounds.count
+    counts = np.add(count > settings.speech, count > 1 + settings.overlap, dtype=int)
+    active = np.zeros((len(count), speakers), bool)
+    for first in range(0, len(count), _BLOCK):
+        votes, cosines = grounds.scores(span := slice(first, min(first + _BLOCK, len(count))))
+        scores = votes + cosines
+        ranks = np.argsort(np.argsort(-scores, 1), 1)
+        active[span] = (ranks < counts[span, None]) & (scores > 0)
+    for own in active.T if settings.pause else ():
+        own[:] = smoothed(own, settings.pause, 0)
+    return active

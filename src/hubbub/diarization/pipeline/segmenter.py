@@ -12,9 +12,11 @@ from torch.nn import functional
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.hub import fetched
+from hubbub.diarization.network.shape import STRIDE
 from hubbub.diarization.pipeline.waveform import FRAMES_PER_SECOND, SHIFT, Waveform
 
 CHUNK, STEP = 10 * FRAMES_PER_SECOND, 250  # frames of 10 ms
+TAPER, WIDTH = np.hamming(CHUNK).astype(np.float32), 256
 
 _NAME, _FILE = "onnx-community/pyannote-segmentation-3.0", "onnx/model.onnx"
 _REVISION = "733a93b6473d019a773298e08cefa686894b1854"
@@ -41,7 +43,7 @@ class Segmenter:
         self._weights = {own.name: torch.tensor(onnx.numpy_helper.to_array(own)) for own in stored}
         self._filters = self._weights["/sincnet/conv1d.0/Concat_2_output_0"]
         self._lstm, state = (
-            nn.LSTM(60, 128, len(_LSTMS), bidirectional=True).eval(),
+            nn.LSTM(60, WIDTH // 2, len(_LSTMS), bidirectional=True).eval(),
             dict[str, Tensor](),
         )
         for layer, number in enumerate(_LSTMS):
@@ -55,24 +57,33 @@ class Segmenter:
         self._lstm.load_state_dict(state)
 
     @torch.no_grad()
-    def activity(self, waveform: Waveform) -> Array:
+    def activity(self, waveform: Waveform, frames: Array | None = None) -> Array:
         """The chance that each chunk's speakers speak: (chunks, frames of 10 ms, 3), in float16.
 
         Chunk n begins at frame ``n * STEP``. The last may reach past the recording's end.
+        ``frames``, zeros of (frames of 80 ms, ``WIDTH``), get the chunks' mean of the last LSTM.
         """
         chunks = 1 + max(-(-(waveform.frames - CHUNK) // STEP), 0)
         found = np.zeros((chunks, CHUNK, 3), np.float16)
+        weights = np.zeros((0 if frames is None else len(frames), 1), np.float32)
         for first in range(0, chunks, _BATCH):
             count = min(_BATCH, chunks - first)
             samples = waveform.span(first * STEP, (first + count - 1) * STEP + CHUNK)
-            chances = self.log_chances(waveform.levelling_gain * torch.from_numpy(samples)).exp()
-            own = chances @ torch.tensor(_MEMBERS, dtype=torch.float32)
+            states = self.states(waveform.levelling_gain * torch.from_numpy(samples))
+            own = self.log_chances(states).exp() @ torch.tensor(_MEMBERS, dtype=torch.float32)
             found[first : first + count] = own[:, _nearest_outputs()].numpy()
+            if frames is not None:
+                for number, each in enumerate(states, first):
+                    _add_to_mean(frames, weights, number * STEP, each)
         return found
 
-    def log_chances(self, samples: Tensor) -> Tensor:
-        """Of nobody, A, B, C, AB, AC and BC in each chunk of the samples: (chunks, 589, 7)."""
-        values = self._lstm(self._convolved(samples).permute(2, 0, 1))[0]
+    def states(self, samples: Tensor) -> Tensor:
+        """Of the last LSTM, in each chunk of the samples: (chunks, 589, ``WIDTH``)."""
+        return self._lstm(self._convolved(samples).permute(2, 0, 1))[0].transpose(0, 1)
+
+    def log_chances(self, states: Tensor) -> Tensor:
+        """Of nobody, A, B, C, AB, AC and BC."""
+        values = states.transpose(0, 1)
         for number, name in enumerate(_LINEARS):
             values = functional.leaky_relu(values) if number else values
             values = values @ self._weights[f"onnx::MatMul_{915 + number}"]
@@ -112,6 +123,16 @@ def _convolution(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     for tap, matrix in enumerate(weight.permute(2, 1, 0).contiguous()):
         total.addmm_(values[tap : tap + count], matrix)
     return total
+
+
+def _add_to_mean(means: Array, weights: Array, start: int, states: Tensor) -> None:
+    """Of a chunk that begins at this frame of 10 ms."""
+    first = -(-start // STRIDE)
+    middles = np.arange(first * STRIDE + STRIDE // 2 - start, CHUNK, STRIDE)[: len(means) - first]
+    around = (_nearest_outputs()[middles, None] + np.arange(-2, 3)).clip(0, _OUTPUTS - 1)
+    span, taper = slice(first, first + len(middles)), TAPER[middles, None]
+    weights[span] += taper
+    means[span] += (states.numpy()[around].mean(1) - means[span]) * taper / weights[span]
 
 
 @cache

@@ -45,6 +45,11 @@ _SOND: Choices = {
     "sond.silence": (0, 0.1, 0.2, 0.35, 0.5),
     "sond.median": (0, 0.4, 0.88),
 }
+_REFINER: Choices = {
+    "refiner.silence": (0, 0.1, 0.3, 0.5),
+    "refiner.add": (0.35, 0.5, 0.7, 0.85, 1),
+    "refiner.voice": (0, 0.2, 0.5, 1, 3),
+}
 _LEAST_GAIN = 0.1  # points: less is no reason to leave a default
 _LITTLE_SPEECH = 600  # seconds
 
@@ -75,8 +80,10 @@ def tune(
     best = min(map(dev.first_pass, _starts(pipeline, plain)), key=lambda found: found[0])
     summary = {"der_before": dev.whole(plain), "first_pass_der": best[0]}
     if pipeline.model:
-        levels = (_changed(best[1], "sond.levelled", levelled) for levelled in (True, False))
-        options = [dev.second_pass(each) for each in levels] + [plain]
+        starts = [_changed(best[1], "sond.levelled", levelled) for levelled in (True, False)]
+        if dev.refines(best[1]):
+            starts = [best[1], *(_changed(each, "refiner.used", False) for each in starts)]
+        options = [dev.second_pass(each) for each in starts] + [plain]
         best = min(((dev.whole(each), each) for each in options), key=lambda found: found[0])
     der, thresholds = best
     if model and pipeline.model:
@@ -121,7 +128,11 @@ class _DevSet:
         return _descend(start, choices, lambda each: self._der(self._first(each)))
 
     def second_pass(self, start: Thresholds) -> Thresholds:
-        return _descend(start, _SOND, self._scorer(start))[1]
+        return _descend(start, _REFINER if self.refines(start) else _SOND, self._scorer(start))[1]
+
+    def refines(self, thresholds: Thresholds) -> bool:
+        model, wanted = self._pipeline.model, thresholds.refiner.used and thresholds.wants_segmenter
+        return bool(wanted and model and model.refiner and self._pipeline.segmenter)
 
     def whole(self, thresholds: Thresholds) -> float:
         return self._scorer(thresholds)(thresholds)
@@ -130,13 +141,11 @@ class _DevSet:
         """Run SOND once, and return a function from thresholds on its posteriors to the DER."""
         first, model, most = self._first(start), self._pipeline.model, self._pipeline.bounds[1]
         results = {
-            key: sond_pass(model, self._waveforms[key], found, {}, most, start.sond)
+            key: sond_pass(model, self._waveforms[key], found, {}, most, start)
             for key, found in first.items()
             if model and found.active.any()
         }
-        return lambda each: self._der(
-            first | {k: v.speakers(each.sond) for k, v in results.items()}
-        )
+        return lambda each: self._der(first | {k: v.speakers(each) for k, v in results.items()})
 
     def _first(self, thresholds: Thresholds) -> dict[str, SpeakerActivity]:
         levelled = thresholds.embedder == "encoder" and thresholds.sond.levelled
