@@ -1,6 +1,6 @@
 """``diar run`` on real recordings and on simulated conversations, by both first passes.
 
-The parts ``sond`` and ``adapted`` take the model of sond_accuracy.py, which is trained first if need be.
+The parts ``sond`` and ``adapted`` take sond_accuracy.py's model, which is trained if need be.
 """
 
 import sys

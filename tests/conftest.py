@@ -25,6 +25,12 @@ def pytest_runtest_setup(item):
         torch.backends.cuda.matmul.allow_tf32 = False  # an earlier test may have trained
 
 
+def pytest_runtest_logreport(report):
+    """A GPU's time may run out before the summary is printed."""
+    if report.failed and "cuda" in report.keywords:
+        print(f"\n{report.longreprtext}", flush=True)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -88,10 +88,10 @@ def retrained(training, trained, folder, *flags):
 def test_cross_entropy_is_as_good_there_and_its_steps_do_not_wait(gpu, training, trained, tmp_path):
     changes = "--set=ce.dropout=0.11", "--set=sequence.passes=0"
     ours = retrained(training, trained, tmp_path, f"--device={gpu.name}", *changes)
-    theirs = json.loads((trained / "summary.json").read_text())
+    steps = gpu.steps() if gpu.simulated else []
+    theirs = retrained(training, trained, tmp_path / "cpu", *changes)  # dropout costs 4% here
     assert ours["ce"]["dev_accuracy"] > 0.95 * theirs["ce"]["dev_accuracy"] and ours["wer"] < 40
     if gpu.simulated:
-        steps = gpu.steps()
         assert sum(bool(step["waits"]) for step in steps) <= 8 < len(steps) / 10  # epochs' starts
         assert median(steps, "up") < 1024 * 40 and not median(steps, "down")
         assert median(steps, "replayed")

@@ -82,7 +82,7 @@ def tune(
     if pipeline.model:
         starts = [_changed(best[1], "sond.levelled", levelled) for levelled in (True, False)]
         if dev.refines(best[1]):
-            starts = [best[1], *(_changed(each, "refiner.used", False) for each in starts)]
+            starts = [best[1], plain, *(_changed(each, "refiner.used", False) for each in starts)]
         options = [dev.second_pass(each) for each in starts] + [plain]
         best = min(((dev.whole(each), each) for each in options), key=lambda found: found[0])
     der, thresholds = best
