@@ -1,4 +1,4 @@
-"""What the graph benchmarks share: the real graphs, and a synthetic one that can be learnt."""
+"""What the graph benchmarks share: the real graphs, and synthetic ones that can be learnt."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from _common import CACHE
+from scipy.spatial import KDTree
 
 from hubbub.base.config import load_settings
 from hubbub.formats.graphs.columns import Columns
@@ -17,6 +18,8 @@ from hubbub.gcn.settings import TrainSettings
 PLANETOID = "cora", "citeseer", "pubmed"
 AMAZON_COAUTHOR = "amazon_photo", "amazon_computers", "coauthor_cs", "coauthor_physics"
 OTHERS = "tolokers", "blogcatalog", "ppi_human"
+HARDER = "minesweeper", "wisconsin", "chameleon", "chameleon_directed", "chameleon_filtered"
+HARDER += "reddit_bans", "prices"
 
 _NODES, _EDGES, _FEATURES, _CLASSES = 169_343, 1_166_243, 128, 40  # of ogbn-arxiv
 _REDUNDANCY = 1.06  # some of the edges that are drawn are loops or repeats
@@ -24,7 +27,15 @@ _COMMUNITY, _DIMENSIONS, _TYPES = 100, 24, 6
 
 
 def path_of(data: Path, name: str) -> Path:
-    return synthetic() if name == "synthetic" else next(data.glob(f"data/graphs/*/{name}.npz"))
+    if name == "synthetic":
+        return synthetic()
+    if name not in ("prices", "chameleon_directed"):
+        return next(data.glob(f"data/graphs/*/{name}.npz"))
+    arrays = prices() if name == "prices" else dict(np.load(path_of(data, "chameleon")))
+    arrays["edge_index"] = arrays.pop("directed_edge_index", arrays["edge_index"])
+    CACHE.mkdir(exist_ok=True)
+    np.savez(CACHE / f"{name}.npz", **arrays)
+    return CACHE / f"{name}.npz"
 
 
 def load(path: Path) -> Graph:
@@ -32,7 +43,7 @@ def load(path: Path) -> Graph:
 
 
 def prepare(graph: Graph, settings: Mapping[str, Any]) -> Prepared:
-    return Prepared.of(graph, Problem.of(graph, load_settings(TrainSettings, settings)))
+    return Prepared.of(graph, Problem.of(graph, load_settings(TrainSettings, settings)).in_form({}))
 
 
 def synthetic(times: int = 1) -> Path:
@@ -67,3 +78,25 @@ def synthetic(times: int = 1) -> Path:
         train_idx=train, val_idx=val, test_idx=test,
     )  # fmt: skip
     return partial.rename(path)
+
+
+def prices(nodes: int = 10_000) -> dict[str, np.ndarray]:
+    """Houses and their eight nearest, with a price that suits trees, and three splits.
+
+    It has steps and products of skewed features, the neighbours' sizes, a hidden effect of the
+    place, and noise. Half of the features mean nothing.
+    """
+    rng = np.random.default_rng(0)
+    place, features = rng.random((nodes, 2)), rng.standard_normal((nodes, 12))
+    near = KDTree(place).query(place, 9)[1][:, 1:]
+    features[:, ::3] = np.exp(1.5 * features[:, ::3])
+    features[:, 1], features[:, 2] = rng.poisson(3, nodes), rng.random(nodes) < 0.2
+    size, rooms, garden, tax, age, view = features.T[:6]
+    price = np.log(size) * (1 + garden) + 2 * (rooms > 3) * (age < 0) - 1.5 * (tax > 2)
+    price += np.sin(3 * view) + 2 * np.log(size)[near].mean(1) + np.sin(9 * place).sum(1) / 2
+    return {
+        "edge_index": np.stack([np.arange(nodes).repeat(8), near.ravel()]),
+        "features": features,
+        "labels": 300 + 40 * (price + rng.normal(0, 0.7, nodes)),
+        "all_splits": rng.choice(3, (3, nodes), p=[0.5, 0.25, 0.25]),
+    }

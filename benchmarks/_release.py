@@ -38,7 +38,7 @@ def run_of(side: str, name: str, *arguments: object) -> dict[str, Any]:
     """The summary and the costs of ``asr train``. The side is ``release`` or ``ours``."""
 
     def train() -> dict[str, Any]:
-        python = "env", f"PYTHONPATH={_source(side)}", sys.executable
+        python = "env", f"PYTHONPATH={source_of(side)}", sys.executable
         command = *python, "-m", "hubbub", "asr", "train", *arguments, "--device=cpu", "--json"
         done = measure(*command, "--out", run)
         costs = {"wall_seconds": done.wall_seconds, "cpu_seconds": done.cpu_seconds}
@@ -53,7 +53,7 @@ def default_run(data: Path, side: str, corpus: str, seed: int) -> dict[str, Any]
     return run_of(side, f"{corpus}-{seed}", *corpus_arguments(data, corpus), f"--seed={seed}")
 
 
-def _source(side: str) -> Path:
+def source_of(side: str) -> Path:
     if side == "ours":
         return ROOT / "src"
     if not (tree := WORK / RELEASE).exists():

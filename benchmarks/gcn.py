@@ -1,9 +1,9 @@
 """A training epoch of Hubbub's GCN against PyG's, on one core.
 
-The headline is `default`: the network, dropout and batches that `hubbub gcn train` chooses for each
-graph. The ten small graphs, whose epochs take milliseconds, are reported apart from the large one.
-`full_batch` and `cluster` are the plain GCN with fixed settings. `command` has no peer: it is the
-whole default command on the smallest graph and the largest, with the score that it reaches.
+The headline is `default`: the network, dropout and batches that the search of `hubbub gcn train`
+chooses for the large graph, whose whole command is timed too. `residual` and `plain` are those two
+forms with their defaults, on every graph. The ten small graphs, whose epochs take milliseconds, are
+reported apart. `full_batch` and `cluster` are the plain GCN with fixed settings.
 
 Both sides train the same network from the same scaled features, with the same dropout and the same
 METIS parts. PyG is timed in each of its forms, and its fastest counts.
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import geometric_mean, median
@@ -22,38 +23,40 @@ import numpy as np
 import torch
 from _common import measure, parser, report, set_up
 from _graphs import AMAZON_COAUTHOR, OTHERS, PLANETOID, load, path_of, prepare
-from _pyg import Batch, Form, Peer, normalised
+from _pyg import Batch, Form, Peer, ResidualPeer, normalised, restricted
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from hubbub.formats.graphs.graph import TRAIN
+from hubbub.gcn.clusters import WIDE
 from hubbub.gcn.dropout import rows_of
+from hubbub.gcn.operations import NumbaOperations
 from hubbub.gcn.partition import parts_of
+from hubbub.gcn.search import form_of
 from hubbub.gcn.sparse import Sparse
-from hubbub.training.compute import prepare_process
+from hubbub.training.compute import Compute, prepare_process
 from hubbub.training.job import ReplicaSpec
 from hubbub.training.replicas.replica import Replica
 
 LARGE = "synthetic"
 GRAPHS = *PLANETOID, *AMAZON_COAUTHOR, *OTHERS, LARGE
-MODES = "default", "full_batch", "cluster"
+MODES = "default", "residual", "plain", "full_batch", "cluster"
 EXTENSIONS = "pyg_lib", "torch_sparse", "torch_scatter"
 DROPOUT, DECAY, ENDLESS = 0.5, 5e-4, 10**6
+FOR_EVER = {"training.epochs": ENDLESS}
 
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
-    parts = *MODES, "command"
-    arguments.add_argument("--only", nargs="+", choices=parts, default=parts, help="these parts")
+    arguments.add_argument("--only", nargs="+", choices=MODES, default=MODES, help="these parts")
     arguments.add_argument(
         "--input-dropout", type=float, default=0.5, help="of the plain GCN, on sparse features"
     )
     options, data = arguments.parse_args(), set_up(kaldi=False)
     details: dict[str, dict] = {}
-    if "command" in options.only:
-        chosen = (name for name in ("cora", LARGE) if name in options.graphs)
-        details["command"] = {name: _command(path_of(data, name)) for name in chosen}
+    if "default" in options.only and LARGE in options.graphs:
+        details["command"] = _command(path_of(data, LARGE))
     prepare_process()  # the allocator's settings, from which PyG gains most
     torch.set_num_threads(1)
     found: dict[str, dict[str, dict]] = {mode: {} for mode in MODES if mode in options.only}
@@ -61,11 +64,14 @@ def main() -> None:
         for name in options.graphs if found else ():
             graph = load(path_of(data, name))
             for mode, results in found.items():
-                results[name] = _compare(graph, _settings(name, mode, options.input_dropout))
+                if mode == "default" and name == LARGE:
+                    results[name] = _compare(graph, details["command"]["settings"] | FOR_EVER)
+                elif mode != "default" and not (mode == "residual" and graph.labels.multi):
+                    results[name] = _compare(graph, _settings(name, mode, options.input_dropout))
     ratios = {}
     for mode, results in found.items():
         every = {name: result["ratio"] for name, result in results.items()}
-        if mode != "default":
+        if mode in ("full_batch", "cluster"):
             ratios[f"{mode}_vs_pyg"] = geometric_mean(every.values())
         if LARGE in every:
             ratios[f"{mode}_large_vs_pyg"] = every.pop(LARGE)
@@ -86,13 +92,15 @@ def _command(path: Path) -> dict:
         "cpu_seconds": done.cpu_seconds,
         "workers": summary["workers"],
         "epochs": summary["epochs"],
+        "settings": form_of(summary),
+        "tried": {trial["name"]: trial["val"].get("accuracy") for trial in summary["trials"]},
         "test": summary["test"][summary["metric"]],
     }
 
 
 def _settings(name: str, mode: str, input_dropout: float) -> dict:
-    if mode == "default":
-        return {"training": {"epochs": ENDLESS}}
+    if mode in ("residual", "plain"):
+        return {"network.kind": mode, "network.labels": mode == "residual"} | FOR_EVER
     large, clustered = name == LARGE, mode == "cluster"
     parts, per_batch = ((1024, 32) if large else (32, 8)) if clustered else (1, 1)
     network = {"layers": 3 if large else 2, "dropout": DROPOUT, "layer_norm": False}
@@ -111,15 +119,23 @@ def _compare(graph, settings: dict) -> dict:
     prepared = prepare(graph, settings)
     problem, job, chosen = prepared.problem, prepared.job, prepared.problem.settings
     hops = chosen.network.layers - chosen.adjacency.precompute
-    features = prepared.inputs
+    features, plain = prepared.view.inputs, chosen.network.kind == "plain"
     if isinstance(features, Sparse):
-        shape = len(graph.nodes), problem.encoding.width
+        shape = len(graph.nodes), prepared.viewer.width
         features = sparse.csr_array(
             (features.values, features.columns, features.starts.astype("i4")), shape
         )
     labels, taught = problem.labels.values, problem.split == TRAIN
     part_of = parts_of(graph.edges, chosen.clusters.parts)
     members = [np.flatnonzero(part_of == part) for part in range(chosen.clusters.parts)]
+    network = job.network("cpu")
+    sizes = [prepared.viewer.width, *map(len, network.biases)]
+    if not plain:  # the stencil's second row for each node
+        assert prepared.viewer.ways == 2 and network.shape.own, "PyG's side has no such form"
+        shape, (starts, columns, weights) = graph.edges.shape, prepared.view.adjacency
+        heard = sparse.csr_array((weights, columns, starts.astype("i4")), (2 * shape[0], shape[1]))[
+            1::2
+        ]
 
     def peer_of(form: Form) -> tuple[Peer, Callable]:
         values = (
@@ -127,22 +143,22 @@ def _compare(graph, settings: dict) -> dict:
             if form.features == "dense" and sparse.issparse(features)
             else features
         )
-        peer = Peer(
-            job.layer_sizes,
-            chosen.network.dropout,
-            chosen.network.input_dropout,
-            chosen.training.weight_decay,
-            layer_norm=chosen.network.layer_norm,
-        )
-        if chosen.clusters.batches == 1:
-            whole = Batch(form, normalised(graph.edges), values, labels, taught, hops)
-            return peer, lambda _: whole
+        terms = chosen.network.dropout, chosen.network.input_dropout, chosen.training.weight_decay
+        if plain:
+            peer = Peer(sizes, *terms, layer_norm=chosen.network.layer_norm)
+        else:
+            peer = ResidualPeer(network.shape, *terms)
+        if form.bf16:
+            peer.use_bf16()
 
         def cut(parts) -> Batch:
             nodes = np.sort(np.concatenate([members[part] for part in parts]))
-            adjacency = normalised(graph.edges[nodes][:, nodes])
-            return Batch(form, adjacency, values[nodes], labels[nodes], taught[nodes], hops)
+            own = normalised(graph.edges[nodes][:, nodes]) if plain else restricted(heard, nodes)
+            return Batch(form, own, values[nodes], labels[nodes], taught[nodes], hops)
 
+        if chosen.clusters.batches == 1:
+            whole = cut(range(chosen.clusters.parts))
+            return peer, lambda _: whole
         return peer, cut
 
     def epochs_of(form: Form) -> Callable[[], object]:
@@ -152,18 +168,20 @@ def _compare(graph, settings: dict) -> dict:
         return lambda: [peer.step(batch_of(parts), usual) for parts in next(plan)]
 
     forms = _forms(graph, features, taught, chosen.adjacency.precompute)
+    if Compute.choose().bf16 and chosen.network.width >= WIDE:
+        forms += [replace(form, bf16=True) for form in forms]
     best = forms[0]
     if len(forms) > 1:
         trials = {form: _race({"pyg": epochs_of(form)}, 0.15, 1)["pyg"] for form in forms}
         best = min(trials, key=trials.__getitem__)
-    _check(prepared, *peer_of(best))
+    _check(prepared, *peer_of(replace(best, bf16=False)))
     ours = Replica(job, ReplicaSpec(0, "cpu", 0)).epochs(job.plan())
     seconds = _race({"hubbub": lambda: next(ours), "pyg": epochs_of(best)}, 2.0, 2)
     return {
         "ratio": seconds["pyg"] / seconds["hubbub"],
         "milliseconds": {side: 1000 * value for side, value in seconds.items()},
         "pyg_form": str(best),
-        "layer_sizes": job.layer_sizes,
+        "network": chosen.network.model_dump(),
         "batches": chosen.clusters.batches,
     }
 
@@ -184,18 +202,13 @@ def _check(prepared, peer: Peer, batch_of: Callable) -> None:
     """With the same weights and no dropout, both must give the same logits on a batch."""
     job = prepared.job
     network, parts = job.start(ReplicaSpec(0, "cpu", 0)).module, next(job.plan())[0]
-    for layer, weight in zip(peer.layers, network.weights, strict=True):
-        layer.lin.weight.data = weight.data.T.contiguous()
-    for norm, gain in zip(peer.norms, network.gains, strict=True):
-        norm.weight.data = gain.data
-    owners = [*peer.norms, *peer.layers[len(peer.norms) :]]
-    for owner, bias in zip(owners, network.biases, strict=True):
-        owner.bias.data = bias.data
+    network.operations = NumbaOperations()  # in float32
+    peer.copy(network)
     (batch,) = job.batches(parts)
-    inputs = rows_of(prepared.inputs, batch.subgraph.nodes, 0.0, 0)
-    theirs = batch_of(parts)
+    inputs = [rows_of(prepared.view.inputs, batch.subgraph.nodes, 0.0, 0)]
+    inputs += [None] * isinstance(peer, ResidualPeer)  # no label is shown
     with torch.no_grad():
-        logits = network(inputs, batch.subgraph), peer.eval()(theirs)[theirs.taught]
+        logits = network(*inputs, batch.subgraph), peer.eval()(batch_of(parts))
     # The two order a batch's nodes differently.
     torch.testing.assert_close(
         *(found.sort(dim=0).values for found in logits), atol=1e-4, rtol=1e-3

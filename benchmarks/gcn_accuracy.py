@@ -1,91 +1,88 @@
-"""Test scores of `hubbub gcn train` with four gossiping workers and otherwise default settings.
+"""Test scores of `hubbub gcn train`, beside logistic regression, boosting and the first release.
 
-They are set beside the published GCN on the citation graphs, and beside full-batch PyG, trained
-to convergence here, on Amazon and Coauthor. The ratios are ours over theirs. It takes half an hour.
+A graph with several splits is run on its first three, and any other with three seeds. Each side
+chooses its options on val. The release is run on the graphs that it was made for. Ratios are ours
+over the better of the two peers, whose scores are cached.
 """
 
 import json
+import sys
 import tempfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from statistics import mean, pstdev
+from statistics import mean
 
-import numpy as np
-import torch
-from _common import CACHE, parser, report, set_up
-from _graphs import AMAZON_COAUTHOR, OTHERS, PLANETOID, load, path_of
-from _pyg import Batch, Form, Peer, normalised
+from _common import CACHE, measure, parser, report, set_up
+from _graphs import AMAZON_COAUTHOR, HARDER, OTHERS, PLANETOID, path_of
+from _release import source_of
+from _tabular import peers
 
-from hubbub import gcn
-from hubbub.formats.graphs.graph import TEST, TRAIN, VALIDATION
-from hubbub.training.compute import prepare_process
+from hubbub.base.files import read_json, write_json
+from hubbub.formats.graphs.columns import Columns
+from hubbub.formats.graphs.reading import read_graph
+from hubbub.gcn.preparation import Problem
+from hubbub.gcn.settings import TrainSettings
 
-GRAPHS = *PLANETOID, *AMAZON_COAUTHOR, *OTHERS
-PUBLISHED = {"cora": 81.5, "citeseer": 70.3, "pubmed": 79.0}  # Kipf and Welling, 2017
-DECAYS, MOST_STEPS, PATIENCE, EVALUATE_EVERY = (5e-4, 0.0), 2000, 150, 10
+OLDER = *PLANETOID, *AMAZON_COAUTHOR, *OTHERS
+SIDES = "ours", "release", "peers"
 
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
-    arguments.add_argument("--seeds", type=int, default=5)
-    arguments.add_argument("--workers", type=int, default=4)
-    arguments.add_argument("--set", action="append", default=[], dest="overrides")
+    arguments.add_argument("--graphs", nargs="+", choices=OLDER + HARDER, default=OLDER + HARDER)
+    arguments.add_argument("--runs", type=int, default=3)
+    arguments.add_argument("--only", nargs="+", choices=SIDES, default=SIDES, help="these sides")
     options, data = arguments.parse_args(), set_up(kaldi=False)
     results, ratios = {}, {}
     for name in options.graphs:
-        runs = [_ours(path_of(data, name), seed, options) for seed in range(options.seeds)]
-        metric = runs[0]["metric"]
-        tests = [run["test"][metric] for run in runs]
-        results[name] = {
-            "metric": metric, "test": mean(tests), "deviation": pstdev(tests),
-            "val": mean(run["val"][metric] for run in runs),
-            "replica_distance": mean(run["replica_distance"] or 0 for run in runs),
-            "seconds": mean(run["seconds"] for run in runs),
-        }  # fmt: skip
-        peer = peer_accuracy(data, name) if name in AMAZON_COAUTHOR else {}
-        if theirs := PUBLISHED.get(name) or peer.get("test"):
-            results[name]["peer"], ratios[name] = peer or theirs, mean(tests) / theirs
+        runs = [
+            _compare(path_of(data, name), name, run, options.only) for run in range(options.runs)
+        ]
+        own = {side: mean(run[side]["test"] for run in runs) for side in runs[0]}
+        if {"ours", "boosting"} <= own.keys():
+            ratios[name] = own["ours"] / max(own["logistic"], own["boosting"])
+        results[name] = own | {"runs": runs}
+        print(name, json.dumps(results[name]), file=sys.stderr, flush=True)
     report(ratios, {"graphs": results}, options.json)
 
 
-def _ours(path: Path, seed: int, options) -> dict:
-    with tempfile.TemporaryDirectory() as run:
-        return gcn.train(
-            path, run, workers=options.workers, device="cpu", seed=seed, overrides=options.overrides
+def _compare(path: Path, name: str, run: int, sides: list[str]) -> dict[str, dict]:
+    fold, found = 1 if name in OLDER else run + 1, {}
+    if "ours" in sides:
+        found["ours"] = _command("ours", path, f"--fold={fold}" if fold > 1 else f"--seed={run}")
+    if "release" in sides and name in OLDER:
+        made = partial(_command, "release", path, f"--seed={run}")
+        found["release"] = _cached(f"release-{name}-{run}", made)
+    if "peers" in sides:
+        found |= _cached(f"peers-{name}-{fold}", partial(_peers, path, fold))
+    return found
+
+
+def _cached(key: str, make: Callable[[], dict]) -> dict:
+    if not (path := CACHE / "graphs" / f"{key}.json").exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, make())
+    return read_json(path)
+
+
+def _peers(path: Path, fold: int) -> dict:
+    graph = read_graph(path, Columns(fold=fold))
+    return peers(graph, Problem.of(graph, TrainSettings()).in_form({}).metric)
+
+
+def _command(side: str, path: Path, flag: str) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        hubbub = "env", f"PYTHONPATH={source_of(side)}", sys.executable, "-m", "hubbub"
+        done = measure(
+            *hubbub, "gcn", "train", path, flag, "--device=cpu", "--json", "--out", folder
         )
-
-
-def peer_accuracy(data: Path, name: str) -> dict:
-    """Of a 64-unit GCN on the raw features, with the weight decay that validation prefers."""
-    if not (path := CACHE / f"pyg-{name}.json").exists():
-        prepare_process()
-        graph = load(path_of(data, name))
-        best = max((_converged(graph, decay) for decay in DECAYS), key=lambda found: found["val"])
-        CACHE.mkdir(exist_ok=True)
-        path.write_text(json.dumps(best))
-    return json.loads(path.read_text())
-
-
-def _converged(graph, decay: float) -> dict:
-    torch.manual_seed(0)
-    features, labels, taught = graph.features.values, graph.labels.values, graph.split == TRAIN
-    dense = features.nnz > 0.1 * np.prod(features.shape)
-    form = Form("dense" if dense else "csr", "csr")
-    values = features.toarray() if dense else features
-    batch = Batch(form, normalised(graph.edges), values, labels, taught, 2)
-    peer = Peer([features.shape[1], 64, len(graph.labels.classes)], 0.5, 0, decay)
-    best = {"val": 0, "step": 0}
-    for step in range(1, MOST_STEPS + 1):
-        peer.train().step(batch, taught.sum())
-        if step % EVALUATE_EVERY == 0:
-            with torch.no_grad():
-                right = 100.0 * (peer.eval()(batch).argmax(dim=1).numpy() == labels)
-            val, test = (right[graph.split == part].mean() for part in (VALIDATION, TEST))
-            if val > best["val"]:
-                best = {"val": val, "test": test, "step": step, "weight_decay": decay}
-            elif step - best["step"] >= PATIENCE:
-                break
-    return best
+    summary = json.loads(done.output)
+    scores = {name: summary[name][summary["metric"]] for name in ("val", "test")}
+    tried = {
+        trial["name"]: trial["val"].get(summary["metric"]) for trial in summary.get("trials", ())
+    }
+    return scores | {"seconds": done.wall_seconds, "form": summary.get("form"), "tried": tried}
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def main() -> None:
         "even_vs_allreduce": rate["gossip"] / rate["allreduce"],
         "two_vs_one": seconds["one"] / seconds["gossip"],
         "straggler_throughput_vs_one": rate["gossip_straggler"] / rate["one"],
-        "straggler_time_to_accuracy_vs_one": seconds["one"] / seconds["gossip_straggler"],
+        "straggler_vs_alone": seconds["one"] / seconds["gossip_straggler"],
     }
     # Gossip adds the two workers' speeds; all-reduce runs both at the straggler's.
     details["ratio_that_the_sleep_implies"] = (1 + 1 / SLOWDOWN) / (2 / SLOWDOWN)

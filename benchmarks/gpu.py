@@ -222,7 +222,9 @@ def gcn(device: str, small: bool) -> Work:
         "labels": np.arange(nodes) * 40 // nodes,
     }
     graph = read_graph(arrays, GraphSettings().columns)
-    job = Prepared.of(graph, Problem.of(graph, GraphSettings(training={"epochs": 10**6}))).job
+    job = Prepared.of(
+        graph, Problem.of(graph, GraphSettings(training={"epochs": 10**6})).in_form({})
+    ).job
     epochs = Replica(job, ReplicaSpec(0, device, 0)).epochs(job.plan())
     return lambda: _finite(next(epochs).work) or nodes
 

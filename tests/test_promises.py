@@ -230,6 +230,25 @@ def test_a_stored_model_keeps_its_rules(opened):
     }
 
 
+def test_a_stored_residual_model_predicts_and_its_run_is_done(opened, caplog):
+    answers, tables = opened("gcn-2"), {"features": "nodes.csv"}
+    with caplog.at_level("INFO", "hubbub"):
+        gcn.train("edges.csv", "run", labels="nodes.csv", config="run/config.yaml", **tables)
+    assert "search: already done" in caplog.text and "training: already done" in caplog.text
+    for model in ("run", "residual.safetensors"):
+        found = gcn.predict(model, "edges.csv", **tables)
+        np.testing.assert_allclose(found.labels, answers[model], atol=1e-2)
+
+
+def test_a_stored_graph_run_is_done_by_its_own_command_without_a_search(opened, caplog):
+    opened("gcn-1")
+    config = yaml.safe_load(Path("run/config.yaml").read_text())
+    del config["adjacency"], config["network"]["layers"], config["network"]["dropout"]
+    with caplog.at_level("INFO", "hubbub"):
+        assert gcn.train("graph.npz", "run", config=config, device="cpu")["form"] == "plain"
+    assert "training: already done" in caplog.text
+
+
 def test_a_stored_graph_model_predicts_and_a_stopped_run_ends_as_it(opened, caplog):
     answers = opened("gcn-1")
     with caplog.at_level("INFO", "hubbub"):

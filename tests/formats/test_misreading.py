@@ -228,13 +228,16 @@ def labelled(value):
         ({"e.csv": "".join(f"{n} 1 {9999 * n}\n" for n in range(30))}, "times or weights"),
         ({"e.gexf": "<?xml ?>"}, "is GEXF"),
         ({"e.txt": "%%MatrixMarket matrix\n2 2 1\n1 2 1"}, "is Matrix Market"),
-        ({"e.parquet": "PAR1"}, "is Parquet"),
+        ({"e.parquet": "PAR1"}, "e.parquet cannot be read"),
         ({"e.csv": RING, "features": '{"0": [2, 11]}'}, "is JSON"),
         ({"e.csv": RING, "features": "node;x;y\n0;12.500;1,5"}, "'12.500' may be 12500"),
-        ({"e.csv": RING, "features": 'node,feat\n0,"1.5, -0.4, 3"'}, "several numbers in a cell"),
+        (
+            {"e.csv": RING, "features": 'node,f\n0,"1.5, -0.4, 3"\n1,"1, 2"'},
+            ":3: .* 2 numbers here",
+        ),
         ({"e.csv": RING, "features": "node,train_mask,x\n0,True,1"}, "is a split"),
         ({"e.csv": RING, "labels": "node,label\nn1,x\nn2,y\n3,x"}, "like 'n1'.* like '0'"),
-        ({"e.csv": RING, "labels": labelled(lambda n: 100.5 + n)}, "regression"),
+        ({"e.csv": RING, "labels": labelled(lambda n: f"n{n}")}, "may be ids"),
     ],
 )
 def test_a_graph_that_makes_no_sense_is_refused(files, message):
@@ -244,11 +247,9 @@ def test_a_graph_that_makes_no_sense_is_refused(files, message):
 
 
 def test_arrays_that_make_no_sense_are_refused():
-    frame = type("DataFrame", (), {"columns": []})()
     for graph, more, message in (
         ({"edge_index": [[0], [900_000_000]]}, {}, "1 edges among 900000001 nodes"),
-        (frame, {}, "is a data frame"),
-        ("e.csv", {"labels": frame}, "cannot be a DataFrame"),
+        ("e.csv", {"labels": [0, 1]}, "the labels cannot be a list"),
     ):
         with pytest.raises(HubbubError, match=message):
             gcn.train(graph, "run", **more)

@@ -16,6 +16,7 @@ from hubbub.gcn.scaling import Scaling
 from hubbub.gcn.settings import Adjacency
 from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.subgraph import SubgraphBuilder, normalised
+from hubbub.gcn.view import View
 
 BACK_ENDS = [
     ("cpu", NumbaOperations),
@@ -170,7 +171,7 @@ def test_layer_by_layer_in_memory_or_on_disk_is_the_network(memory, device, oper
         (True, adjacency.times(features)),
     ):
         _, *found = zip(
-            *Inference(network, adjacency, inputs, mixed, memory).blocks(True), strict=True
+            *Inference(network, View(adjacency, inputs, mixed), memory).blocks(True), strict=True
         )
         for blocks, whole in zip(found, expected, strict=True):
             np.testing.assert_allclose(np.concatenate(blocks), whole.detach(), atol=1e-4)
@@ -179,7 +180,7 @@ def test_layer_by_layer_in_memory_or_on_disk_is_the_network(memory, device, oper
 def test_inference_holds_far_less_than_a_layer():
     rng, nodes = np.random.default_rng(0), 60_000
     adjacency = normalised(Sparse.of(random_edges(rng, nodes, nodes)), Adjacency())
-    arguments = network_of([4, 128, 128, 2]), adjacency, rng.random((nodes, 4), "f4"), False
+    arguments = network_of([4, 128, 128, 2]), View(adjacency, rng.random((nodes, 4), "f4"))
 
     def peak(memory):
         tracemalloc.start()

@@ -13,7 +13,7 @@ from hubbub.gcn import evaluation, partition
 from support.commands import hubbub
 from support.graphs import planted, read, write
 
-QUICK = {"training": {"epochs": 60}}
+QUICK = {"training": {"epochs": 60}, "network": {"kind": "plain"}}
 
 
 def train(graph, out, *overrides, **options):
@@ -80,6 +80,12 @@ def test_from_tables_to_predictions_with_ids_unchanged(caplog, tmp_path):
         ["clusters.parts=1000", "clusters.per_batch=60"],
         ["clusters.parts=50", "clusters.per_batch=25", "adjacency.precompute=false"],
         ["network.layers=1"],
+        [
+            "network.kind=residual",
+            "network.labels=true",
+            "clusters.parts=30",
+            "clusters.per_batch=15",
+        ],
         ["network.layers=6", "adjacency.normalisation=row", "adjacency.diagonal=1"],
     ],
 )
@@ -111,19 +117,20 @@ def test_the_smallest_graphs(tmp_path):
     assert (found.nodes, found.labels) == (["a", "b"], ["no", "yes"])
 
 
-@pytest.mark.parametrize("most", [1000, 100])
-def test_without_features_the_edges_decide(tmp_path, caplog, monkeypatch, most):
+@pytest.mark.parametrize(("most", "kind"), [(1000, "plain"), (100, "plain"), (1000, "null")])
+def test_without_features_the_edges_decide(tmp_path, caplog, monkeypatch, most, kind):
     monkeypatch.setattr("hubbub.gcn.encoding._MOST_EMBEDDINGS", most)
     monkeypatch.setattr("hubbub.gcn.encoding._NODES_AN_EMBEDDING", 10)
     graph = planted(300) | {"features": None}
     with caplog.at_level(logging.INFO, "hubbub"):
-        assert train(graph, tmp_path)["test"]["accuracy"] > 85
+        assert train(graph, tmp_path, f"network.kind={kind}")["test"]["accuracy"] > 85
     assert "there are no features" in caplog.text
     grown = {"edge_index": np.hstack([graph["edge_index"], [[300] * 3, [1, 4, 7]]])}
     assert gcn.predict(tmp_path, grown).labels[300] == 1
 
 
-def test_multi_label_from_pygs_data(pyg, tmp_path):
+@pytest.mark.parametrize("form", [[], ["network.kind=residual", "network.labels=true"]])
+def test_multi_label_from_pygs_data(pyg, tmp_path, form):
     graph = planted(300)
     labels = np.array([[1, 0, 0, 1], [0, 1, 0, 1], [0, 0, 1, 0]])[graph["labels"]]
     test = torch.arange(300) >= 200
@@ -133,14 +140,15 @@ def test_multi_label_from_pygs_data(pyg, tmp_path):
         train_mask=~test,
         test_mask=test,
     )
-    summary = train(data, tmp_path)
+    summary = train(data, tmp_path, *form)
     found = gcn.predict(tmp_path, data)
     chosen = np.array([[label in own for label in found.classes] for own in found.labels])[200:]
     f1 = 200 * np.sum(chosen * labels[200:]) / (chosen.sum() + labels[200:].sum())
     assert summary["test"]["micro_f1"] == pytest.approx(f1) and f1 > 90
 
 
-def test_test_labels_have_no_effect_and_a_seed_repeats(tmp_path):
+def test_test_labels_have_no_effect_and_a_seed_repeats(tmp_path, monkeypatch):
+    monkeypatch.setitem(QUICK, "network", {"kind": "residual", "labels": True})
     graph = planted() | {"train_idx": np.arange(60), "test_idx": np.arange(60, 120)}
     train(graph, tmp_path / "a")
     graph["labels"][60:] = 0
@@ -207,7 +215,8 @@ def test_four_gossiping_workers_learn_cora(data, tmp_path):
     cora = data / "data/graphs/planetoid/cora.npz"
     summary = json.loads(
         hubbub(
-            "gcn", "train", cora, "--out", tmp_path, "--workers", 4, "--device", "cpu", "--json"
+            *("gcn", "train", cora, "--out", tmp_path, "--workers", 4, "--device", "cpu", "--json"),
+            "--set=network.kind=plain",
         ).stdout
     )
     assert summary["test"]["accuracy"] > 79 and 0 < summary["replica_distance"] < 0.5

@@ -13,7 +13,7 @@ class Peer:
 
     def __init__(self, network, rank, weights, exchange, generation=0):
         self.network, self.rank, self.weights, self.heard = network, rank, weights, []
-        self.mailbox = deque()
+        self.mailbox, self.pace = deque(), 1.0
         self.gossip = Gossip(self, self, exchange, network.rng, generation)
 
     def send(self, rank, letter):
@@ -73,13 +73,15 @@ class Network:
         return np.ptp([self.peers[rank].weights for rank in ranks], axis=0).max()
 
     def total(self):
-        return sum(peer.weights for peer in self.peers)
+        return sum(peer.pace * peer.weights for peer in self.peers)
 
 
 @pytest.mark.parametrize("deaths", [False, True])
 def test_no_interleaving_blocks_and_without_deaths_the_mean_is_kept(deaths):
     for seed in range(1500):
         network = Network(seed, 2 + seed % 5, refusals=0.2 * (seed % 2))
+        for peer in network.peers if seed % 3 else ():
+            peer.pace = network.rng.uniform(0.25, 1)
         rng, frozen, expected = network.rng, set(), network.total()
         delivery = rng.choice([0.05, 0.3, 1])
         for rank, luck in zip(
@@ -92,7 +94,7 @@ def test_no_interleaving_blocks_and_without_deaths_the_mean_is_kept(deaths):
             elif rank in network.living - frozen:
                 step = rng.normal(size=3)
                 network.peers[rank].weights += step
-                expected += step
+                expected += network.peers[rank].pace * step
                 network.peers[rank].act(begins=luck < 0.7)
             network.deliver(delivery)
         assert network.most_waiting <= 2, seed
@@ -121,9 +123,11 @@ def test_the_others_agree_while_most_are_frozen_and_all_do_afterwards():
     np.testing.assert_allclose(network.total(), before)
 
 
-def test_letters_that_cross_are_one_exchange():
+@pytest.mark.parametrize("pace", [1, 4])
+def test_letters_that_cross_are_one_exchange_in_which_the_faster_counts_for_more(pace):
     network = Network(0, 2)
-    middle = network.total() / 2
+    network.peers[0].pace = pace
+    middle = (pace * network.peers[0].weights + network.peers[1].weights) / (pace + 1)
     for peer in network.peers:
         peer.act(begins=True)
     network.deliver()

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,14 +11,26 @@ import typer
 from hubbub import gcn
 from hubbub.cli import options
 
-app = options.command_group("Classify the nodes of a graph with a Cluster-GCN.")
+app = options.command_group("Learn classes or quantities of a graph's nodes.")
+
+
+_NAMES = {
+    "accuracy": "accuracy", "roc_auc": "ROC AUC", "micro_f1": "micro-F1", "macro_f1": "macro-F1",
+    "average_precision": "average precision", "precision": "precision", "recall": "recall",
+    "r2": "R²", "mean_error": "mean error",
+}  # fmt: skip
+
+
+class Task(StrEnum):
+    classification = "classification"
+    regression = "regression"
 
 
 def _column(flag: str, description: str) -> Any:
     return typer.Option(flag, metavar="COLUMN", help=description)
 
 
-Graph = Annotated[Path, typer.Argument(help="An edge list, an .npz file or an OGB folder.")]
+Graph = Annotated[Path, typer.Argument(help="An edge list, an .npz file, an OGB or DGL folder.")]
 Features = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A row a node, or node,feature,value triples.")
 ]
@@ -47,6 +60,10 @@ def train(
         list[str] | None, _column("--categorical", "Numbers that are categories. Repeatable.")
     ] = None,
     ignore: Annotated[list[str] | None, _column("--ignore", "Not a feature. Repeatable.")] = None,
+    task: Annotated[Task | None, typer.Option(help="What labels that are numbers mean.")] = None,
+    fold: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Which of several splits is used.")
+    ] = None,
     config: options.Config = None,
     overrides: options.Overrides = None,
     workers: Annotated[
@@ -60,10 +77,10 @@ def train(
     redo: options.Redo = False,
     as_json: options.Json = False,
 ) -> None:
-    """Train a node classifier on a graph in which some nodes are labelled."""
+    """Find and train the network that suits a graph in which some nodes are labelled."""
     named = _as_overrides(
         source=source, target=target, weight=weight, node=node, labels=label,
-        categorical=categorical, ignored=ignore,
+        categorical=categorical, ignored=ignore, task=task, fold=fold,
     )  # fmt: skip
     summary = gcn.train(
         graph, out, features=features, labels=labels, split=split, config=config,
@@ -72,7 +89,11 @@ def train(
     )  # fmt: skip
     use = ["hubbub gcn predict", shlex.join(map(str, (out, graph)))]
     use += ["--features", shlex.quote(str(features))] if features else []
-    lines = [*_scores(summary), f"To use the model: {' '.join(use)} --out predictions.csv"]
+    lines = [
+        *_trials(summary),
+        *_scores(summary),
+        f"To use the model: {' '.join(use)} --out predictions.csv",
+    ]
     options.show(summary, as_json, "\n".join(lines))
 
 
@@ -80,8 +101,11 @@ def train(
 def predict(
     model: Annotated[Path, typer.Argument(help="A run folder.")],
     graph: Graph,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .tsv file to write.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv, .tsv or .parquet file.")],
     features: Features = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Known labels, in place of the training's.")
+    ] = None,
     embeddings: Annotated[
         bool, typer.Option("--embeddings", help="Add the last hidden layer's columns.")
     ] = False,
@@ -100,7 +124,7 @@ def predict(
     """Write every node's label and probabilities. The graph may be a new one."""
     named = _as_overrides(source=source, target=target, weight=weight, node=node)
     gcn.write_predictions(
-        model, graph, out, features=features, overrides=[*(overrides or ()), *named],
+        model, graph, out, features=features, labels=labels, overrides=[*(overrides or ()), *named],
         embeddings=embeddings, device=device, exact_ids=exact_ids,
     )  # fmt: skip
 
@@ -112,11 +136,28 @@ def _as_overrides(**columns: Any) -> list[str]:
     ]
 
 
+def _score(key: str, value: float) -> str:
+    return f"{_NAMES[key]} " + (f"{value:.4g}" if key in ("r2", "mean_error") else f"{value:.2f}%")
+
+
+def _trials(summary: dict[str, Any]) -> list[str]:
+    metric, lines = summary["metric"], ["Forms of network, each trained briefly, on val:"]
+    for trial in summary["trials"]:
+        name = "features alone" if trial["name"] == "features" else trial["name"]
+        score = _score(metric, trial["val"][metric]) if trial["val"] else "diverged"
+        lines.append(f"  {name:15} {score}" + "  (chosen)" * (trial["name"] == summary["form"]))
+    return lines if summary["trials"] else []
+
+
 def _scores(summary: dict[str, Any]) -> list[str]:
-    names = {"accuracy": "accuracy", "roc_auc": "ROC AUC", "micro_f1": "micro-F1"}
-    return [
+    keys = dict.fromkeys([summary["metric"], *_NAMES])
+    lines = [
         f"{name} ({summary['split'][name]} nodes): "
-        + ", ".join(f"{names[key]} {value:.2f}%" for key, value in scores.items() if key in names)
+        + ", ".join(_score(key, scores[key]) for key in keys if key in scores)
         for name in ("val", "test")
         if (scores := summary[name])
     ]
+    if lines and (positive := summary.get("positive_class")) is not None:
+        threshold = summary["val"].get("threshold", 0.5)
+        lines.append(f"Precision and recall are of '{positive}', given above p = {threshold:.3g}.")
+    return lines

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import NoReturn, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -40,6 +40,11 @@ _DOTTED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 def plain(name: str) -> str:
     """A column's name without case and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
+
+
+def is_missing(cell: str) -> bool:
+    """Whether it says so, where a number or a date belongs."""
+    return cell in MISSING or cell.casefold() in ("", "?", "na", "n/a", "nan", "null", "none")
 
 
 def is_number(cell: str) -> bool:
@@ -110,6 +115,10 @@ class Table:
             self.refuse(self.first[0], f"there is no column '{wanted}', only {held}: check {flag}")
         return int(wanted) - 1
 
+    def restored(self, column: int, cells: list[str]) -> list[Any]:
+        """Ids or classes from a column, in the type that they were given in."""
+        return cells
+
     def find(self, words: Iterable[str]) -> int | None:
         """The column named by the earliest of these plain words."""
         names = list(map(plain, self.names or ()))
@@ -156,23 +165,38 @@ class Table:
             rows = list(self._cells(rest, mark, True, chain(rest, self._lines)))
 
     def numbers(
-        self, lines: list[int], rows: list[list[str]], columns: Sequence[int], cure: str
+        self,
+        lines: list[int],
+        rows: list[list[str]],
+        columns: Sequence[int],
+        cure: str,
+        gaps: bool = False,
     ) -> Array:
-        """The columns as float32 (rows, columns). Anything but a finite number is refused."""
+        """The columns as float32 (rows, columns). Anything but a finite number is refused.
+
+        With ``gaps``, a missing one is NaN.
+        """
         first, end = columns[0], columns[-1] + 1
         adjacent = end - first == len(columns)
         cells = [row[first:end] if adjacent else [row[at] for at in columns] for row in rows]
-        return self._numbers(lines, cells, columns, cure)
+        return self._numbers(lines, cells, columns, cure, gaps)
 
-    def column_of_numbers(self, lines: list[int], cells: list[str], at: int, cure: str) -> Array:
+    def column_of_numbers(
+        self, lines: list[int], cells: list[str], at: int, cure: str, gaps: bool = False
+    ) -> Array:
         with suppress(ValueError), np.errstate(over="ignore"):
             values = np.fromiter(map(float, cells), np.float32, len(cells))
             if np.isfinite(values).all() and not self._decimal_commas:
                 return values
-        return self._numbers(lines, [[cell] for cell in cells], [at], cure)[:, 0]
+        return self._numbers(lines, [[cell] for cell in cells], [at], cure, gaps)[:, 0]
 
     def _numbers(
-        self, lines: list[int], cells: list[list[str]], columns: Sequence[int], cure: str
+        self,
+        lines: list[int],
+        cells: list[list[str]],
+        columns: Sequence[int],
+        cure: str,
+        gaps: bool = False,
     ) -> Array:
         if self._decimal_commas:
             self._refuse_thousands(lines, cells)
@@ -181,7 +205,14 @@ class Table:
                 values = np.array(cells, np.float32)
             except ValueError:
                 values = np.array([list(map(self._number, row)) for row in cells], np.float32)
-        if not (finite := np.isfinite(values)).all():
+        finite = np.isfinite(values)
+        for row, at in np.argwhere(~finite).tolist() if gaps else ():
+            # Between spaces, there is no telling which cell of a short row is the empty one.
+            finite[row, at] = is_missing(cells[row][at]) and (self.delimiter, cells[row][at]) != (
+                " ",
+                "",
+            )
+        if not finite.all():
             row, at = divmod(int(finite.argmin()), len(columns))
             found = f"holds '{cells[row][at]}'" if cells[row][at] else "is empty"
             self.refuse(

@@ -3,10 +3,11 @@
 import numpy as np
 
 from hubbub.base.arrays import Array
-from hubbub.base.kernel import inlined, kernel
+from hubbub.base.kernel import inlined, kernel, vector_kernel
 from hubbub.gcn.sparse import Sparse
 
 _U32 = np.uint32
+_EPSILON = 1e-5
 
 
 @inlined
@@ -43,6 +44,54 @@ def activation_gradient(gradient: Array, outputs: Array, rate: float) -> Array:
         for column in range(len(total)):
             total[column] += own[column]
     return total
+
+
+@vector_kernel
+def normalise(
+    values: Array, gain: Array, bias: Array, rate: float, seed: int, outputs: Array
+) -> Array:
+    """Layer norm, ReLU and dropout of (nodes, width). Returns each row's mean and 1 / deviation."""
+    dropped, scale, zero = _U32(rate * 2.0**32), np.float32(1 / (1 - rate)), np.float32(0)
+    width, moments = values.shape[1], np.empty((len(values), 2), np.float32)
+    for row in range(len(values)):
+        total = squares = zero
+        for column in range(width):
+            total += values[row, column]
+        mean, first = total / np.float32(width), _U32(seed + row * width)
+        for column in range(width):
+            squares += (values[row, column] - mean) * (values[row, column] - mean)
+        shrink = np.float32(1) / np.sqrt(squares / np.float32(width) + np.float32(_EPSILON))
+        moments[row, 0], moments[row, 1] = mean, shrink
+        for column in range(width):
+            value = (values[row, column] - mean) * shrink * gain[column] + bias[column]
+            factor = scale if _keeps(_U32(first + _U32(column)), dropped) else zero
+            outputs[row, column] = zero if value <= zero else value * factor
+    return moments
+
+
+@vector_kernel
+def normalisation_gradient(
+    gradient: Array, values: Array, outputs: Array, moments: Array, gain: Array, rate: float
+) -> tuple[Array, Array]:
+    """Turn the outputs' gradient into the inputs', in place. Returns the gain's and the bias's."""
+    scale, zero, width = np.float32(1 / (1 - rate)), np.float32(0), values.shape[1]
+    by_gain, by_bias = np.zeros(width, np.float32), np.zeros(width, np.float32)
+    for row in range(len(values)):
+        mean, shrink = moments[row, 0], moments[row, 1]
+        total = along = zero
+        for column in range(width):
+            gradient[row, column] *= scale if outputs[row, column] > zero else zero
+        for column in range(width):
+            by_gain[column] += gradient[row, column] * (values[row, column] - mean) * shrink
+            by_bias[column] += gradient[row, column]
+        for column in range(width):
+            total += gradient[row, column] * gain[column]
+            along += gradient[row, column] * gain[column] * (values[row, column] - mean)
+        total, along = total / np.float32(width), along * shrink * shrink / np.float32(width)
+        for column in range(width):
+            own = gradient[row, column] * gain[column] - total
+            gradient[row, column] = shrink * (own - along * (values[row, column] - mean))
+    return by_gain, by_bias
 
 
 def rows_of(features: Array | Sparse, nodes: Array, rate: float, seed: int) -> Array | Sparse:

@@ -1,6 +1,6 @@
 """From a graph's features, or its lack of them, to the inputs that a network was trained on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.formats.graphs.graph import Features, Graph, one_hot
+from hubbub.gcn.gaps import Gaps
 from hubbub.gcn.partition import parts_of
 from hubbub.gcn.scaling import SPARSE_UP_TO, Scaling
 from hubbub.gcn.sparse import Sparse
@@ -27,20 +28,25 @@ class Encoding:
     categorical: list[str]
     embedding_of: Array | None
     """Without features: the input that stands for each named node."""
+    gaps: Gaps
 
     @classmethod
     def of(cls, graph: Graph, scaled: bool) -> Self:
         if features := graph.features:
-            return cls(
-                Scaling.of(features.values, scaled), features.names, features.categorical, None
-            )
+            gaps = Gaps.of(features.values)
+            if len(gaps.flagged):
+                lacking = [features.names[at] if features.names else str(at) for at in gaps.flagged]
+                log.info("  missing numbers get their column's mean: %s", some(lacking))
+            scaling = Scaling.of(gaps.filled(features.values), scaled)
+            return cls(scaling, features.names, features.categorical, None, gaps)
         count = width = len(graph.nodes)
         if count > _MOST_EMBEDDINGS:  # every step changes, and every exchange sends, all of them
             width = count // _NODES_AN_EMBEDDING
         owner = "each node" if width == count else f"each of {width} clusters of nodes"
         log.info("  there are no features, so a vector is learnt for %s", owner)
         scaling = Scaling(np.zeros(width, "f4"), np.ones(width, "f4"), np.zeros(width, bool), True)
-        return cls(scaling, list(map(str, graph.nodes)), [], parts_of(graph.edges, width))
+        names, gaps = list(map(str, graph.nodes)), Gaps.none(scaling.shift)
+        return cls(scaling, names, [], parts_of(graph.edges, width), gaps)
 
     @property
     def width(self) -> int:
@@ -52,14 +58,22 @@ class Encoding:
         names = self.names if self.names and self.embedding_of is None else []
         return dict.fromkeys(names, False) | dict.fromkeys(self.categorical, True)
 
-    def inputs(self, graph: Graph, adjacency: Sparse | None) -> Array | Sparse:
-        """The network's inputs (nodes, width): ``X``, or ``Â X`` if given an ``adjacency``."""
+    def values(self, graph: Graph) -> Any:
+        """The model's columns, without gaps, in an array or in SciPy's CSR."""
         if self.embedding_of is not None:
-            values = self._embeddings(graph, self.embedding_of)
-        elif graph.features is None:
+            return self._embeddings(graph, self.embedding_of)
+        if graph.features is None:
             raise HubbubError("the model was trained with features: give them with --features")
-        else:
-            values = self.scaling(self._in_order(graph.features))
+        return self.gaps.filled(self._in_order(graph.features))
+
+    def scaled(self, values: Any, shrunk: bool = True) -> Any:
+        """Unless they are ``shrunk``, sparse rows keep their lengths."""
+        scaling = replace(self.scaling, pooled=self.scaling.pooled & shrunk)
+        return scaling(values) if self.embedding_of is None else values
+
+    def inputs(self, graph: Graph, adjacency: Sparse | None) -> Array | Sparse:
+        """A plain network's inputs (nodes, width): ``X``, or ``Â X`` if given an ``adjacency``."""
+        values = self.scaled(self.values(graph))
         if not sparse.issparse(values):
             return adjacency.times(values) if adjacency else values
         if adjacency:
@@ -84,16 +98,16 @@ class Encoding:
 
     def _in_order(self, features: Features) -> Any:
         """The model's columns: by name, or by place where one side has no names."""
-        values, given = features.values, features.names
+        values, given, width = features.values, features.names, len(self.gaps.means)
         by_place = given is None or (self.names is None and not features.from_triples)
-        if by_place and values.shape[1] != self.width:
+        if by_place and values.shape[1] != width:
             raise HubbubError(
-                f"the model takes {self.width} features and the graph has {values.shape[1]}: give "
+                f"the model takes {width} features and the graph has {values.shape[1]}: give "
                 "the features that it was trained with"
             )
         if given is None or by_place or given == self.names:
             return values
-        own = {name: at for at, name in enumerate(self.names or map(str, range(self.width)))}
+        own = {name: at for at, name in enumerate(self.names or map(str, range(width)))}
         places = np.array([own.get(name, -1) for name in given], np.int64)
         categories = tuple(f"{column}=" for column in self.categorical)
         lacking = [name for name in own.keys() - given if not name.startswith(categories)]
@@ -104,5 +118,5 @@ class Encoding:
             )
         if unused := [name for name in given if name not in own]:
             log.warning("features that the model never saw are not used: %s", some(unused))
-        ordered = values @ one_hot(places, self.width)
+        ordered = values @ one_hot(places, width)
         return ordered.tocsr().sorted_indices() if sparse.issparse(ordered) else ordered

@@ -5,61 +5,110 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from scipy import special
 
 from hubbub.base.arrays import Array
 from hubbub.gcn.inference import Inference
+from hubbub.gcn.objective import losses
 from hubbub.gcn.preparation import Prepared
-from hubbub.scoring.classes import accuracy, best_threshold, micro_f1, roc_auc
+from hubbub.scoring import classes as scoring
 from hubbub.training.flat import FlatParameters
 
 _COMMONEST = 12
+_BOOSTS = 0.0, 0.25, 0.5, 0.75, 1.0
+_SUREST = 30  # a logit whose probability float64 can tell from 1
+
+Scores = dict[str, float]
 
 
 class Evaluator:
+    """What decides between classes is among the scores: a ``threshold``, or a ``boost``.
+
+    Each is found for the set that is scored, unless it is taken from the ``chosen`` scores.
+    """
+
     def __init__(self, prepared: Prepared, device: str) -> None:
         problem, self.network = prepared.problem, prepared.job.network(device)
-        self._labels = problem.labels
-        self._split = problem.split
+        self._labels, self._split = problem.labels, problem.split
+        self._objective, self.metric = prepared.job.objective, problem.metric
         self.flat = FlatParameters(self.network)
-        mixed = problem.settings.adjacency.precompute
-        self._inference = Inference(self.network, prepared.adjacency, prepared.inputs, mixed)
-        two = len(self._labels.classes) == 2  # often one is rare, and then accuracy says little
-        self.metric = "micro_f1" if self._labels.multi else "roc_auc" if two else "accuracy"
-        """The score that chooses the model."""
+        self._inference = Inference(self.network, prepared.view)
+        self._rarest = int(self._objective.shares.argmin())
 
-    def scores(self, weights: Array, of: int, threshold: float | None = None) -> dict[str, float]:
-        """On one set of the split; none if it is empty. Without a threshold, the best is found."""
+    def scores(self, weights: Array, of: int, chosen: Scores | None = None) -> Scores:
+        """On one set of the split; none if it is empty."""
         if not (members := self._split == of).any():
             self.flat.write(weights)
             return {}
-        logits, truth = self._logits(weights, members), self._labels.values[members]
-        tensors = torch.from_numpy(logits), torch.from_numpy(truth)
-        if self._labels.multi:
-            loss = binary_cross_entropy_with_logits(tensors[0], tensors[1].float())
-            threshold = best_threshold(logits, truth) if threshold is None else threshold
-            scores = {"micro_f1": micro_f1(logits, truth, threshold), "threshold": threshold}
+        outputs, truth = self._outputs(weights, members), self._labels.values[members]
+        loss = losses(*map(torch.from_numpy, (outputs, self._objective.truth[members]))).mean()
+        if units := self._objective.units:
+            found = units[0] + units[1] * outputs[:, 0].astype(np.float64)
+            error = float(np.abs(found - truth).mean())
+            scores = {"r2": scoring.r_squared(found, truth), "mean_error": error}
+        elif self._labels.multi:
+            threshold = self.threshold(chosen)
+            threshold = scoring.best_threshold(outputs, truth) if chosen is None else threshold
+            scores = {"micro_f1": scoring.micro_f1(outputs, truth, threshold)}
+            scores, loss = scores | {"threshold": threshold}, loss / truth.shape[1]
         else:
-            loss, scores = cross_entropy(*tensors), {"accuracy": accuracy(logits, truth)}
-        if self.metric == "roc_auc":
-            scores["roc_auc"] = roc_auc(logits[:, 1] - logits[:, 0], truth == 1)
+            scores = self._class_scores(outputs, truth, chosen)
         return scores | {"loss": float(loss)}
 
-    def commonest_errors(self, weights: Array, of: int, threshold: float | None) -> list[list[Any]]:
+    def threshold(self, chosen: Scores | None) -> float:
+        """For several labels, the logit above which one is given."""
+        return (chosen or {}).get("threshold", 0.0)
+
+    def offsets(self, chosen: Scores) -> Array:
+        """For one label: what is added to the logits before the largest wins."""
+        offsets = -chosen.get("boost", 0.0) * np.log(self._objective.shares)
+        offsets[self._rarest] -= special.logit(chosen.get("threshold", 0.5))
+        return offsets
+
+    def errors(self, weights: Array, of: int, chosen: Scores) -> list[list[Any]]:
         """A label, what was predicted in its place, and how often. One of the two may be empty."""
-        if not (members := self._split == of).any():
+        if self._labels.numeric or not (members := self._split == of).any():
             return []
-        logits, truth = self._logits(weights, members), self._labels.values[members]
+        logits, truth = self._outputs(weights, members), self._labels.values[members]
         names, counts = list(map(str, self._labels.classes)), Counter[tuple[str, str]]()
-        if threshold is None:
-            pairs = zip(truth.tolist(), logits.argmax(axis=1).tolist(), strict=True)
-            counts.update((names[true], names[found]) for true, found in pairs if true != found)
-        else:
-            for name, true, found in zip(names, truth.T > 0, threshold < logits.T, strict=True):
+        if self._labels.multi:
+            given = self.threshold(chosen) < logits.T
+            for name, true, found in zip(names, truth.T > 0, given, strict=True):
                 counts[name, ""] = int((true > found).sum())
                 counts["", name] = int((found > true).sum())
+        else:
+            best = (logits + self.offsets(chosen)).argmax(axis=1)
+            pairs = zip(truth.tolist(), best.tolist(), strict=True)
+            counts.update((names[true], names[found]) for true, found in pairs if true != found)
         return [[*pair, count] for pair, count in counts.most_common(_COMMONEST) if count]
 
-    def _logits(self, weights: Array, members: Array) -> Array:
+    def _class_scores(self, logits: Array, truth: Array, chosen: Scores | None) -> Scores:
+        rare, count, scores = self._rarest, logits.shape[1], dict[str, float]()
+        odds = logits[:, rare] - logits[:, rare - 1]
+
+        def macro_f1(rule: Scores) -> float:
+            f1 = scoring.by_class((logits + self.offsets(rule)).argmax(axis=1), truth, count)[2]
+            return float(f1[np.unique(truth)].mean())
+
+        if chosen is not None:
+            scores = {key: chosen[key] for key in ("threshold", "boost") if key in chosen}
+        elif self.metric == "average_precision":
+            best = np.clip(scoring.best_threshold(odds, truth == rare), -_SUREST, _SUREST)
+            scores = {"threshold": float(special.expit(best))}
+        elif self.metric == "macro_f1":
+            scores = max(({"boost": boost} for boost in _BOOSTS), key=macro_f1)
+        decisive = logits + self.offsets(scores)
+        precision, recall, f1 = scoring.by_class(decisive.argmax(axis=1), truth, count)
+        if self.metric == "macro_f1":
+            scores |= {"macro_f1": macro_f1(scores), "recall": recall[np.unique(truth)].mean()}
+        if count == 2:
+            scores["average_precision"] = scoring.average_precision(odds, truth == rare)
+            scores |= {"precision": precision[rare], "recall": recall[rare], "f1": f1[rare]}
+            scores["roc_auc"] = scoring.roc_auc(odds, truth == rare)
+        scores["accuracy"] = scoring.accuracy(decisive, truth)
+        return {key: float(value) for key, value in scores.items()}
+
+    def _outputs(self, weights: Array, members: Array) -> Array:
         self.flat.write(weights)
-        return np.concatenate([found[members[at]] for at, found, _ in self._inference.blocks()])
+        found = [outputs[members[at]] for at, outputs, _ in self._inference.blocks()]
+        return np.concatenate(found) - self._objective.lean

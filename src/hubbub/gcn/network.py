@@ -1,7 +1,7 @@
 """The graph convolutional network of Kipf and Welling, with Cluster-GCN's additions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -16,17 +16,48 @@ from hubbub.gcn.subgraph import Subgraph
 from hubbub.training.compute import Compute
 
 
-class Network(torch.nn.Module):
+class GraphModule(torch.nn.Module):
+    """What the networks share. The last of ``biases`` is the outputs'."""
+
+    def __init__(
+        self,
+        shapes: Iterable[tuple[int, int]],
+        biases: Iterable[int],
+        gains: Iterable[int],
+        seed: int,
+        device: str,
+    ) -> None:
+        super().__init__()
+        rng = np.random.default_rng(seed)
+        self.weights = torch.nn.ParameterList(_glorot(*shape, rng) for shape in shapes)
+        self.biases = torch.nn.ParameterList(map(torch.zeros, biases))
+        self.gains = torch.nn.ParameterList(map(torch.ones, gains))
+        self.to(device)
+        self.compute, self.operations = Compute(device), operations_for(device)
+
+    def on_device(self, array: Array | Tensor) -> Tensor:
+        return self.compute.tensor(array)
+
+    def resident(self, matrix: Any) -> Any:
+        """A dense or sparse matrix that is used often: on a GPU, if that has room, else itself."""
+        if isinstance(matrix, Sparse):
+            room = self.compute.has_room(12 * len(matrix.values))
+            return Resident.uploaded(matrix, self.compute) if room else matrix
+        return self.on_device(matrix) if self.compute.has_room(matrix.nbytes) else matrix
+
+    def project(self, values: Tensor | Sparse, weight: Tensor) -> Tensor:
+        if isinstance(values, Sparse):
+            return self.operations.sparse_product(values, weight)
+        return self.operations.dense_product(values, weight)
+
+
+class Network(GraphModule):
     """Each layer is ``Â H W``. All but the last go on to layer norm, bias, ReLU and dropout."""
 
     def __init__(self, sizes: Sequence[int], layer_norm: bool, seed: int, device: str) -> None:
-        super().__init__()
-        rng = np.random.default_rng(seed)
-        self.weights = torch.nn.ParameterList(_glorot(*shape, rng) for shape in pairwise(sizes))
-        self.biases = torch.nn.ParameterList(torch.zeros(size) for size in sizes[1:])
-        self.gains = torch.nn.ParameterList(torch.ones(size) for size in sizes[1:-1] if layer_norm)
-        self.to(device)
-        self.compute, self.operations = Compute(device), operations_for(device)
+        super().__init__(
+            pairwise(sizes), sizes[1:], sizes[1:-1] if layer_norm else (), seed, device
+        )
         # Looking into a ParameterList takes as long as a small graph's product.
         gains = [*self.gains, *[None] * (len(self.weights) - len(self.gains))]
         self._layers = list(zip(self.weights, self.biases, gains, strict=True))
@@ -53,28 +84,13 @@ class Network(torch.nn.Module):
         assert isinstance(values, Tensor)
         return values
 
-    def on_device(self, array: Array | Tensor) -> Tensor:
-        return self.compute.tensor(array)
-
-    def resident(self, matrix: Any) -> Any:
-        """A dense or sparse matrix that is used often: on a GPU, if that has room, else itself."""
-        if isinstance(matrix, Sparse):
-            room = self.compute.has_room(12 * len(matrix.values))
-            return Resident.uploaded(matrix, self.compute) if room else matrix
-        return self.on_device(matrix) if self.compute.has_room(matrix.nbytes) else matrix
-
-    def project(self, values: Tensor | Sparse, weight: Tensor) -> Tensor:
-        if isinstance(values, Sparse):
-            return self.operations.sparse_product(values, weight)
-        return self.operations.dense_product(values, weight)
-
     def finish(self, layer: int, values: Tensor, dropout: float = 0.0, seed: int = 0) -> Tensor:
         """What follows a layer's ``Â H W``, which may be overwritten."""
         _, bias, gain = self._layers[layer]
         if layer == len(self._layers) - 1:
             return values + bias
         if gain is not None:
-            values = torch.nn.functional.layer_norm(values, gain.shape, gain)
+            return self.operations.normalise(values, gain, bias, dropout, seed)
         return self.operations.activate(values, bias, dropout, seed)
 
 

@@ -1,4 +1,4 @@
-"""The three operations of a layer, with their gradients: compiled for a CPU, torch's for a GPU."""
+"""The operations of a layer, with their gradients: compiled for a CPU, torch's for a GPU."""
 
 from typing import Any, Protocol, cast
 
@@ -9,6 +9,7 @@ from torch.autograd.function import Function
 
 from hubbub.base.arrays import Array
 from hubbub.gcn import dropout
+from hubbub.gcn.halves import HalfProduct
 from hubbub.gcn.sparse import Sparse, aligned
 from hubbub.training.compute import Compute
 
@@ -20,6 +21,11 @@ class Operations(Protocol):
 
     def activate(self, values: Tensor, bias: Tensor, rate: float, seed: int) -> Tensor:
         """Apply bias, ReLU and dropout. ``values`` may be overwritten."""
+
+    def normalise(
+        self, values: Tensor, gain: Tensor, bias: Tensor, rate: float, seed: int
+    ) -> Tensor:
+        """Apply layer norm, ReLU and dropout. ``values`` are kept."""
 
 
 def operations_for(device: str) -> Operations:
@@ -70,6 +76,12 @@ class TorchOperations:
     def activate(self, values: Tensor, bias: Tensor, rate: float, seed: int) -> Tensor:
         return torch.nn.functional.dropout((values + bias).relu_(), rate)
 
+    def normalise(
+        self, values: Tensor, gain: Tensor, bias: Tensor, rate: float, seed: int
+    ) -> Tensor:
+        normalised = torch.nn.functional.layer_norm(values, gain.shape, gain, bias)
+        return torch.nn.functional.dropout(normalised.relu(), rate)
+
 
 class NumbaOperations:
     def sparse_product(self, sparse: Sparse, dense: Tensor) -> Tensor:
@@ -80,6 +92,16 @@ class NumbaOperations:
 
     def activate(self, values: Tensor, bias: Tensor, rate: float, seed: int) -> Tensor:
         return _Activation.apply(values, bias, rate, seed)  # type: ignore[no-untyped-call]
+
+    def normalise(
+        self, values: Tensor, gain: Tensor, bias: Tensor, rate: float, seed: int
+    ) -> Tensor:
+        return _Normalisation.apply(values, gain, bias, rate, seed)  # type: ignore[no-untyped-call]
+
+
+class HalfOperations(NumbaOperations):
+    def dense_product(self, left: Tensor, right: Tensor) -> Tensor:
+        return HalfProduct.apply(left, right)  # type: ignore[no-untyped-call]
 
 
 def _array(tensor: Tensor) -> Array:
@@ -132,3 +154,25 @@ class _Activation(Function):
         (outputs,) = context.saved_tensors
         by_bias = dropout.activation_gradient(_array(gradient), _array(outputs), context.rate)
         return gradient, torch.from_numpy(by_bias), None, None
+
+
+class _Normalisation(Function):
+    """Its output too must feed one product alone."""
+
+    @staticmethod
+    def forward(
+        context: Any, values: Tensor, gain: Tensor, bias: Tensor, rate: float, seed: int
+    ) -> Tensor:
+        outputs = torch.from_numpy(aligned(*values.shape))
+        given = _array(values), _array(gain), _array(bias)
+        context.moments, context.rate = dropout.normalise(*given, rate, seed, _array(outputs)), rate
+        context.save_for_backward(values, outputs, gain)
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        values, outputs, gain = map(_array, context.saved_tensors)
+        by_gain, by_bias = dropout.normalisation_gradient(
+            _array(gradient), values, outputs, context.moments, gain, context.rate
+        )
+        return gradient, torch.from_numpy(by_gain), torch.from_numpy(by_bias), None, None

@@ -1,36 +1,37 @@
 """From a graph with some labels to a trained Cluster-GCN."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
 
-from hubbub.base.config import dump_settings, load_settings
-from hubbub.base.files import StrPath
-from hubbub.base.guard import guarded
+from hubbub.base.config import dump_settings, flatten, load_settings, resolved
+from hubbub.base.files import StrPath, write_text
+from hubbub.base.guard import guarded, may_replace
 from hubbub.base.progress import log
-from hubbub.formats.graphs.graph import TEST, VALIDATION, Graph
-from hubbub.formats.graphs.reading import read_graph, table_path
+from hubbub.formats.graphs.graph import TEST, TRAIN, VALIDATION, Graph
+from hubbub.formats.graphs.reading import read_graph
+from hubbub.formats.run_files import edition_of
 from hubbub.formats.store import verify_arrays
-from hubbub.gcn import model
+from hubbub.gcn import model, search
+from hubbub.gcn.clusters import WIDE
 from hubbub.gcn.evaluation import Evaluator
+from hubbub.gcn.known import Known
 from hubbub.gcn.partition import matrix_digest
 from hubbub.gcn.preparation import Prepared, Problem
 from hubbub.gcn.settings import TrainSettings
-from hubbub.gcn.trainer import GraphTrainer
+from hubbub.gcn.trainer import GraphTrainer, threads
 from hubbub.runtime.machines import Machines
-from hubbub.training.compute import prepare_process
 from hubbub.training.devices import devices_of, replica_devices
 from hubbub.training.run import Run, open_run
 
+_GIVEN = "given.yaml"
+_WORTH_HELPERS = 2000  # nodes, for a search
 _WORTH_WORKERS = 20_000  # training nodes: with fewer, starting workers takes longer than training
-_WIDE = 128
 _BATCHES_A_WORKER = 4  # an epoch: more workers than that make too few steps each
 
 
@@ -39,9 +40,9 @@ def train(
     graph: Any,
     out: StrPath,
     *,
-    features: StrPath | None = None,
-    labels: StrPath | None = None,
-    split: StrPath | None = None,
+    features: Any = None,
+    labels: Any = None,
+    split: Any = None,
     config: StrPath | Mapping[str, Any] | None = None,
     overrides: Sequence[str] = (),
     workers: int | None = None,
@@ -51,74 +52,115 @@ def train(
     seed: int | None = None,
     redo: bool = False,
 ) -> dict[str, Any]:
-    """Train a node classifier in the run folder ``out``, or go on with it, and return the summary.
+    """Learn the nodes' labels in the run folder ``out``, or go on, and return the summary.
 
-    ``graph`` is an ``.npz`` file, an edge list, an OGB folder, a mapping of arrays, or PyG's
-    ``Data``. ``features``, ``labels`` and ``split`` are tables. ``config`` is a YAML file or a
-    mapping, and ``overrides`` are ``section.key=value`` strings. ``cluster`` is a Ray cluster's
-    address.
+    ``graph`` is an edge list, an ``.npz`` file, an OGB or DGL folder, a mapping of arrays, or PyG's
+    ``Data``. The edge list, ``features``, ``labels`` and ``split`` are tables: files, or pandas or
+    Arrow frames. ``config`` is a YAML file or a mapping, and ``overrides`` are
+    ``section.key=value`` strings. ``cluster`` is a Ray cluster's address.
     """
     started = time.perf_counter()
     flags = {"seed": seed, "sync.method": sync}
-    settings = load_settings(TrainSettings, config, overrides, flags)
+    settings = _as_begun(Path(out), load_settings(TrainSettings, config, overrides, flags), redo)
     machines = Machines(cluster, settings.faults)
-    on_cpu = devices_of(device, workers)[0] == "cpu"
-    tables = map(table_path, (features, labels, split))
-    found = read_graph(graph, settings.columns, *tables)
-    problem = Problem.of(found, settings)
-    shared = bool(sync or cluster)
-    worthwhile = shared or problem.counts["train"] >= _WORTH_WORKERS
-    most = problem.settings.clusters.batches // _BATCHES_A_WORKER if worthwhile else 1
-    devices = replica_devices(machines, device, workers, 2 if shared and on_cpu else 1, most)
+    first = devices_of(device, workers)[0]
+    found = read_graph(graph, settings.columns, features, labels, split)
+    given = Problem.of(found, settings)
+    searching = search.is_wanted(given)
+    problem = given if searching else given.in_form({})
     summary = {"nodes": len(found.nodes), "edges": found.edges.nnz // 2, "split": problem.counts}
-    inputs = problem.settings.model_dump(exclude={"columns", "faults"})
-    inputs["the graph"] = _fingerprint(found, problem)
     unused = [found]  # so that the raw features are freed once the inputs are made
     del found
 
     with open_run(Path(out), "gcn", TrainSettings, redo=redo) as run:
 
+        def choose(folder: Path) -> dict[str, Any]:
+            run.begin(None, model.FILE)
+            write_text(folder / _GIVEN, dump_settings(settings))
+            large = first == "cpu" and len(given.split) >= _WORTH_HELPERS
+            with machines.helpers(workers) if large else nullcontext() as team:
+                return search.search(unused[0], given, team, first)
+
         def make(folder: Path) -> dict[str, Any]:
             run.begin(dump_settings(problem.settings), model.FILE)
-            blank = bool(unused[0].features and unused[0].features.blank)
-            return _train(run, folder, Prepared.of(unused.pop(), problem), machines, devices, blank)
+            shared = bool(sync or cluster)
+            worthwhile = shared or problem.counts["train"] >= _WORTH_WORKERS
+            most = problem.settings.clusters.batches // _BATCHES_A_WORKER if worthwhile else 1
+            least = 2 if shared and first == "cpu" else 1
+            devices = replica_devices(machines, device, workers, least, most)
+            return _train(run, folder, unused, problem, machines, devices)
 
+        chosen: dict[str, Any] = {"trials": [], "form": problem.settings.network.kind}
+        if searching:
+            chosen = run.stage("search", _inputs(unused[0], given), choose)
+            problem = given.in_form(search.form_of(chosen))
         output = partial(verify_arrays, run.path / model.FILE)
+        inputs = _inputs(unused[0], problem)
         result = run.stage("training", inputs, make, precious=True, output=output)
-        return run.finish(result | summary, started)
+        return run.finish(result | chosen | summary, started)
+
+
+def _as_begun(run: Path, settings: TrainSettings, redo: bool) -> TrainSettings:
+    """A run goes on under the defaults that it began with, and takes back its own config."""
+    if edition_of(run) == 1 and not redo:
+        columns = settings.columns.model_copy(update={"task": "classification"})
+        return resolved(settings.model_copy(update={"columns": columns}), TrainSettings.LEGACY)
+    used, given = run / "config.yaml", run / "stages/search" / _GIVEN
+    if used.exists() and given.exists():
+        may_replace(given)
+        free: Any = {"faults": True, "sync": {"method"}}
+        if load_settings(TrainSettings, used).model_dump(exclude=free) == settings.model_dump(
+            exclude=free
+        ):
+            changes = {"faults": settings.faults.model_dump(), "sync.method": settings.sync.method}
+            return load_settings(TrainSettings, given, flags=dict(flatten(changes)))
+    return settings
 
 
 def _train(
-    run: Run, folder: Path, prepared: Prepared, machines: Machines, devices: list[str], blank: bool
+    run: Run,
+    folder: Path,
+    unused: list[Graph],
+    problem: Problem,
+    machines: Machines,
+    devices: list[str],
 ) -> dict[str, Any]:
-    problem, settings = prepared.problem, prepared.problem.settings
+    graph, settings = unused.pop(), problem.settings
+    prepared, sizes = Prepared.of(graph, problem), settings.network
+    objective, taught = prepared.job.objective, problem.split == TRAIN
+    known = Known.of(graph, objective.truth, taught) if sizes.labels else None
+    # Nodes without features must be as welcome to the model later as they were now.
+    blank = graph.features and graph.features.blank
+    columns = settings.columns.model_copy(update={"missing": "zeros"} if blank else {})
+    del graph
     method = settings.sync.method if len(devices) > 1 or machines.cluster else None
     log.info(
-        "  %s units, %d batches an epoch, %s",
-        "-".join(map(str, prepared.job.layer_sizes)),
-        problem.settings.clusters.batches,
+        "  %s, %d layers of %d units, %d batches an epoch, %s",
+        sizes.kind, sizes.layers, sizes.width, settings.clusters.batches,
         f"{len(devices)} workers by {method}" if method else f"one worker on {devices[0]}",
-    )
+    )  # fmt: skip
     evaluator = Evaluator(prepared, devices[0])
-    wide = settings.network.width >= _WIDE
     with (
-        _threads(blas=wide and not method),
+        threads(blas=sizes.width >= WIDE and not method),
         machines.team(len(devices), gpus=devices[0] != "cpu") if method else nullcontext() as team,
     ):
-        trainer = GraphTrainer(prepared, evaluator, run, folder, team, devices)
+        trainer = GraphTrainer(prepared, evaluator, devices, team, folder, run.record)
         trainer.fit()
-    notes, best = trainer.notes, trainer.arrays["best"]
-    threshold = notes["val"].get("threshold", 0.0) if problem.labels.multi else None
-    test = evaluator.scores(best, TEST, threshold)
-    # Nodes without features must be as welcome to the model later as they were now.
-    columns = settings.columns.model_copy(update={"missing": "zeros"} if blank else {})
-    parts = evaluator.network, problem.encoding, settings.adjacency, columns, problem.labels.classes
-    model.Model(*parts, threshold).save(run.path / model.FILE)
+    notes, best, labels = trainer.notes, trainer.arrays["best"], problem.labels
+    errors = evaluator.errors(best, VALIDATION, notes["val"])
+    test, network = evaluator.scores(best, TEST, notes["val"]), evaluator.network
+    network.biases[-1].data -= network.on_device(objective.lean)
+    threshold = evaluator.threshold(notes["val"]) if labels.multi else None
+    offsets = evaluator.offsets({} if labels.multi else notes["val"])
+    rest = labels.classes, threshold, offsets, objective.units, known
+    model.Model(network, prepared.viewer, columns, *rest).save(run.path / model.FILE)
+    two = len(labels.classes) == 2 and not labels.multi
     return {
         "metric": evaluator.metric,
         "val": notes["val"],
         "test": test,
-        "commonest_errors": evaluator.commonest_errors(best, VALIDATION, threshold),
+        "positive_class": labels.classes[objective.shares.argmin()] if two else None,
+        "commonest_errors": errors,
         "epochs": notes["epochs"],
         "best_epoch": notes["best_epoch"],
         "workers": len(devices),
@@ -127,21 +169,11 @@ def _train(
     }
 
 
-@contextmanager
-def _threads(blas: bool) -> Iterator[None]:
-    """Idle threads spin. So torch gets one, and BLAS several only where they have work."""
-    prepare_process()
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(None if blas else 1, "blas"):
-            yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def _fingerprint(graph: Graph, problem: Problem) -> str:
-    names = problem.encoding.names, problem.labels.classes
+def _inputs(graph: Graph, problem: Problem) -> dict[str, Any]:
+    """What a stage depends on."""
+    settings, names = problem.settings, (problem.encoding.names, problem.labels.classes)
     arrays = [graph.edges, problem.labels.values, problem.split]
     arrays += [graph.features.values] if graph.features else []
-    return matrix_digest(np.frombuffer(repr(names).encode(), np.uint8), *arrays)
+    arrays += [] if settings.adjacency.directions == "together" else [graph.arcs]
+    digest = matrix_digest(np.frombuffer(repr(names).encode(), np.uint8), *arrays)
+    return settings.model_dump(exclude={"columns", "faults"}) | {"the graph": digest}

@@ -31,7 +31,7 @@ def _held_out(labels: Labels, split: Array, sets: list[int]) -> Array:
     """Every tenth training node of each class goes to each set. A class's first stays."""
     # One split for every seed, so that runs can be compared.
     nodes = np.random.default_rng(0).permutation(np.flatnonzero(split == TRAIN))
-    if not labels.multi:
+    if not (labels.multi or labels.numeric):
         nodes = nodes[np.argsort(labels.values[nodes], kind="stable")]
         nodes = np.delete(nodes, np.unique(labels.values[nodes], return_index=True)[1])
     for offset, code in enumerate(sets):

@@ -31,7 +31,7 @@ class SubgraphBuilder:
 
     def cut(self, nodes: Array, targets: Array, hops: int) -> Subgraph:
         """The subgraph of ``nodes`` within ``hops`` of ``targets``. Degrees count all ``nodes``."""
-        symmetric = self._settings.normalisation == "symmetric"
+        symmetric = self._settings.normalisation != "row"
         order, within, *adjacency = _cut(
             *self._edges, self._place, nodes, targets, hops, symmetric, self._settings.diagonal
         )

@@ -2,10 +2,13 @@
 
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
 
 from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
@@ -15,11 +18,11 @@ from hubbub.formats.graphs.graph import VALIDATION
 from hubbub.gcn.evaluation import Evaluator
 from hubbub.gcn.preparation import Prepared
 from hubbub.runtime.team import Team
+from hubbub.training.compute import prepare_process
 from hubbub.training.fit import Trainer
 from hubbub.training.job import CheckpointHook, Epoch, ReplicaSpec, TrainState
 from hubbub.training.replicas.driver import Replicas
 from hubbub.training.replicas.replica import Replica
-from hubbub.training.run import Run
 
 _RECENCY = 8
 _SECONDS_BETWEEN_LINES = 5.0
@@ -42,17 +45,35 @@ def averaged(average: Array, epoch: Epoch) -> Array:
     return average + _RECENCY / (epoch.number + _RECENCY - 1) * (epoch.weights - average)
 
 
+@contextmanager
+def threads(blas: bool) -> Iterator[None]:
+    """Idle threads spin. So torch gets one, and BLAS several only where they have work."""
+    prepare_process()
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(None if blas else 1, "blas"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+class NotFinite(HubbubError):
+    """Training has diverged."""
+
+
 class GraphTrainer(Trainer):
     saves_each_epoch = False
+    quiet = False
 
     def __init__(
         self,
         prepared: Prepared,
         evaluator: Evaluator,
-        run: Run,
-        folder: Path,
-        team: Team | None,
         devices: list[str],
+        team: Team | None = None,
+        folder: Path | None = None,
+        record: Callable[..., None] = lambda **_: None,
     ) -> None:
         """Without a team, this process trains."""
         self._job, self._settings = prepared.job, prepared.problem.settings
@@ -61,7 +82,7 @@ class GraphTrainer(Trainer):
         self.notes = {"epochs": 0, "best_epoch": 0, "val": {}, "waited": 0} | self.notes
         self.arrays = dict.fromkeys(("average", "best"), self.state.weights) | self.arrays
         self._replicas: Replicas | None = None
-        self._record, self._told = run.record, time.monotonic()
+        self._record, self._told = record, time.monotonic()
 
     def epochs(self, start: TrainState, hook: CheckpointHook) -> Generator[Epoch, None, None]:
         job, settings, devices = self._job, self._settings, self._devices
@@ -73,13 +94,14 @@ class GraphTrainer(Trainer):
             driver = Replica(job, ReplicaSpec(0, devices[0], seed)).take_up(start)
             job.rng.bit_generator.state = self.notes.get("rng", job.rng.bit_generator.state)
         boost = rate_factor(settings.sync.method, len(devices))
-        with progress("epochs", settings.training.epochs - start.epochs) as self._advance:
+        bar = progress("epochs", settings.training.epochs - start.epochs)
+        with nullcontext(lambda _: None) if self.quiet else bar as self._advance:
             plan = job.plan(start.epochs)
             yield from driver.epochs(plan, lambda _: boost, hook=hook, name_of=_name)
 
     def after_epoch(self, epoch: Epoch) -> bool:
         if not math.isfinite(epoch.loss):
-            raise HubbubError(
+            raise NotFinite(
                 f"in epoch {epoch.number} a step was not finite: lower training.rate, or "
                 "leave scaling at auto"
             )
@@ -92,7 +114,10 @@ class GraphTrainer(Trainer):
         if epoch.distance is not None:
             self.notes["replica_distance"] = epoch.distance
         self._advance(1)
-        if stop := self.notes["waited"] >= (patience := self._settings.training.patience):
+        stop = self.notes["waited"] >= (patience := self._settings.training.patience)
+        if self.quiet:
+            return stop
+        if stop:
             log.info("  no gain in %d evaluations: stopping", patience)
         elif scores and time.monotonic() - self._told > _SECONDS_BETWEEN_LINES:
             self._tell(epoch, scores)
@@ -116,7 +141,7 @@ class GraphTrainer(Trainer):
     def _tell(self, epoch: Epoch, scores: dict[str, float]) -> None:
         metric, self._told = self._evaluator.metric, time.monotonic()
         apart = "" if epoch.distance is None else f", replicas {epoch.distance:.2%} apart"
-        line = f"loss {epoch.loss:.3f}, val {metric} {scores[metric]:.2f}{apart}"
+        line = f"loss {epoch.loss:.3f}, val {metric} {scores[metric]:.4g}{apart}"
         log.info("  epoch %d: %s", epoch.number, line)
 
 

@@ -1,4 +1,4 @@
-"""Scores of a classifier, in percent, from its logits."""
+"""Scores of a classifier, in percent, from its logits; and of a regression."""
 
 import numpy as np
 
@@ -15,6 +15,29 @@ def roc_auc(scores: Array, positive: Array) -> float:
     below = sum(np.searchsorted(negatives, positives, side).sum() for side in ("left", "right"))
     pairs = len(negatives) * len(positives)
     return 50 * float(below) / pairs if pairs else 50.0
+
+
+def average_precision(scores: Array, positive: Array) -> float:
+    """The mean, over the positives, of the precision among all that score as much or more."""
+    everything, positives = np.sort(scores), np.sort(scores[positive])
+    hits = len(positives) - np.searchsorted(positives, positives)
+    chosen = len(everything) - np.searchsorted(everything, positives)
+    return 100 * float(np.mean(hits / chosen)) if len(positives) else 0.0
+
+
+def by_class(found: Array, truth: Array, classes: int) -> tuple[Array, Array, Array]:
+    """Each class's precision, recall and F1. What would divide by zero is 0."""
+    hits, chosen, true = (
+        np.bincount(own, minlength=classes) for own in (truth[found == truth], found, truth)
+    )
+    precision, recall, f1 = 100 * hits / np.maximum([chosen, true, (chosen + true) / 2], 0.5)
+    return precision, recall, f1
+
+
+def r_squared(found: Array, truth: Array) -> float:
+    """Not in percent. If the truth does not vary, it is 0."""
+    spread = float(np.var(truth))
+    return 1 - float(np.mean(np.square(found - truth))) / spread if spread else 0.0
 
 
 def micro_f1(logits: Array, truth: Array, threshold: float) -> float:

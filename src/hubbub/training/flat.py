@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import Embedding, EmbeddingBag
 
 from hubbub.base.arrays import Array
 
@@ -14,6 +15,8 @@ class FlatParameters:
     def __init__(self, module: torch.nn.Module) -> None:
         self.trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
         self._module = module
+        tables = (m for m in module.modules() if isinstance(m, Embedding | EmbeddingBag))
+        self._sparse = {id(table.weight) for table in tables if table.sparse}
 
     def read(self) -> Array:
         return joined(self.tensors()).cpu().numpy()
@@ -37,13 +40,14 @@ class FlatParameters:
             torch._foreach_copy_(self.tensors(), other.tensors())
 
     def gradient(self, out: Tensor | None = None) -> Tensor:
-        return joined(
-            [torch.zeros_like(p) if p.grad is None else p.grad for p in self.trained], out
-        )
+        self._sparse |= {id(p) for p in self.trained if p.grad is not None and p.grad.is_sparse}
+        own = [torch.zeros_like(p) if p.grad is None else p.grad.to_dense() for p in self.trained]
+        return joined(own, out)
 
     def set_gradient(self, vector: Tensor) -> None:
+        """What was sparse is so again, since some optimisers take nothing else."""
         for parameter, piece in zip(self.trained, pieces(vector, self.trained), strict=True):
-            parameter.grad = piece
+            parameter.grad = piece.to_sparse(1) if id(parameter) in self._sparse else piece
 
     def tensors(self) -> list[Tensor]:
         # Asked for each time, since a module may rebind its buffers.

@@ -1,7 +1,7 @@
 """What a task gives to be trained on replicas, and what comes back."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
@@ -117,7 +117,7 @@ class Epoch:
     number: int
     """Counted from 1."""
     weights: Array
-    """The mean of the replicas that did the epoch's last items, flat."""
+    """The mean of the replicas that did the epoch's last items, by their paces, flat."""
     distance: float | None
     """Their root-mean-square distance from it, over its length. None if there was only one."""
     work: StepStats
@@ -131,11 +131,20 @@ class Epoch:
         return TrainState(self.weights, self.optimiser, self.number)
 
     @classmethod
-    def of(cls, number: int, replicas: list[Array], work: StepStats, seconds: float) -> "Epoch":
+    def of(
+        cls,
+        number: int,
+        replicas: Sequence[Array],
+        work: StepStats,
+        seconds: float,
+        paces: Sequence[float],
+    ) -> "Epoch":
         if len(replicas) == 1:
             return cls(number, replicas[0], None, work, seconds)
         first = replicas[0]  # by differences, the mean of equal replicas is exactly theirs
-        mean = first + sum(weights - first for weights in replicas[1:]) / len(replicas)
+        mean = first + sum(
+            p * (own - first) for own, p in zip(replicas[1:], paces[1:], strict=True)
+        ) / sum(paces)
         squares = sum(float(np.square(weights - mean).sum()) for weights in replicas)
         size = max(len(replicas) * float(np.square(mean).sum()), 1e-30)
         return cls(number, mean, (squares / size) ** 0.5, work, seconds)

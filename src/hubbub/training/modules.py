@@ -2,13 +2,14 @@
 
 import copy
 import math
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import IterableDataset
 
 from hubbub.base.config import load_settings
 from hubbub.base.errors import HubbubError
@@ -20,6 +21,8 @@ from hubbub.training.job import CheckpointHook, Epoch, ReplicaSpec, TrainState
 from hubbub.training.replicas.driver import Replicas
 from hubbub.training.replicas.sync import Sync
 from hubbub.training.step import Stepper
+
+_NOTHING = "there is nothing to train: give some batches, and a module with weights"
 
 
 @dataclass
@@ -41,10 +44,43 @@ class _ModuleJob:
         return self.loss_of(self.module, batch)
 
 
+class _Items:
+    """An epoch's batches with their numbers. Each is made only when a worker will soon be free."""
+
+    def __init__(self, source: Any, rng: np.random.Generator) -> None:
+        stream = isinstance(getattr(source, "dataset", source), IterableDataset)
+        self._items: Iterable[tuple[int, Any]]
+        if stream or not isinstance(source, Sized):  # only its end tells how long it is
+            self._items = listed = list(enumerate(source))
+            self._count = len(listed)
+        elif hasattr(source, "__getitem__"):
+            self._count = len(source)
+            self._items = ((at, source[at]) for at in rng.permutation(self._count).tolist())
+        else:
+            self._items, self._count = enumerate(cast(Iterable[Any], source)), len(source)
+        if not self._count:
+            raise HubbubError(_NOTHING)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        made = 0
+        for made, item in enumerate(self._items, 1):
+            if made <= self._count:
+                yield item
+        if made != self._count:
+            raise HubbubError(f"len(batches) is {self._count}, and {made} came: mend its length")
+
+
+def _name(item: tuple[int, Any]) -> str:
+    return f"batch {item[0]}"
+
+
 def train_module(
     module: torch.nn.Module,
     loss: Callable[[Any, Any], Tensor],
-    batches: Sequence[Any],
+    batches: Iterable[Any],
     optimiser: Callable[[Any], torch.optim.Optimizer],
     *,
     epochs: int,
@@ -58,30 +94,32 @@ def train_module(
 ) -> list[dict[str, Any]]:
     """Train ``module`` in place, on a replica in each worker, and return each epoch's metrics.
 
-    Every epoch, each of ``batches`` goes to one worker, in a random order, and there
-    ``loss(replica, batch)`` is descended by ``optimiser(replica.parameters())``. The rate is
-    multiplied by ``schedule(epochs done)``. ``after_epoch(metrics)`` finds the replicas' mean in
-    ``module`` while the workers go on, and stops training by returning True. ``sync`` is a method,
-    or a mapping of the ``sync`` settings. ``cluster`` is the address of a Ray cluster.
+    Every epoch, each of ``batches`` goes to one worker: a sequence's in a random order, and a
+    ``DataLoader``'s as it gives them. There ``loss(replica, batch)`` is descended by
+    ``optimiser(replica.parameters())``. The rate is multiplied by ``schedule(epochs done)``.
+    ``after_epoch(metrics)`` finds the replicas' mean in ``module`` while the workers go on, and
+    stops training by returning True. ``sync`` is a method, or a mapping of the ``sync`` settings.
+    ``cluster`` is the address of a Ray cluster.
     """
     settings = load_settings(Sync, {"method": sync} if isinstance(sync, str) else sync)
     machines = Machines(cluster)
     devices = replica_devices(machines, device, workers)
-    if not FlatParameters(module).trained or not len(batches):
-        raise HubbubError("there is nothing to train: give some batches, and a module with weights")
+    source: Any = list(batches) if isinstance(batches, Iterator) else batches  # for every epoch
+    if not FlatParameters(module).trained:
+        raise HubbubError(_NOTHING)
     job, rng = _ModuleJob(copy.deepcopy(module).cpu(), loss, optimiser), np.random.default_rng(seed)
     history: list[dict[str, Any]] = []
 
-    def data_of(index: int) -> Any:
+    def data_of(item: tuple[int, Any]) -> Any:
         # A slice of a tensor would take the whole of it along.
-        return _with_tensors(batches[index], lambda tensor: tensor.detach().to("cpu", copy=True))
+        return _with_tensors(item[1], lambda tensor: tensor.detach().to("cpu", copy=True))
 
     class ModuleTrainer(Trainer):
         def epochs(self, start: TrainState, hook: CheckpointHook) -> Generator[Epoch, None, None]:
-            plan = (rng.permutation(len(batches)).tolist() for _ in range(epochs))
+            plan: Any = (_Items(source, rng) for _ in range(epochs))
             with machines.team(len(devices), gpus=devices[0] != "cpu") as team:
                 replicas = Replicas(team, job, start, settings, devices, seed)
-                yield from replicas.epochs(plan, schedule or (lambda _: 1.0), data_of)
+                yield from replicas.epochs(plan, schedule or (lambda _: 1.0), data_of, None, _name)
 
         def after_epoch(self, epoch: Epoch) -> bool:
             if not math.isfinite(epoch.loss):

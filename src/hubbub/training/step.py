@@ -70,7 +70,7 @@ class Stepper:
         With ``masks`` the answer stays on the device. Fused optimisers and Muon then skip the
         step, and any other takes it with a gradient of zero.
         """
-        gradients = [p.grad for p in self._parameters if p.grad is not None]
+        gradients = [_values(p) for p in self._parameters if p.grad is not None]
         if self._norm_order == 2 and not self.masks:
             norm = torch.stack([g.flatten().dot(g.flatten()) for g in gradients]).sum().sqrt()
         else:
@@ -125,6 +125,15 @@ class Stepper:
         return [group for optimiser in self._optimisers for group in optimiser.param_groups]
 
 
+def _values(parameter: Tensor) -> Tensor:
+    """Of its gradient, not copied. A sparse one may list a row several times."""
+    assert parameter.grad is not None
+    if not parameter.grad.is_sparse:
+        return parameter.grad
+    parameter.grad = parameter.grad.coalesce()
+    return parameter.grad.values()
+
+
 def _array(value: Any) -> Array:
-    tensor = torch.as_tensor(value)
+    tensor = torch.as_tensor(value).to_dense()
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)

@@ -104,7 +104,7 @@ class Simulator:
             if not (needed := sum(end - start for start, end in spans)):
                 continue
             if speech:
-                samples = self.voices[rng.integers(len(self.voices))].speech(needed, rng)
+                samples = self.voices[int(rng.integers(len(self.voices)))].speech(needed, rng)
             else:
                 samples = np.resize(synthesis.noise(rate, rng), needed)
                 samples *= _LEVEL / samples.std()

@@ -77,7 +77,7 @@ class Evidence:
         return np.column_stack(shared).astype("f2"), np.stack(own).T.astype("f2")
 
 
-def _level(power: Array) -> Array:
+def _level(power: Array | float) -> Array:
     return np.log10(power + 1e-7) / 4
 
 

@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -23,10 +24,13 @@ from hubbub.formats.graphs.graph import (
     Labels,
     undirected,
 )
+from hubbub.formats.graphs.quantities import are_quantities
+from hubbub.formats.graphs.sets import chosen_fold
 
 _SPARSEST, _ALWAYS_FINE = 10, 10**6  # nodes for each end of an edge; and nodes
 _SPARSE_PARTS = "feat_data", "feat_indices", "feat_indptr", "feat_shape"
 _ALIASES = {"features": "x", "labels": "y", "val_idx": "valid_idx", "val_mask": "valid_mask"}
+_ALIASES["splits"] = "all_splits"
 
 
 def load_npz(path: Path) -> dict[str, Array]:
@@ -44,16 +48,24 @@ def load_npz(path: Path) -> dict[str, Array]:
         raise HubbubError(f"{path}: {error.strerror or error}: check the path") from None
 
 
-def graph_of(source: Any, origin: str) -> Graph:
+@dataclass(frozen=True)
+class Wanted:
+    """Which of a source's own parts are read, and how."""
+
+    labels: bool
+    split: bool
+    task: str
+    fold: int
+
+
+def graph_of(source: Any, origin: str, wanted: Wanted) -> Graph:
     """Read a graph from named arrays. ``origin`` names the source in messages."""
-    if hasattr(source, "columns") and not isinstance(source, Mapping):
-        raise HubbubError(f"{origin} is a data frame: save it as CSV, and name that file")
-    return _Reader(source, origin).graph()
+    return _Reader(source, origin, wanted).graph()
 
 
 class _Reader:
-    def __init__(self, source: Any, origin: str) -> None:
-        self._source, self._origin = source, origin
+    def __init__(self, source: Any, origin: str, wanted: Wanted) -> None:
+        self._source, self._origin, self._wanted = source, origin, wanted
 
     def graph(self) -> Graph:
         ends, weights = self._edges()
@@ -82,8 +94,9 @@ class _Reader:
             nodes,
             undirected(count, ends[0], ends[1], weights),
             None if values is None else Features(values),
-            None if labels is None else self._labels(labels),
-            self._split(count),
+            self._labels(labels) if labels is not None and self._wanted.labels else None,
+            self._split(count) if self._wanted.split else None,
+            (ends[0], ends[1], weights),
         )
 
     def _get(self, name: str) -> Any:
@@ -152,8 +165,11 @@ class _Reader:
             values.eliminate_zeros()
         else:
             values = np.ascontiguousarray(_single(values))
-        if not (finite := np.isfinite(values.sum(axis=1, dtype=np.float64))).all():
-            self._refuse(f"node {finite.argmin()} has a NaN or infinite feature: fill it in")
+        odd = np.flatnonzero(~np.isfinite(values.sum(axis=1, dtype=np.float64)))
+        if len(infinite := (abs(values[odd]) == np.inf).nonzero()[0]):
+            self._refuse(
+                f"node {odd[infinite[0]]} has an infinite feature: mend it, or make it NaN"
+            )
         return values
 
     def _labels(self, values: Any) -> Labels:
@@ -170,6 +186,8 @@ class _Reader:
             return Labels(list(range(values.shape[1])), (values == 1).astype(np.uint8), known)
         if values.ndim != 1 or values.dtype.kind not in "biufU":
             self._refuse("the labels are not a class for each node: give whole numbers or strings")
+        if numeric and (quantities := self._quantities(values.astype(np.float64))):
+            return quantities
         known = values >= 0 if numeric else values != ""
         named = values[known] if values.dtype.kind in "bU" else self._whole("labels", values[known])
         classes, indices = np.unique(named, return_inverse=True)
@@ -179,23 +197,50 @@ class _Reader:
         coded[known] = indices
         return Labels(classes.tolist(), coded, known)
 
+    def _quantities(self, values: Array) -> Labels | None:
+        if np.isinf(values).any():
+            self._refuse(f"the label of node {np.isinf(values).argmax()} is infinite: make it NaN")
+        known, task = ~np.isnan(values), self._wanted.task
+        fractions = bool((values[known] % 1).any())
+        if task == "auto" and (values[values < 0] == -1).all():
+            known &= values != -1
+        if (fractions and task == "auto") or are_quantities(values[known], task):
+            return Labels([], np.where(known, values, 0), known)
+        return None
+
     def _split(self, count: int) -> Array | None:
-        split, given = np.full(count, UNUSED, np.int8), False
-        for code, name in enumerate(SET_NAMES):
-            key = f"{name}_mask" if self._get(f"{name}_idx") is None else f"{name}_idx"
-            if (members := self._get(key)) is None:
-                continue
+        split, given = np.full(count, UNUSED, np.int8), self._sets(count)
+        for code, (key, members) in given.items():
             if members.dtype == bool or key.endswith("mask"):
                 if members.shape != (count,):
-                    self._refuse(f"{key} has the shape {members.shape}: give one split, ({count},)")
+                    self._refuse(f"{key} has the shape {members.shape}: give a row for each node")
                 members = np.flatnonzero(members)
-            members, given = self._whole(key, members).reshape(-1), True
+            members = self._whole(key, members).reshape(-1)
             if len(outside := members[(members < 0) | (members >= count)]):
                 self._refuse(f"{key} names node {outside[0]}: the nodes are 0 to {count - 1}")
             if len(twice := members[split[members] != UNUSED]):
                 self._refuse(f"node {twice[0]} is in {key} and in another set: keep it in one")
             split[members] = code
         return split if given else None
+
+    def _sets(self, count: int) -> dict[int, tuple[str, Array]]:
+        """The name and the array that give each set, in the split that is wanted."""
+        keys = (f"{n}_mask" if self._get(f"{n}_idx") is None else f"{n}_idx" for n in SET_NAMES)
+        given = {c: (key, own) for c, key in enumerate(keys) if (own := self._get(key)) is not None}
+        several = {c: own for c, (key, own) in given.items() if "mask" in key and own.ndim == 2}
+        fold, origin = self._wanted.fold, self._origin
+        if (codes := self._get("splits")) is not None:
+            if codes.ndim != 2 or codes.shape[1] != count or not np.isin(codes, range(-1, 3)).all():
+                self._refuse(f"splits are not rows of {count} times 0, 1, 2 or -1: mend them")
+            row = codes[chosen_fold(len(codes), fold, origin)]
+            if fold > 1 or not given:
+                return {code: ("splits", row == code) for code in range(len(SET_NAMES))}
+        elif given:  # PyG has a column for each split, though a set that they share may have none
+            at = chosen_fold(
+                min((own.shape[1] for own in several.values()), default=1), fold, origin
+            )
+            given |= {code: (given[code][0], own[:, at]) for code, own in several.items()}
+        return given
 
 
 def _single(values: Array) -> Array:

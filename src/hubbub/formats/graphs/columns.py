@@ -2,14 +2,15 @@
 
 from typing import Any, Literal
 
-from pydantic import ConfigDict, field_validator
+from pydantic import ConfigDict, Field, field_validator
 
 from hubbub.base.config import Settings
 
 # Column names without case and punctuation, the likeliest first.
 SOURCE = ["source", "src", "from", "sourceid", "fromid", "fromnodeid", "node1", "id1", "u"]
+SOURCE += ["srcid"]
 TARGET = ["target", "dst", "to", "dest", "destination", "targetid", "toid", "tonodeid"]
-TARGET += ["node2", "id2", "v"]
+TARGET += ["node2", "id2", "v", "dstid"]
 WEIGHT = ["weight", "edgeweight", "weights", "w"]
 NODE = ["node", "nodeid", "id", "nodes", "vertex", "vertexid", "name", "nodename"]
 LABEL = ["label", "labels", "class", "classes", "target"]
@@ -32,6 +33,10 @@ class Columns(Settings):
     """As `--node`: the ids in the features, labels and split tables."""
     labels: tuple[str, ...] = ()
     """As `--label`. Several are columns of 0 and 1."""
+    task: Literal["auto", "classification", "regression"] = "auto"
+    """As `--task`: whether labels that are numbers name classes or are quantities."""
+    fold: int = Field(default=1, ge=1)
+    """As `--fold`: which of several splits in one file is used."""
     categorical: tuple[str, ...] = ()
     """As `--categorical`: features that are categories although they are numbers."""
     ignored: tuple[str, ...] = ()

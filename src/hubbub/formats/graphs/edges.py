@@ -1,6 +1,6 @@
 """An edge list."""
 
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -9,14 +9,15 @@ from hubbub.base.progress import log
 from hubbub.base.text import some
 from hubbub.formats.delimited import Table, is_number, plain
 from hubbub.formats.graphs.columns import SOURCE, TARGET, WEIGHT, Columns
+from hubbub.formats.graphs.frames import open_table
 from hubbub.formats.graphs.nodes import Nodes
 
 
 class EdgeRows:
-    def __init__(self, path: Path, columns: Columns, nodes: Nodes) -> None:
+    def __init__(self, source: Any, columns: Columns, nodes: Nodes) -> None:
         named = filter(str.isalpha, map(plain, (columns.source, columns.target, columns.weight)))
         words = {*SOURCE, *TARGET, *WEIGHT, *named}
-        self._table = table = Table(path, words, columns.stated_header)
+        self._table = table = open_table(source, "edges", words, columns)
         self._nodes, self._doubtful = nodes, columns.header == "auto" and table.names is not None
         if table.width < 2:
             table.refuse(table.first[0], "an edge needs two columns: separate them with commas")
@@ -49,6 +50,9 @@ class EdgeRows:
         ends = np.concatenate(self._ends)
         weights = None if self._weight is None else np.concatenate(self._weights)
         return ends[::2], ends[1::2], weights
+
+    def restored(self, ids: list[str]) -> list[Any]:
+        return self._table.restored(self._columns[0], ids)
 
     def _choose_columns(self, columns: Columns) -> None:
         table = self._table

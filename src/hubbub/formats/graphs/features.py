@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -11,19 +11,19 @@ from scipy import sparse
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log
 from hubbub.base.text import composed, some
-from hubbub.formats.delimited import MISSING, Table, is_number, plain
+from hubbub.formats.delimited import Table, is_missing, is_number, plain
+from hubbub.formats.graphs.cells import DATE_PARTS, dates, holds_dates, vector_length, vectors
 from hubbub.formats.graphs.columns import FEATURE, NODE, VALUE, Columns
+from hubbub.formats.graphs.frames import open_table
 from hubbub.formats.graphs.graph import Features, natural_order, one_hot, ranks_of
 from hubbub.formats.graphs.nodes import Nodes, node_column
+from hubbub.formats.graphs.sets import MASKS
 
 _DRESSED_NUMBER = re.compile(r"[-+\u2212(]?[$€£¥]?\s?\d[\d.,'\s]*[%$€£¥)]?")
-_NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?"
-_VECTOR = re.compile(
-    rf"\[ *{_NUMBER}(?:[, ]+{_NUMBER})+ *\]|{_NUMBER}(?:, +{_NUMBER})+|-?\d+\.\d+(?:[, ]{_NUMBER})+"
-)
-_MASKS = {"trainmask", "valmask", "validmask", "testmask"}
-_MISSING = {"", "na", "null", "none"}
 _FEWEST_FOR_TEXT = 100
+
+_Kind = Literal["number", "vector", "date", "text", "stated"]
+"""The last two are categories: guessed to be, or said to be."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class FeatureRows:
 
 
 def read_features(
-    path: Path,
+    source: Any,
     columns: Columns,
     nodes: Nodes,
     taken: Collection[str] = (),
@@ -45,8 +45,8 @@ def read_features(
     If some are ``expected``, only those are read, each as categorical or not.
     """
     named = map(plain, (columns.node, *columns.categorical, *columns.ignored))
-    table = Table(path, {*NODE, *FEATURE, *filter(str.isalpha, named)}, columns.stated_header)
-    node = node_column(table, columns)
+    table = open_table(source, "features", {*NODE, *FEATURE, *filter(str.isalpha, named)}, columns)
+    node, path = node_column(table, columns), table.path
     if _is_bare_matrix(table, columns):
         log.info("  %s has no ids, so its rows are the nodes 0, 1 and so on", path)
         table.number_rows()
@@ -59,29 +59,32 @@ def read_features(
     others = [at for at in others if table.name(at) not in ("", "Unnamed: 0", *taken)]
     if not others or not table.sample:
         table.refuse(table.first[0], "there are no features beside the node ids: add some")
-    _refuse_packed(table, [at for at in others if table.name(at) not in columns.categorical])
+    for name in (table.name(at) for at in others if not expected):
+        if plain(name) in MASKS and name not in columns.categorical:
+            told = "is a split, and no feature: give that with --split, or use --ignore"
+            table.refuse(table.first[0], f"column '{name}' {told}")
     if _holds_triples(table, node, others, columns):
         return _triples(table, node, others, nodes)
     if expected and (table.names or any(expected.values())):
-        others = [at for at in others if table.name(at) in expected] or others
-        stated = categorical = [at for at in others if expected.get(table.name(at))]
+        others = [
+            at for at in others if {(n := table.name(at)), f"{n}[0]"} & expected.keys()
+        ] or others
+        stated = [at for at in others if expected.get(table.name(at))]
     else:
         stated = [table.column(name, "--categorical") for name in columns.categorical]
-        categorical = [at for at in others if at in stated or not _is_numeric(table, at)]
-    numeric = sorted(set(others).difference(categorical))
-    return _rows(table, node, numeric, {at: at in stated for at in categorical}, nodes)
+    kinds: dict[int, _Kind] = {
+        at: "stated" if at in stated else _kind(table, at, expected) for at in others
+    }
+    return _rows(table, node, kinds, nodes)
 
 
-def _refuse_packed(table: Table, columns: list[int]) -> None:
-    """DGL's layout has a vector in a cell, and the split as masks."""
-    for at in columns:
-        if 2 * sum(bool(_VECTOR.fullmatch(row[at])) for _, row in table.sample) > len(table.sample):
-            told = "holds several numbers in a cell: give each a column"
-        elif plain(table.name(at)) in _MASKS:
-            told = "is a split, and no feature: give that with --split"
-        else:
-            continue
-        table.refuse(table.first[0], f"column '{table.name(at)}' {told}, or use --ignore")
+def _kind(table: Table, column: int, expected: Mapping[str, bool] | None) -> _Kind:
+    if holds_dates(table, column) or table.name(column) + DATE_PARTS[1] in (expected or ()):
+        return "date"
+    if vector_length(table, column):
+        return "vector"
+    told = expected and (table.names or any(expected.values()))
+    return "number" if told or _is_numeric(table, column) else "text"
 
 
 def _is_bare_matrix(table: Table, columns: Columns) -> bool:
@@ -133,13 +136,13 @@ def _triples(table: Table, node: int, others: list[int], nodes: Nodes) -> Featur
     return FeatureRows(Features(matrix, [names[at] for at in order], from_triples=True), distinct)
 
 
-def _rows(
-    table: Table, node: int, numeric: list[int], categorical: dict[int, bool], nodes: Nodes
-) -> FeatureRows:
-    """Read a row a node. ``categorical`` says whether each such column was stated, not guessed."""
-    cure = "fill it in, or name the column with --categorical or --ignore"
+def _rows(table: Table, node: int, kinds: dict[int, _Kind], nodes: Nodes) -> FeatureRows:
+    """Read a row a node."""
+    cure = "mend it, or name the column with --categorical or --ignore"
+    numeric = [at for at, kind in kinds.items() if kind == "number"]
+    lengths = {at: vector_length(table, at) for at, kind in kinds.items() if kind == "vector"}
+    cells: dict[int, list[str]] = {at: [] for at in kinds if kinds[at] not in ("number", "vector")}
     owners, numbers = [], []
-    cells: dict[int, list[str]] = {at: [] for at in categorical}
     seen: dict[int, int] = {}
     for lines, rows in table.chunks():
         owners.append(nodes.of(table, lines, rows, node))
@@ -150,32 +153,49 @@ def _rows(
                     f"node '{row[node]}' has a row on line {earlier} already: keep one, or name "
                     "the column of ids with --node",
                 )
-        if numeric:
-            numbers.append(table.numbers(lines, rows, numeric, cure))
+        parts = [table.numbers(lines, rows, numeric, cure, gaps=True)] if numeric else []
+        parts += [vectors(table, lines, [r[at] for r in rows], at, n) for at, n in lengths.items()]
+        numbers += [np.hstack(parts)] if parts else []
         for at, found in cells.items():
             found += [composed(row[at]) for row in rows]
 
     names = [table.name(at) for at in numeric]
-    blocks = [np.concatenate(numbers)] if numeric else []
+    names += [f"{table.name(at)}[{n}]" for at, length in lengths.items() for n in range(length)]
+    blocks, categorical = [np.concatenate(numbers)] if numbers else [], []
     for at, found in cells.items():
-        categories = sorted(set(found) - {""})
-        if not categorical[at] and len(categories) > max(len(found) / 2, _FEWEST_FOR_TEXT):
-            table.refuse(
-                table.first[0],
-                f"column '{table.name(at)}' has {len(categories)} different texts in {len(found)} "
-                "rows: leave it out with --ignore, or insist with --categorical",
-            )
-        names += [f"{table.name(at)}={category}" for category in categories]
+        name = table.name(at)
+        times = dates(table, list(seen.values()), found, at) if kinds[at] == "date" else None
+        if times is not None:
+            log.info("  %s: column '%s' is read as dates", table.path, name)
+            names += [name + part for part in DATE_PARTS]
+            blocks.append(times)
+            continue
+        categories = _categories(table, at, kinds[at], found)
+        names += [f"{name}={category}" for category in categories]
         code = {category: index for index, category in enumerate(categories)}
         blocks.append(one_hot(np.array([code.get(cell, -1) for cell in found]), len(categories)))
+        categorical.append(name)
     if len(set(names)) < len(names):
         table.refuse(table.first[0], "two columns have the same name: rename one")
-    kinds = [table.name(at) for at in categorical]
     if categorical:
-        log.info("  %s: categorical features: %s", table.path, some(kinds, 10))
-    values = sparse.hstack(list(map(sparse.csr_array, blocks)), "csr") if categorical else blocks[0]
-    named = names if table.names or categorical else None
-    return FeatureRows(Features(values, named, kinds), np.concatenate(owners))
+        log.info("  %s: categorical features: %s", table.path, some(categorical, 10))
+        values = sparse.hstack(list(map(sparse.csr_array, blocks)), "csr")
+    else:
+        values = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
+    named = names if table.names or len(numeric) < len(kinds) else None
+    return FeatureRows(Features(values, named, categorical), np.concatenate(owners))
+
+
+def _categories(table: Table, column: int, kind: _Kind, cells: list[str]) -> list[str]:
+    categories, name = sorted(set(cells) - {""}), table.name(column)
+    if kind != "stated" and len(categories) > max(len(cells) / 2, _FEWEST_FOR_TEXT):
+        told = f"has {len(categories)} different texts in {len(cells)} rows: leave it out with"
+        if kind == "date":
+            told = "may have the day or the month first: write dates as 2024-12-31, use"
+        table.refuse(
+            table.first[0], f"column '{name}' {told} --ignore, or insist with --categorical"
+        )
+    return categories
 
 
 def _is_numeric(table: Table, column: int) -> bool:
@@ -183,5 +203,5 @@ def _is_numeric(table: Table, column: int) -> bool:
     cells = [row[column] for _, row in table.sample]
     numbers = sum(is_number(cell) or bool(_DRESSED_NUMBER.fullmatch(cell)) for cell in cells)
     return numbers == len(cells) or 2 * numbers >= sum(
-        plain(cell) not in _MISSING and cell not in MISSING for cell in cells
+        bool(plain(cell)) and not is_missing(cell) for cell in cells
     )

@@ -1,7 +1,8 @@
 """A graph as every reader gives it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ MOST_CLASSES = 10_000
 @dataclass(frozen=True)
 class Features:
     values: Any
-    """Float32 (nodes, features), in an array or in SciPy's CSR."""
+    """Float32 (nodes, features), in an array or in SciPy's CSR. NaN is a missing number."""
     names: list[str] | None = None
     """The columns' names. A category's is ``column=category``."""
     categorical: list[str] = field(default_factory=list)
@@ -32,13 +33,21 @@ class Features:
 @dataclass(frozen=True)
 class Labels:
     classes: list[Any]
+    """Empty if the labels are quantities."""
     values: Array
-    """For each node the index of its class; or, multi-label, a row of 0 and 1."""
+    """For each node its quantity, the index of its class, or, multi-label, a row of 0 and 1."""
     known: Array
 
     @property
     def multi(self) -> bool:
         return self.values.ndim == 2
+
+    @property
+    def numeric(self) -> bool:
+        return self.values.dtype.kind == "f"
+
+    def of(self, nodes: Array | list[int]) -> "Labels":
+        return Labels(self.classes, self.values[nodes], self.known[nodes])
 
 
 @dataclass(frozen=True)
@@ -50,14 +59,43 @@ class Graph:
     labels: Labels | None = None
     split: Array | None = None
     """For each node ``TRAIN``, ``VALIDATION``, ``TEST`` or ``UNUSED``."""
+    listed: tuple[Array, Array, Array | None] | None = None
+    """Sources, targets and weights, as they were given."""
+
+    @cached_property
+    def arcs(self) -> Any:
+        """As ``edges``, with a row for each source. It is ``edges`` itself if all go both ways."""
+        if self.listed is None:
+            return self.edges
+        arcs = _distinct(len(self.nodes), *self.listed)[0]
+        return self.edges if arcs.nnz == self.edges.nnz else arcs
+
+    def of(self, kept: Array) -> "Graph":
+        """The subgraph of some nodes, without labels."""
+        features = self.features and replace(self.features, values=self.features.values[kept])
+        arcs = self.arcs[kept][:, kept].tocoo()
+        nodes, listed = [self.nodes[at] for at in kept.tolist()], (*arcs.coords, arcs.data)
+        return Graph(nodes, self.edges[kept][:, kept], features, listed=listed)
 
 
 def undirected(count: int, sources: Array, targets: Array, weights: Array | None = None) -> Any:
     """A symmetric CSR matrix. An edge listed several times, either way, has its largest weight."""
-    loops = sources == targets
-    keep = ~loops if weights is None else ~loops & (weights > 0)
-    keys = np.minimum(sources, targets)[keep].astype(np.int64) * count
-    keys += np.maximum(sources, targets)[keep]
+    ends = np.minimum(sources, targets), np.maximum(sources, targets)
+    upper, listed = _distinct(count, *ends, weights)
+    if loops := np.count_nonzero(sources == targets):
+        log.info("  %d self-loops are merged with the one that every node gets", loops)
+    if listed not in (upper.nnz, 2 * upper.nnz):
+        log.info("  %d listed edges are %d distinct undirected ones", listed, upper.nnz)
+    edges = (upper + upper.T).tocsr()
+    edges.sort_indices()
+    return edges
+
+
+def _distinct(count: int, sources: Array, targets: Array, weights: Array | None) -> tuple[Any, int]:
+    """A CSR matrix without loops, and how many of the listed edges went into it."""
+    keep = (sources != targets) & (True if weights is None else weights > 0)
+    keys = sources[keep].astype(np.int64) * count
+    keys += targets[keep].astype(np.int64, copy=False)
     if weights is None:
         keys.sort()
     else:
@@ -68,15 +106,8 @@ def undirected(count: int, sources: Array, targets: Array, weights: Array | None
         weights = np.ones(len(firsts), np.float32)
     else:
         weights = np.maximum.reduceat(weights, firsts).astype(np.float32)
-    if loops.any():
-        log.info("  %d self-loops are merged with the one that every node gets", loops.sum())
-    if len(keys) not in (len(firsts), 2 * len(firsts)):
-        log.info("  %d listed edges are %d distinct undirected ones", len(keys), len(firsts))
     ends = tuple(end.astype(np.int32) for end in np.divmod(keys[firsts], count))
-    upper = sparse.csr_array((weights, ends), shape=(count, count))
-    edges = (upper + upper.T).tocsr()
-    edges.sort_indices()
-    return edges
+    return sparse.csr_array((weights, ends), shape=(count, count)), len(keys)
 
 
 def one_hot(columns: Array, width: int) -> Any:

@@ -1,97 +1,58 @@
-"""Tables of labels, and of the split."""
+"""A table of labels."""
 
+import os
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from hubbub.base.arrays import Array
 from hubbub.base.progress import log
 from hubbub.base.text import composed, some
-from hubbub.formats.delimited import MAYBE_MISSING, MISSING, Table, is_number, plain
-from hubbub.formats.graphs.columns import LABEL, MAYBE_LABEL, NODE, SPLIT, Columns
-from hubbub.formats.graphs.graph import (
-    MOST_CLASSES,
-    TEST,
-    TRAIN,
-    UNUSED,
-    VALIDATION,
-    Labels,
-    natural_order,
-    ranks_of,
-)
+from hubbub.formats.delimited import MAYBE_MISSING, MISSING, is_number, plain
+from hubbub.formats.graphs import quantities
+from hubbub.formats.graphs.columns import LABEL, MAYBE_LABEL, NODE, Columns
+from hubbub.formats.graphs.frames import open_table
+from hubbub.formats.graphs.graph import MOST_CLASSES, Labels, natural_order, ranks_of
 from hubbub.formats.graphs.nodes import Nodes, node_column
-
-_SETS = {"": UNUSED, "none": UNUSED, "unused": UNUSED, "test": TEST, "testing": TEST}
-_SETS |= dict.fromkeys(("train", "training"), TRAIN)
-_SETS |= dict.fromkeys(("val", "valid", "validation", "dev"), VALIDATION)
-_FLAGS = {"0": 0, "0.0": 0, "false": 0, "no": 0, "1": 1, "1.0": 1, "true": 1, "yes": 1}
-
-
-class SplitRows:
-    def __init__(self) -> None:
-        self.sets: dict[int, int] = {}
-
-    def add(self, table: Table, lines: list[int], owners: Array, cells: list[str]) -> None:
-        for line, node, cell in zip(lines, owners.tolist(), cells, strict=True):
-            if (code := _SETS.get(cell.casefold())) is None:
-                table.refuse(line, f"'{cell}' is no set: write train, val or test, or nothing")
-            if self.sets.setdefault(node, code) != code:
-                table.refuse(line, "an earlier line puts this node in another set: keep one")
-
-    def read(self, path: Path, columns: Columns, nodes: Nodes) -> None:
-        table = Table(path, {*NODE, *SPLIT}, columns.stated_header)
-        node = node_column(table, columns)
-        if table.width < 2:
-            table.refuse(
-                table.first[0], "a split has two columns: the node, and train, val or test"
-            )
-        found = table.find(SPLIT)
-        column = int(node == 0) if found is None else found
-        if table.guessed and table.first[1][column].casefold() in _SETS:
-            table.sample.insert(0, table.first)
-        if not table.sample:
-            table.refuse(table.first[0], "there is only a header: add rows, or leave out --split")
-        for lines, rows in table.chunks():
-            self.add(table, lines, nodes.of(table, lines, rows, node), [r[column] for r in rows])
-
-    def array(self, count: int) -> Array | None:
-        split = np.full(count, UNUSED, np.int8)
-        split[list(self.sets)] = list(self.sets.values())
-        return split if self.sets else None
+from hubbub.formats.graphs.sets import FLAGS, SplitRows, mostly, split_columns
 
 
 class LabelRows:
     """A table of labels: opened first, so that features omit its columns, and read after edges."""
 
-    def __init__(self, path: Path, columns: Columns) -> None:
+    def __init__(self, source: Any, columns: Columns) -> None:
         named = filter(str.isalpha, map(plain, (columns.node, *columns.labels)))
-        self._table = table = Table(
-            path, {*NODE, *LABEL, *MAYBE_LABEL, *named}, columns.stated_header
+        words, self._source, self._task = (
+            {*NODE, *LABEL, *MAYBE_LABEL, *named},
+            source,
+            columns.task,
         )
+        self._table = table = open_table(source, "labels", words, columns)
         self._node, self._unlabelled = node_column(table, columns), {"", *columns.unlabelled}
         if columns.unlabelled == Columns().unlabelled:
             self._unlabelled |= MISSING | {"N/A", "n/a", "NULL"}
         self._separator = re.compile("|".join(map(re.escape, columns.separators)) or "(?!)")
-        self._split = table.find(SPLIT)
-        if self._split is not None and not self._holds(self._split, _SETS):
-            self._split = None
+        self._splits = split_columns(table, self._unlabelled)
         self._columns = [table.column(name, "--label") for name in columns.labels] or self._found()
         self._codes: dict[str, int] = {}
+        self._first_lines: list[int] = []
         self._pairs: list[tuple[int, int]] = []
         self._known: list[int] = []
 
-    def names_taken_in(self, features: Path) -> list[str]:
+    def names_taken_in(self, features: Any) -> list[str]:
         """The columns of a features table that would give the labels away.
 
         In another file, numbered columns or a ``y`` may well mean something else.
         """
-        table, used = self._table, [*self._columns, *([] if self._split is None else [self._split])]
-        names = list(map(table.name, used))
-        if features.exists() and features.samefile(table.path):
+        names = list(map(self._table.name, [*self._columns, *self._splits]))
+        files = [own for own in (features, self._source) if isinstance(own, str | os.PathLike)]
+        one_file = len(files) == 2 and Path(features).exists() and Path(features).samefile(files[1])
+        if one_file or features is self._source:
             return names
         return [name for name in names if len(self._columns) == 1 and len(plain(name)) > 1]
 
@@ -102,10 +63,12 @@ class LabelRows:
             table.sample.insert(0, table.first)
         if len(self._columns) > 1:
             self._codes = {table.name(at): code for code, at in enumerate(self._columns)}
+        if split and self._splits:
+            split.choose(table, self._splits)
         for lines, rows in table.chunks():
             mentioned.append(owners := nodes.of(table, lines, rows, self._node))
-            if split is not None and self._split is not None:
-                split.add(table, lines, owners, [row[self._split] for row in rows])
+            if split and self._splits:
+                split.add(lines, owners, rows)
             for line, node, row in zip(lines, owners.tolist(), rows, strict=True):
                 cells = [row[at] for at in self._columns]
                 if self._unlabelled.issuperset(cells):
@@ -121,8 +84,13 @@ class LabelRows:
     def labels(self, count: int) -> Labels:
         names, known = list(self._codes), np.zeros(count, bool)
         known[self._known] = True
-        order = natural_order(names) if len(self._columns) == 1 else list(range(len(names)))
         owners, codes = np.unique(np.array(self._pairs, np.int64).reshape(-1, 2), axis=0).T
+        if (numbers := self._quantities(owners, codes)) is not None:
+            values = np.zeros(count)
+            values[owners] = numbers
+            return Labels([], values, known)
+        self._check_count()
+        order = natural_order(names) if len(self._columns) == 1 else list(range(len(names)))
         classes, codes = [names[at] for at in order], ranks_of(order)[codes]
         if "-1" in classes and "0" in classes:
             log.warning(
@@ -142,30 +110,56 @@ class LabelRows:
             log.info("  %d nodes have several labels, so the task is multi-label", several)
             values = np.zeros((count, len(classes)), np.uint8)
             values[owners, codes] = 1
+        if len(self._columns) == 1:
+            classes = self._table.restored(self._columns[0], classes)
         return Labels(classes, values, known)
+
+    def _quantities(self, owners: Array, codes: Array) -> Array | None:
+        """The label of each of ``owners``, unless the labels are classes."""
+        table, names, wanted = self._table, list(self._codes), self._task == "regression"
+        if wanted and len(self._columns) > 1:
+            table.refuse(table.first[0], "a regression has one target: name it with --label")
+        numbers = np.array([float(n.replace(",", ".")) if is_number(n) else np.nan for n in names])
+        numeric, again = np.isfinite(numbers[codes]), np.flatnonzero(np.diff(owners) == 0)
+        if not wanted and (len(self._columns) > 1 or 2 * numeric.sum() <= len(codes)):
+            return None
+        if not wanted and len(again) and not (numbers[codes][numeric] % 1).any():
+            return None
+        if not names or not quantities.are_quantities(numbers[codes][numeric], self._task):
+            return None
+        cure = "mend it, leave it empty, or use --task classification"
+        found = table.column_of_numbers(self._first_lines, names, self._columns[0], cure)[codes]
+        if len(clashes := again[found[again] != found[again + 1]]):
+            first, second = (names[code] for code in codes[clashes[0] :][:2])
+            line = self._first_lines[codes[clashes[0] + 1]]
+            table.refuse(line, f"a node has both {first} and {second}: give it one quantity")
+        return found
+
+    def _check_count(self) -> None:
+        if len(self._codes) > MOST_CLASSES:
+            told = f"there are over {MOST_CLASSES} classes: check --label"
+            self._table.refuse(self._first_lines[-1], told)
 
     def _classes_in(self, line: int, cells: list[str]) -> list[int]:
         if len(cells) > 1:
-            if wrong := [cell for cell in cells if cell.casefold() not in _FLAGS]:
+            if wrong := [cell for cell in cells if cell.casefold() not in FLAGS]:
                 self._table.refuse(line, f"'{wrong[0]}' is not 0 or 1: mend it, or check --label")
-            return [code for code, cell in enumerate(cells) if _FLAGS[cell.casefold()]]
+            return [code for code, cell in enumerate(cells) if FLAGS[cell.casefold()]]
         names = [
             name for part in self._separator.split(composed(cells[0])) if (name := part.strip())
         ]
         codes = [self._codes.setdefault(name, len(self._codes)) for name in names]
-        if len(self._codes) > MOST_CLASSES:
-            self._table.refuse(line, f"there are over {MOST_CLASSES} classes: check --label")
+        if new := len(self._codes) - len(self._first_lines):
+            self._first_lines += new * [line]
+            if self._task == "classification" or not is_number(names[-1]):
+                self._check_count()
         return codes
-
-    def _holds(self, column: int, allowed: dict[str, int]) -> bool:
-        cells = [row[column] for _, row in self._table.sample]
-        return 2 * sum(c.casefold() in allowed or c in self._unlabelled for c in cells) > len(cells)
 
     def _found(self) -> list[int]:
         table = self._table
-        others = [at for at in range(table.width) if at not in (self._node, self._split)]
+        others = [at for at in range(table.width) if at not in (self._node, *self._splits)]
         others = [at for at in others if table.name(at)]
-        flags = bool(others) and all(self._holds(at, _FLAGS) for at in others)
+        flags = bool(others) and all(mostly(table, at, FLAGS, self._unlabelled) for at in others)
         named = table.find(LABEL if flags else [*LABEL, *MAYBE_LABEL])
         if named is not None and named in others:
             return [named]

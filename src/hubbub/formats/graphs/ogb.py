@@ -1,5 +1,6 @@
 """A node-classification folder of the Open Graph Benchmark, as it is downloaded."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,21 +10,22 @@ from hubbub.base.arrays import Array
 from hubbub.base.errors import HubbubError
 from hubbub.base.progress import log
 from hubbub.formats.delimited import Table
-from hubbub.formats.graphs.arrays import graph_of, load_npz
+from hubbub.formats.graphs.arrays import Wanted, graph_of, load_npz
 from hubbub.formats.graphs.graph import Graph
 
 
-def read_ogb(folder: Path, split: Path | None, labelled: bool) -> Graph:
+def read_ogb(folder: Path, split: Path | None, wanted: Wanted) -> Graph:
     """Read ``folder``, which is or holds ``raw/``. ``split`` is a subfolder of ``split/``."""
     raw = folder / "raw" if (folder / "raw").is_dir() else folder
     if (raw / "relations").is_dir() or (raw / "edge_index_dict.npz").exists():
         raise HubbubError(f"{raw} has several kinds of node: make one edge list of it")
+    labelled = wanted.labels
     arrays = _binary(raw, labelled) if (raw / "data.npz").exists() else _text(raw, labelled)
-    if labelled and (chosen := split or _only_split(raw.resolve().parent / "split")):
+    if chosen := split or (wanted.split and _only_split(raw.resolve().parent / "split")):
         for name in ("train", "valid", "test"):
             if path := _find(chosen, name):
                 arrays[f"{name}_idx"] = _integers(path, 1, arrays["num_nodes"])[:, 0]
-    return graph_of(arrays, str(folder))
+    return graph_of(arrays, str(folder), replace(wanted, split=True))
 
 
 def _text(raw: Path, labelled: bool) -> dict[str, Any]:
@@ -38,13 +40,13 @@ def _text(raw: Path, labelled: bool) -> dict[str, Any]:
     if path := _find(raw, "node-feat"):
         table = Table(path, header=False)
         every = range(table.width)
-        parts = [table.numbers(*chunk, every, "fill it in") for chunk in table.chunks()]
+        parts = [table.numbers(*chunk, every, "mend it", gaps=True) for chunk in table.chunks()]
         arrays["features"] = np.concatenate(parts)
     if labelled and (path := _find(raw, "node-label")):
         table, parts = Table(path, header=False), []
         for lines, rows in table.chunks():
-            rows = [["-1" if cell == "nan" else cell for cell in row] for row in rows]
-            parts.append(table.numbers(lines, rows, range(table.width), "write nan for no label"))
+            cure = "write nan for no label"
+            parts.append(table.numbers(lines, rows, range(table.width), cure, gaps=True))
         arrays["labels"] = np.concatenate(parts)
     if path := _find(raw, "edge-feat"):
         log.info("  %s is not used", path)

@@ -14,87 +14,102 @@ from hubbub.base.errors import HubbubError
 from hubbub.base.foreign import check_readable
 from hubbub.base.progress import log
 from hubbub.base.text import some
-from hubbub.formats.graphs.arrays import graph_of, load_npz
-from hubbub.formats.graphs.columns import Columns
+from hubbub.formats.delimited import Table, plain
+from hubbub.formats.graphs.arrays import Wanted, graph_of, load_npz
+from hubbub.formats.graphs.columns import LABEL, Columns
+from hubbub.formats.graphs.dgl import META, dgl_tables
 from hubbub.formats.graphs.edges import EdgeRows
 from hubbub.formats.graphs.features import FeatureRows, read_features
+from hubbub.formats.graphs.frames import is_frame, origin_of
 from hubbub.formats.graphs.graph import (
     Features,
     Graph,
-    Labels,
     natural_order,
     ranks_of,
     undirected,
 )
-from hubbub.formats.graphs.labels import LabelRows, SplitRows
+from hubbub.formats.graphs.labels import LabelRows
 from hubbub.formats.graphs.nodes import Nodes
 from hubbub.formats.graphs.ogb import read_ogb
+from hubbub.formats.graphs.sets import MASKS, SplitRows
 
 
 def read_graph(
     source: Any,
     columns: Columns,
-    features: Path | None = None,
-    labels: Path | None = None,
-    split: Path | None = None,
+    features: Any = None,
+    labels: Any = None,
+    split: Any = None,
     *,
     expected: Mapping[str, bool] | None = None,
 ) -> Graph:
-    """Read a graph from a path or from arrays. Tables replace what it holds itself.
+    """Read a graph from a path, a frame or arrays. Tables replace what it holds itself.
 
     ``expected`` is given for a trained model: its features, and whether each is categorical.
     """
-    tables = _Tables(columns, features, labels, split, expected)
+    tables, labelled = _Tables(columns, features, labels, split, expected), expected is None
     path = Path(source) if isinstance(source, str | os.PathLike) else None
+    if is_frame(source):
+        return _from_edge_list(source, tables)
     if path and path.suffix.lower() != ".npz" and not path.is_dir():
-        check_readable(path, "save it as an edge list in CSV, or as .npz")
+        check_readable(path, "save it as an edge list in CSV or Parquet, or as .npz")
+    wanted = Wanted(
+        labelled and labels is None, labelled and split is None, columns.task, columns.fold
+    )
     if path is None:
-        graph = graph_of(source, "the graph")
+        graph = graph_of(source, "the graph", wanted)
+    elif (path / META).is_file():
+        return _from_dgl(path, tables)
     elif path.is_dir():
-        own = split if split and split.is_dir() else None
-        graph = read_ogb(path, own, labelled=expected is None)
+        own = Path(split) if isinstance(split, str | os.PathLike) and Path(split).is_dir() else None
+        graph = read_ogb(path, own, wanted)
         tables = replace(tables, split=None) if own else tables
     elif path.suffix.lower() == ".npz":
-        graph = graph_of(load_npz(path), str(path))
+        graph = graph_of(load_npz(path), str(path), wanted)
     else:
         return _from_edge_list(path, tables)
     return _with_tables(graph, tables)
 
 
-def table_path(table: Any) -> Path | None:
-    if table is not None and not isinstance(table, str | os.PathLike):
-        raise HubbubError(
-            f"a table cannot be a {type(table).__name__}: save it as CSV, and name it"
-        )
-    return None if table is None else Path(table)
-
-
 @dataclass(frozen=True)
 class _Tables:
     columns: Columns
-    features: Path | None
-    labels: Path | None
-    split: Path | None
+    features: Any
+    labels: Any
+    split: Any
     expected: Mapping[str, bool] | None
 
     def open(self, nodes: Nodes) -> tuple[FeatureRows | None, LabelRows | None]:
         """Read the features, and begin the labels."""
-        labels = LabelRows(self.labels, self.columns) if self.labels else None
-        if not self.features:
+        labels = None if self.labels is None else LabelRows(self.labels, self.columns)
+        if self.features is None:
             return None, labels
         taken = labels.names_taken_in(self.features) if labels else []
         return read_features(self.features, self.columns, nodes, taken, self.expected), labels
 
 
+def _from_dgl(folder: Path, tables: _Tables) -> Graph:
+    edges, nodes, columns = dgl_tables(folder, tables.columns)
+    own = tables.labels is None and tables.expected is None
+    labels, features = nodes if own else tables.labels, tables.features
+    names = set(map(plain, Table(nodes, header=True).names or ()))
+    others = map(plain, (columns.node, *columns.labels, *columns.ignored))
+    if features is None and names.difference(MASKS, LABEL, others):
+        features = nodes
+    return _from_edge_list(
+        edges, replace(tables, columns=columns, features=features, labels=labels)
+    )
+
+
 def _with_tables(graph: Graph, tables: _Tables) -> Graph:
-    columns, features, split = tables.columns, tables.features, tables.split
-    if not (features or tables.labels or split):
+    columns, features, split = tables.columns, origin_of(tables.features, "features"), tables.split
+    if tables.features is None and tables.labels is None and split is None:
         return graph
-    nodes, sets, count = Nodes(map(str, graph.nodes)), SplitRows(), len(graph.nodes)
+    nodes, sets, count = Nodes(map(str, graph.nodes)), SplitRows(columns.fold), len(graph.nodes)
     rows, label_rows = tables.open(nodes)
     if label_rows:
-        label_rows.read(nodes, None if split else sets)
-    if split:
+        label_rows.read(nodes, sets if split is None else None)
+    if split is not None:
         sets.read(split, columns, nodes)
     _refuse_unknown(nodes, np.arange(count, len(nodes)), "the graph", "correct its id")
     if rows and len(rows.nodes) < count and not rows.features.from_triples:
@@ -112,13 +127,16 @@ def _with_tables(graph: Graph, tables: _Tables) -> Graph:
     )
 
 
-def _from_edge_list(edges: Path, tables: _Tables) -> Graph:
-    columns, features, split = tables.columns, tables.features, tables.split
-    nodes, sets = Nodes(), SplitRows()
+def _from_edge_list(source: Any, tables: _Tables) -> Graph:
+    columns, features, split = tables.columns, origin_of(tables.features, "features"), tables.split
+    edges, labels = origin_of(source, "edges"), origin_of(tables.labels, "labels")
+    nodes, sets = Nodes(), SplitRows(columns.fold)
     rows, label_rows = tables.open(nodes)
-    edge_rows = EdgeRows(edges, columns, nodes)
+    edge_rows = EdgeRows(source, columns, nodes)
     before_labels = len(nodes)
-    mentioned = label_rows.read(nodes, None if split else sets) if label_rows else np.zeros(0)
+    mentioned = (
+        label_rows.read(nodes, sets if split is None else None) if label_rows else np.zeros(0)
+    )
     edge_rows.reconsider_header()
     count = len(nodes)
     nodes.check_spellings()
@@ -128,7 +146,7 @@ def _from_edge_list(edges: Path, tables: _Tables) -> Graph:
             unknown = np.setdiff1d(unknown, mentioned)
         cure = "add it there, correct its id, or --set columns.missing=zeros"
         _refuse_unknown(nodes, unknown, str(features), cure)
-    if split:
+    if split is not None:
         sets.read(split, columns, nodes)
         _refuse_unknown(nodes, np.arange(count, len(nodes)), "the graph", "correct its id")
     if not count:
@@ -139,7 +157,7 @@ def _from_edge_list(edges: Path, tables: _Tables) -> Graph:
     lone = [ids[at] for at in np.setdiff1d(range(before_labels, count), np.concatenate(late))]
     if 2 * len(lone) > len(np.unique(mentioned)):
         raise HubbubError(
-            f"{len(lone)} of the {len(np.unique(mentioned))} nodes of {tables.labels} have no "
+            f"{len(lone)} of the {len(np.unique(mentioned))} nodes of {labels} have no "
             f"edges or features: its ids are like '{lone[0]}', and those of {edges} like "
             f"'{ids[0]}': use the same ids, or name their column with --node"
         )
@@ -150,12 +168,14 @@ def _from_edge_list(edges: Path, tables: _Tables) -> Graph:
     order = natural_order(ids)
     rank, found = ranks_of(order), label_rows.labels(count) if label_rows else None
     chosen = sets.array(count)
+    listed = rank[sources], rank[targets], weights
     return Graph(
-        [ids[at] for at in order],
-        undirected(count, rank[sources], rank[targets], weights),
+        edge_rows.restored([ids[at] for at in order]),
+        undirected(count, *listed),
         _placed(rows, rank) if rows else None,
-        Labels(found.classes, found.values[order], found.known[order]) if found else None,
+        found.of(order) if found else None,
         None if chosen is None else chosen[order],
+        listed,
     )
 
 

@@ -135,7 +135,7 @@ class Replicas:
         """``ends`` has the counts of items at which the last finished epoch and later ones end."""
         group, started = self._group, None
         answered, total = self._state.items, self._state.work
-        weights: dict[int, Array] = {}
+        weights: dict[int, tuple[Array, float]] = {}
         unmatched: defaultdict[int, deque[Any]] = defaultdict(deque)
         while not stop.is_set():
             group.fill()
@@ -154,7 +154,7 @@ class Replicas:
                         continue
                     total += report.stats
                     if report.weights is not None:
-                        weights[rank] = report.weights
+                        weights[rank] = report.weights, report.pace
                     if report.state:
                         state = report.state
                 if state:
@@ -171,9 +171,12 @@ class Replicas:
                     if self._hook.due():
                         yield self._state
 
-    def _finish_epoch(self, replicas: list[Array], work: StepStats, seconds: float) -> Epoch:
+    def _finish_epoch(
+        self, replicas: list[tuple[Array, float]], work: StepStats, seconds: float
+    ) -> Epoch:
         before = self._state
-        epoch = Epoch.of(before.epochs + 1, replicas or [before.weights], work, seconds)
+        weights, paces = zip(*replicas or [(before.weights, 1.0)], strict=True)
+        epoch = Epoch.of(before.epochs + 1, weights, work, seconds, paces)
         epoch = replace(epoch, optimiser=before.optimiser)
         self._state = epoch.state
         return epoch

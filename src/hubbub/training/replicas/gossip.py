@@ -1,8 +1,8 @@
 """The gossip protocol: exchanges between pairs of replicas, in which neither side ever waits.
 
 An exchange is one message each way. Whoever holds both applies them, to the replica as it is by
-then. The two sides move by opposite amounts, so the replicas' mean is kept. docs/gossip.md has
-the argument.
+then. The slower side moves further, so that the replicas' mean, weighted by their paces, is kept.
+docs/gossip.md has the argument.
 """
 
 from collections import defaultdict, deque
@@ -28,6 +28,10 @@ class Post(Protocol):
 class Gossiper(Protocol):
     """The replica that is spoken for."""
 
+    @property
+    def pace(self) -> float:
+        """How fast it makes progress, in any positive unit that all share."""
+
     def parameters(self) -> Array:
         """A flat copy."""
 
@@ -45,7 +49,8 @@ class Gossiper(Protocol):
 class _Message:
     generation: int
     share: float
-    """How far toward the partner the writer is willing to move."""
+    """How far toward the partner the writer is willing to move, if they are as fast."""
+    pace: float
     parameters: Array | None
     gradient: Array | None
 
@@ -91,6 +96,7 @@ class Gossip:
             self._generation,
             # Several halves, each from the same old copy, would overshoot.
             1 / (2 + len(self._sent)),
+            self._replica.pace,
             None if self._exchange == "gradients" else self._replica.parameters(),
             None if self._exchange == "parameters" else self._replica.gradient(),
         )
@@ -101,7 +107,7 @@ class Gossip:
     def _settle(self, ours: _Message, theirs: _Message) -> None:
         if ours.parameters is not None and theirs.parameters is not None:
             change = theirs.parameters - ours.parameters
-            change *= min(ours.share, theirs.share)
+            change *= min(ours.share, theirs.share) * 2 * theirs.pace / (ours.pace + theirs.pace)
             self._replica.move(change)
         if theirs.gradient is not None:
             self._replica.receive_gradient(theirs.gradient)

@@ -1,8 +1,10 @@
 """A worker's copy of the model, which steps alone or gossips between its steps."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from dataclasses import replace
+from statistics import median
 from typing import Any, Self
 
 import numpy as np
@@ -30,9 +32,13 @@ NO_ITEM = object
 """In place of an item's data. Being a class, it is still itself after it has travelled."""
 
 _WEIGHTS_A_STEP, _LONGEST_PERIOD = 250_000, 50
+_PACE_STEPS = 8
 
 
 class Replica:
+    pace = 1.0
+    """Its weight among the replicas."""
+
     def __init__(self, job: Job, spec: ReplicaSpec) -> None:
         self._job, self.stepper = job, job.start(spec)
         self.flat = FlatParameters(self.stepper.module)
@@ -110,6 +116,7 @@ class GossipingReplica(Replica):
         self._steps = spec.index  # so that the workers do not all begin at the same step
         self._own: Tensor | None = None
         self._received: list[Array] = []
+        self._durations: deque[float] = deque(maxlen=_PACE_STEPS)
 
     def train(self, data: Any, schedule: float, partners: Collection[int] = ()) -> StepStats:
         self._partners, before = partners, self._gossip.exchanges
@@ -132,7 +139,11 @@ class GossipingReplica(Replica):
 
     def _step(self, batch: Any, schedule: float) -> StepStats:
         take = self._replay if self._sync.exchange == "parameters" else self._descend
+        started = time.perf_counter()
         stats = StepStats.of_step(*take(batch, schedule))
+        # A median, so that compiling or one stall does not cost a replica its say.
+        self._durations.append(time.perf_counter() - started)
+        self.pace = 1 / median(self._durations)
         self._steps += 1
         self._gossip.attend(self._worker.peers())
         if self._steps % self._period == 0:

@@ -47,6 +47,7 @@ class Report:
     stats: StepStats
     weights: Array | None
     state: TrainState | None
+    pace: float = 1.0
 
 
 def start_replica(worker: Worker, spec: ReplicaSpec) -> None:
@@ -76,4 +77,4 @@ def train_item(worker: Worker, order: Order) -> Report:
         return Report(StepStats(seconds=stats.seconds), None, None)
     stats, plan.unreported = stats.settled(), StepStats()
     weights = replica.flat.read() if order.wants_weights else None
-    return Report(stats, weights, replica.state() if order.wants_state else None)
+    return Report(stats, weights, replica.state() if order.wants_state else None, replica.pace)
