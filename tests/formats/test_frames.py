@@ -101,6 +101,7 @@ def test_frames_go_in_and_out_and_gaps_may_come_later(tmp_path):
         ["2000/1/2", "2000-01-13 19:00+01:00"],
         ["2.1.2000", "13.01.2000 18:00"],
         ["02/01/2000", "13/01/2000 18:00:00"],
+        ["2-Jan-2000", "January 13, 2000 18:00"],
         ["1/2/2000", "1/13/2000 6:00 PM"],
     ],
 )
@@ -181,3 +182,5 @@ def test_numbers_are_quantities_or_classes_in_tables_as_in_arrays(values, numeri
 def test_a_word_among_quantities_is_refused_with_its_line(tmp_path):
     with pytest.raises(HubbubError, match=r"n\.csv:32: column 'x' holds 'ask'"):
         column(tmp_path, [*np.arange(30) / 7, "ask"], "labels")
+    with pytest.raises(HubbubError, match=r"n\.csv:32: '1,000.5' is an amount"):
+        column(tmp_path, [*np.arange(30) / 7, "1,000.5"], "labels")

@@ -144,7 +144,7 @@ def test_quantities_are_learnt_and_written_in_their_units(tmp_path):
 def test_a_described_network_is_plain_and_a_setting_without_use_is_refused(tmp_path):
     summary = train(planted(), tmp_path / "a", "network.width=8")
     assert (summary["form"], summary["trials"]) == ("plain", [])
-    with pytest.raises(HubbubError, match="a plain network has no use for network.labels"):
+    with pytest.raises(HubbubError, match=r"a plain network has no use for network\.labels"):
         train(planted(), tmp_path / "b", "network.width=8", "network.labels=true")
     summary = train(planted(), tmp_path / "c", "adjacency.directions=apart", "search.seconds=1e-9")
     assert "plain" not in tried(summary) and {trial["epochs"] for trial in summary["trials"]} <= {

@@ -33,7 +33,6 @@ class Evaluator:
         self._objective, self.metric = prepared.job.objective, problem.metric
         self.flat = FlatParameters(self.network)
         self._inference = Inference(self.network, prepared.view)
-        self._rarest = int(self._objective.shares.argmin())
 
     def scores(self, weights: Array, of: int, chosen: Scores | None = None) -> Scores:
         """On one set of the split; none if it is empty."""
@@ -62,7 +61,7 @@ class Evaluator:
     def offsets(self, chosen: Scores) -> Array:
         """For one label: what is added to the logits before the largest wins."""
         offsets = -chosen.get("boost", 0.0) * np.log(self._objective.shares)
-        offsets[self._rarest] -= special.logit(chosen.get("threshold", 0.5))
+        offsets[self._objective.positive] -= special.logit(chosen.get("threshold", 0.5))
         return offsets
 
     def errors(self, weights: Array, of: int, chosen: Scores) -> list[list[Any]]:
@@ -83,7 +82,7 @@ class Evaluator:
         return [[*pair, count] for pair, count in counts.most_common(_COMMONEST) if count]
 
     def _class_scores(self, logits: Array, truth: Array, chosen: Scores | None) -> Scores:
-        rare, count, scores = self._rarest, logits.shape[1], dict[str, float]()
+        rare, count, scores = self._objective.positive, logits.shape[1], dict[str, float]()
         odds = logits[:, rare] - logits[:, rare - 1]
 
         def macro_f1(rule: Scores) -> float:

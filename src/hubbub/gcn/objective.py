@@ -12,6 +12,7 @@ from hubbub.base.arrays import Array
 from hubbub.formats.graphs.graph import Labels, one_hot
 from hubbub.gcn.sparse import Sparse
 
+_RARER = 0.4
 _FURTHEST = 5  # standard deviations of a quantity that is an input
 
 
@@ -42,6 +43,11 @@ class Objective:
     @property
     def lean(self) -> Array:
         return np.zeros(self.outputs, "f4") if self.weights is None else np.log(self.weights)
+
+    @property
+    def positive(self) -> int:
+        """Of two classes the second, unless the first is clearly the rarer."""
+        return 0 if self.shares[0] < _RARER else self.outputs - 1
 
     def label_weights(self, nodes: Array) -> Array:
         return (

@@ -159,7 +159,7 @@ def _train(
         "metric": evaluator.metric,
         "val": notes["val"],
         "test": test,
-        "positive_class": labels.classes[objective.shares.argmin()] if two else None,
+        "positive_class": labels.classes[objective.positive] if two else None,
         "commonest_errors": errors,
         "epochs": notes["epochs"],
         "best_epoch": notes["best_epoch"],

@@ -19,11 +19,15 @@ _VECTOR = re.compile(
 )
 _BETWEEN = re.compile(r"[,\s]+")
 _DATE = re.compile(r"(\d{4}|\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d?)(?:[ T](\d\d?:.*))?")
+_MONTHS = "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"
+_NAMED = re.compile(
+    rf"(\d\d?)?[- ]?({'|'.join(_MONTHS)})[a-z]*\.?[- ](?:(\d\d?),? )?(\d{{4}})", re.I
+)
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)  # near, as float32 has few digits
 
 
 def _mostly(table: Table, column: int, pattern: re.Pattern[str]) -> list[re.Match[str]]:
-    cells = [row[column] for _, row in table.sample if not is_missing(row[column])]
+    cells = [_in_digits(row[column]) for _, row in table.sample if not is_missing(row[column])]
     found = [match for cell in cells if (match := pattern.fullmatch(cell))]
     return found if 2 * len(found) > len(cells) else []
 
@@ -75,8 +79,15 @@ def dates(table: Table, lines: list[int], cells: list[str], column: int) -> Arra
     return np.array([parts.get(cell, len(DATE_PARTS) * [np.nan]) for cell in cells], np.float32)
 
 
+def _in_digits(cell: str) -> str:
+    """A date with its month in English as 2024-12-31, and anything else as it is."""
+    if not (match := _NAMED.match(cell)) or not (day := match[1] or match[3]):
+        return cell
+    return f"{match[4]}-{_MONTHS.index(match[2].lower()) + 1}-{day}{cell[match.end() :]}"
+
+
 def _date(cell: str, day_first: bool) -> tuple[float, ...] | None:
-    if not (match := _DATE.fullmatch(cell)):
+    if not (match := _DATE.fullmatch(_in_digits(cell))):
         return None
     year, mark, month, day, time = match.groups()
     if len(year) < 4:

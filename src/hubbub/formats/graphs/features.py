@@ -16,6 +16,7 @@ from hubbub.formats.graphs.cells import DATE_PARTS, dates, holds_dates, vector_l
 from hubbub.formats.graphs.columns import FEATURE, NODE, VALUE, Columns
 from hubbub.formats.graphs.frames import open_table
 from hubbub.formats.graphs.graph import Features, natural_order, one_hot, ranks_of
+from hubbub.formats.graphs.labels import warn_of_lookalikes
 from hubbub.formats.graphs.nodes import Nodes, node_column
 from hubbub.formats.graphs.sets import MASKS
 
@@ -195,6 +196,7 @@ def _categories(table: Table, column: int, kind: _Kind, cells: list[str]) -> lis
         table.refuse(
             table.first[0], f"column '{name}' {told} --ignore, or insist with --categorical"
         )
+    warn_of_lookalikes(categories, table.path, f"categories of '{name}'")
     return categories
 
 

@@ -21,6 +21,10 @@ from hubbub.formats.graphs.graph import MOST_CLASSES, Labels, natural_order, ran
 from hubbub.formats.graphs.nodes import Nodes, node_column
 from hubbub.formats.graphs.sets import FLAGS, SplitRows, mostly, split_columns
 
+_AMOUNT = re.compile(
+    r"-?(?:[$€£¥]\s?\d[\d.,'\s]*|\d[\d.,'\s]*[%$€£¥]|\d{1,3}(?:[.,'\s]\d{3})+(?:[.,]\d+)?)"
+)
+
 
 class LabelRows:
     """A table of labels: opened first, so that features omit its columns, and read after edges."""
@@ -101,7 +105,11 @@ class LabelRows:
                 "'%s' is taken as one class: if it is several, name what separates them in "
                 "columns.separators", lists[0],
             )  # fmt: skip
-        _warn_of_lookalikes(names, self._table.path)
+        warn_of_lookalikes(names, self._table.path, "classes")
+        for name in sorted(MAYBE_MISSING.intersection(names)):
+            log.warning(
+                "'%s' is taken as a class: if it means no label, add it to columns.unlabelled", name
+            )
         several = np.count_nonzero(np.bincount(owners) > 1)
         if not several and (len(self._columns) == 1 or len(owners) == known.sum()):
             values = np.full(count, -1, np.int64)
@@ -121,6 +129,17 @@ class LabelRows:
             table.refuse(table.first[0], "a regression has one target: name it with --label")
         numbers = np.array([float(n.replace(",", ".")) if is_number(n) else np.nan for n in names])
         numeric, again = np.isfinite(numbers[codes]), np.flatnonzero(np.diff(owners) == 0)
+        dressed = [at for at in np.isnan(numbers).nonzero()[0] if _AMOUNT.fullmatch(names[at])]
+        if (
+            dressed
+            and self._task == "auto"
+            and len(names) >= quantities.FEWEST
+            and self._first_lines
+        ):
+            told = "write quantities as plain numbers, or use --task classification"
+            table.refuse(
+                self._first_lines[dressed[0]], f"'{names[dressed[0]]}' is an amount: {told}"
+            )
         if not wanted and (len(self._columns) > 1 or 2 * numeric.sum() <= len(codes)):
             return None
         if not wanted and len(again) and not (numbers[codes][numeric] % 1).any():
@@ -169,20 +188,16 @@ class LabelRows:
         return others
 
 
-def _warn_of_lookalikes(classes: list[str], path: Path) -> None:
+def warn_of_lookalikes(names: list[str], path: Path, what: str) -> None:
     alike: dict[object, list[str]] = {}
-    for name in classes:
+    for name in names:
         text = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
         alike.setdefault(float(text.replace(",", ".")) if is_number(text) else text, []).append(
             name
         )
     if groups := [" and ".join(map(repr, own)) for own in alike.values() if len(own) > 1]:
         log.warning(
-            "%s: these are different classes: %s: if not, write them alike", path, some(groups)
-        )
-    for name in sorted(MAYBE_MISSING.intersection(classes)):
-        log.warning(
-            "'%s' is taken as a class: if it means no label, add it to columns.unlabelled", name
+            "%s: these are different %s: %s: if not, write them alike", path, what, some(groups)
         )
 
 
