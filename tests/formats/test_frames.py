@@ -119,6 +119,8 @@ def test_dates_and_gaps_in_doubt(tmp_path):
         with pytest.raises(HubbubError, match=message):
             column(tmp_path, cells)
     assert column(tmp_path, ["1-2-3", "1-2-4"]).features.categorical == ["x"]
+    assert column(tmp_path, ["2000-01-02", "2001-01-02"], dates=False).features.categorical == ["x"]
+    assert column(tmp_path, [60 * "1111," + "x"]).features.categorical == ["x"]  # and in no time
     found = dense(column(tmp_path, ["1", "NA", "", "#N/A", "null", "2"]))[:, 0]
     assert np.isnan(found).tolist() == [False, *4 * [True], False]
     (tmp_path / "s.txt").write_text("node a b\n0 1 2\n1 3\n2 4 5")

@@ -36,9 +36,9 @@ class Known:
         found = np.array([place.get(name, -1) for name in self.ids], np.int64)
         nodes, ends = found[: len(self.truth)], found[len(self.truth) :].reshape(2, -1)
         ends, here = ends[:, (ends >= 0).all(axis=0)], nodes >= 0
-        if ends.size and 2 * np.count_nonzero(graph.edges[*ends]) < ends.shape[1]:
+        if not ends.size or 2 * np.count_nonzero(graph.edges[*ends]) < ends.shape[1]:
             here[:] = False
-        if not here.any():
+        if not here.any() and len(found) > len(nodes):
             log.warning(
                 "this is another graph than the one trained on, and the model does better where "
                 "some labels are known: give those with --labels"

@@ -30,7 +30,7 @@ from hubbub.training.devices import devices_of, replica_devices
 from hubbub.training.run import Run, open_run
 
 _GIVEN = "given.yaml"
-_WORTH_HELPERS = 2000  # nodes, for a search
+_WORTH_HELPERS, _MOST_HELPERS = 2000, 8  # nodes, for a search; and its forms
 _WORTH_WORKERS = 20_000  # training nodes: with fewer, starting workers takes longer than training
 _BATCHES_A_WORKER = 4  # an epoch: more workers than that make too few steps each
 
@@ -61,7 +61,7 @@ def train(
     """
     started = time.perf_counter()
     flags = {"seed": seed, "sync.method": sync}
-    settings = _as_begun(Path(out), load_settings(TrainSettings, config, overrides, flags), redo)
+    settings = _as_begun(Path(out), load_settings(TrainSettings, config, overrides, flags))
     machines = Machines(cluster, settings.faults)
     first = devices_of(device, workers)[0]
     found = read_graph(graph, settings.columns, features, labels, split)
@@ -78,7 +78,8 @@ def train(
             run.begin(None, model.FILE)
             write_text(folder / _GIVEN, dump_settings(settings))
             large = first == "cpu" and len(given.split) >= _WORTH_HELPERS
-            with machines.helpers(workers) if large else nullcontext() as team:
+            helpers = workers or min(machines.capacity(), _MOST_HELPERS)
+            with machines.helpers(helpers) if large else nullcontext() as team:
                 return search.search(unused[0], given, team, first)
 
         def make(folder: Path) -> dict[str, Any]:
@@ -100,10 +101,11 @@ def train(
         return run.finish(result | chosen | summary, started)
 
 
-def _as_begun(run: Path, settings: TrainSettings, redo: bool) -> TrainSettings:
+def _as_begun(run: Path, settings: TrainSettings) -> TrainSettings:
     """A run goes on under the defaults that it began with, and takes back its own config."""
-    if edition_of(run) == 1 and not redo:
-        columns = settings.columns.model_copy(update={"task": "classification"})
+    if edition_of(run) == 1:
+        task = settings.columns.task.replace("auto", "classification")
+        columns = settings.columns.model_copy(update={"task": task, "dates": False})
         return resolved(settings.model_copy(update={"columns": columns}), TrainSettings.LEGACY)
     used, given = run / "config.yaml", run / "stages/search" / _GIVEN
     if used.exists() and given.exists():

@@ -11,7 +11,7 @@ from hubbub.formats.delimited import Table, is_missing
 
 DATE_PARTS = "", "[weekday]", "[day of the year]", "[hour]"
 
-_NUMBER = r"(?:[-+]?\d*\.?\d+\.?(?:[eE][-+]?\d+)?|nan)"
+_NUMBER = r"(?:[-+]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d+)?|nan)"
 _VECTOR = re.compile(
     rf"\[\s*{_NUMBER}(?:[,\s]+{_NUMBER})*\s*\]|{_NUMBER}(?:, +{_NUMBER})+"
     rf"|-?\d+\.\d+(?:[, ]{_NUMBER})+"

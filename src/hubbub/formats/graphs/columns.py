@@ -41,6 +41,8 @@ class Columns(Settings):
     """As `--categorical`: features that are categories although they are numbers."""
     ignored: tuple[str, ...] = ()
     """As `--ignore`: columns that are no features."""
+    dates: bool = True
+    """Whether features that look like dates are read as such, or as categories."""
     header: Literal["auto"] | bool = "auto"
     """Whether the tables begin with a header."""
     layout: Literal["auto", "rows", "triples", "matrix"] = "auto"

@@ -74,13 +74,15 @@ def read_features(
     else:
         stated = [table.column(name, "--categorical") for name in columns.categorical]
     kinds: dict[int, _Kind] = {
-        at: "stated" if at in stated else _kind(table, at, expected) for at in others
+        at: "stated" if at in stated else _kind(table, at, columns.dates, expected) for at in others
     }
     return _rows(table, node, kinds, nodes)
 
 
-def _kind(table: Table, column: int, expected: Mapping[str, bool] | None) -> _Kind:
-    if holds_dates(table, column) or table.name(column) + DATE_PARTS[1] in (expected or ()):
+def _kind(table: Table, column: int, dated: bool, expected: Mapping[str, bool] | None) -> _Kind:
+    if (dated and holds_dates(table, column)) or table.name(column) + DATE_PARTS[1] in (
+        expected or ()
+    ):
         return "date"
     if vector_length(table, column):
         return "vector"
