@@ -193,7 +193,11 @@ def quality(data: Path, home: Path) -> tuple[dict[str, float], dict]:
     speech = ["asr", "train", an4 / "train", "--dev", an4 / "dev", "--redo", "--workers=3"]
     speech += ["--lexicon", an4 / "lexicon.txt"]
     graph = ["gcn", "train", path_of(data, "amazon_computers"), "--workers=3", "--sync=gossip"]
-    graph += ["--set=training.epochs=500", "--set=training.patience=500"]
+    graph += [
+        "--set=training.epochs=500",
+        "--set=training.patience=500",
+        "--set=network.kind=plain",
+    ]
     results = {"cross_entropy_wer": trained([*speech, "--set=sequence.passes=0"], start)["wer"]}
 
     def both(name: str, hosts: Hosts | None = None, fault: Callable | None = None) -> None:

@@ -45,7 +45,7 @@ def tasks(data: Path, home: Path, length: int) -> dict[str, list[object]]:
         "asr": f"network.layers=2 network.width=128 ce.minibatch=1024 ce.epochs={6 * length} "
         f"ce.realignments=1 sequence.passes={3 * length} sequence.buffer=2048",
         "gcn": f"training.epochs={60 * length} training.patience=9999 clusters.parts=48 "
-        "clusters.per_batch=4",
+        "clusters.per_batch=4 network.kind=plain",
         "diar": "network.encoder.channels=[4,16,16,16] features.bins=24 data.chunk_seconds=3 "
         "simulation.speeds=[1] speakers.epochs=1 speakers.batches=10 speakers.batch_size=12 "
         f"frozen.epochs=0 joint.epochs={3 * length} joint.batches=12 joint.batch_size=4 "

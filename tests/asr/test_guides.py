@@ -143,6 +143,8 @@ def test_a_guides_commands_run(page, desk, trained, tmp_path, monkeypatch):
             save_ctc_model(Path(name), "wav2vec2")
     if page.stem in ("transcribing", "streaming", "export"):
         shutil.copytree(trained / "model", "run")
+    if page.stem == "diarization":  # adapting needs someone who speaks for longer
+        write_talk(Path("recordings/long.wav"), read_corpus(Path("speakers/m1")) * 3)
     rows = [row for row in command_lines(page) if row[:2] not in NEED_A_KALDI_SYSTEM]
     assert rows
     for row in rows:

@@ -142,7 +142,9 @@ def test_a_tdnnf_trains_there(gpu, training, tmp_path):
         assert sum(step["replayed"] for step in steps) > 20
 
 
-def test_an_encoder_is_fine_tuned_and_transcribes_there(gpu, tmp_path):
+def test_an_encoder_is_fine_tuned_and_transcribes_there(gpu, tmp_path, monkeypatch):
+    # Without bf16, as the simulated device: in so raw a model, rounding decides the letters.
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
     save_ctc_model(tmp_path / "hub", "wavlm-large")
     changes = [
         "ce.minibatch=100", "encoder.copies=1", "ce.epochs=2", "encoder.tuned=1",

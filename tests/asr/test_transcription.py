@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from difflib import SequenceMatcher
 
 import numpy as np
 import pytest
@@ -112,7 +113,15 @@ def test_times_follow_a_frame_shift_that_is_not_ten_milliseconds(trained, corpus
     for find in (asr.align, asr.transcribe):
         (ours,), (truth,) = (find(each, audio) for each in (model, trained))
         assert truth.words[-1].end > 60
-        assert ours.words[-1].end == pytest.approx(truth.words[-1].end, abs=0.25)
+        # Not the last word alone, which the two may hear differently.
+        same = SequenceMatcher(None, *(each.text.split() for each in (ours, truth)), False)
+        runs = [run for run in same.get_matching_blocks() if run.size]
+        late = [
+            ours.words[run.a + n].end - truth.words[run.b + n].end
+            for run in runs
+            for n in range(run.size)
+        ]
+        assert abs(np.median(late[-30:])) < 0.1
 
 
 @pytest.mark.parametrize("rate", [8000, 11025])
