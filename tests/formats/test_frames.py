@@ -69,6 +69,16 @@ def test_every_form_of_a_frame_gives_one_graph(form, tmp_path):
     np.testing.assert_array_equal(dense(graph), VALUES)
 
 
+@pytest.mark.parametrize("labels", ["y", ["y"], ["y", "z"]], ids=str)
+def test_labels_cut_from_the_features_frame_are_no_features(labels):
+    nodes = pd.DataFrame(
+        {"x": [0.5, 1.5, 2, 3], "y": [0, 1, 0, 1], "z": [1, 1, 0, 0]}, range(10, 14)
+    )
+    columns = Columns(labels=labels)
+    found = read_graph(EDGES, columns, nodes, nodes[labels]).features.names
+    assert found == (["x"] if len(labels) == 2 else ["x", "z"])
+
+
 def test_frames_go_in_and_out_and_gaps_may_come_later(tmp_path):
     graph = planted()
     edges = pd.DataFrame(graph["edge_index"].T, columns=["a", "b"])

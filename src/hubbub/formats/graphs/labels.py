@@ -31,11 +31,8 @@ class LabelRows:
 
     def __init__(self, source: Any, columns: Columns) -> None:
         named = filter(str.isalpha, map(plain, (columns.node, *columns.labels)))
-        words, self._source, self._task = (
-            {*NODE, *LABEL, *MAYBE_LABEL, *named},
-            source,
-            columns.task,
-        )
+        words = {*NODE, *LABEL, *MAYBE_LABEL, *named}
+        self._source, self._task = source, columns.task
         self._table = table = open_table(source, "labels", words, columns)
         self._node, self._unlabelled = node_column(table, columns), {"", *columns.unlabelled}
         if columns.unlabelled == Columns().unlabelled:
@@ -51,13 +48,16 @@ class LabelRows:
     def names_taken_in(self, features: Any) -> list[str]:
         """The columns of a features table that would give the labels away.
 
-        In another file, numbered columns or a ``y`` may well mean something else.
+        In another file, numbered columns or a ``y`` may well mean something else. But one frame
+        is often cut from the other, as in ``nodes["y"]``.
         """
         names = list(map(self._table.name, [*self._columns, *self._splits]))
         files = [own for own in (features, self._source) if isinstance(own, str | os.PathLike)]
         one_file = len(files) == 2 and Path(features).exists() and Path(features).samefile(files[1])
         if one_file or features is self._source:
             return names
+        if not files:
+            return [name for name in names if not name.isdecimal()]
         return [name for name in names if len(self._columns) == 1 and len(plain(name)) > 1]
 
     def read(self, nodes: Nodes, split: SplitRows | None) -> Array:
