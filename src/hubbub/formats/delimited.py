@@ -29,7 +29,7 @@ MAYBE_MISSING = frozenset({"NA", "N/A", "n/a", "nan", "NULL", "null", "None"})
 """More of those, which could also be a word."""
 
 _DELIMITERS = "\t;,| "  # where several fit, the first wins: decimal commas go with semicolons
-_SAMPLE_ROWS, _CHUNK_CELLS, _MOST_TITLES = 300, 1 << 13, 10
+SAMPLE_ROWS, _CHUNK_CELLS, _MOST_TITLES = 300, 1 << 13, 10
 _COMMENT = re.compile(r"[#%]+(\s|$)")
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _WHOLLY_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
@@ -79,7 +79,7 @@ class Table:
         )
         self._lines, self._short = chain(head, lines), False
         rows = self._cells(self._lines, self.delimiter, True)
-        sample = self._after_titles(list(islice(rows, _SAMPLE_ROWS)))
+        sample = self._after_titles(list(islice(rows, SAMPLE_ROWS)))
         if not sample:
             raise HubbubError(f"{path} has no rows: check the path")
         self.first, self._rows = sample[0], rows
@@ -207,11 +207,9 @@ class Table:
                 values = np.array([list(map(self._number, row)) for row in cells], np.float32)
         finite = np.isfinite(values)
         for row, at in np.argwhere(~finite).tolist() if gaps else ():
+            cell = cells[row][at]
             # Between spaces, there is no telling which cell of a short row is the empty one.
-            finite[row, at] = is_missing(cells[row][at]) and (self.delimiter, cells[row][at]) != (
-                " ",
-                "",
-            )
+            finite[row, at] = is_missing(cell) if cell else self.delimiter != " "
         if not finite.all():
             row, at = divmod(int(finite.argmin()), len(columns))
             found = f"holds '{cells[row][at]}'" if cells[row][at] else "is empty"
@@ -272,7 +270,7 @@ class Table:
             if match := re.fullmatch(r'"?sep=(.)"?\s*', line):
                 stated = match[1]
             elif line.strip() and not _COMMENT.match(line):
-                return [(number, line), *islice(lines, _SAMPLE_ROWS)], stated
+                return [(number, line), *islice(lines, SAMPLE_ROWS)], stated
         return [], stated
 
     def _after_titles(self, sample: list[Row]) -> list[Row]:

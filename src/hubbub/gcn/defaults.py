@@ -35,7 +35,7 @@ class Traits:
 def for_graph(settings: TrainSettings, graph: Traits) -> TrainSettings:
     """The settings with no null left. Without a kind, the network is plain."""
     plain = settings.network.kind in (None, "plain")
-    clusters = clusters_for(settings.clusters, graph.nodes)
+    clusters = _clusters(settings.clusters, graph.nodes)
     epochs = settings.training.epochs or min(max(2000 // clusters.batches, 40), 500)
     rare = settings.training.rare_classes
     rare = graph.commonest >= _DOMINANT if rare is None else rare
@@ -112,7 +112,7 @@ def forms(graph: Traits, directed: bool) -> dict[str, Form]:
     return found | ({} if graph.featureless else {"features": {"network.kind": "features"}})
 
 
-def clusters_for(clusters: Clusters, nodes: int) -> Clusters:
+def _clusters(clusters: Clusters, nodes: int) -> Clusters:
     if nodes <= _WHOLE_UP_TO:
         batches = usual = 1
     elif nodes <= _SMALL_UP_TO:

@@ -94,6 +94,11 @@ def normalisation_gradient(
     return by_gain, by_bias
 
 
+def layer_seed(seed: int, layer: int) -> int:
+    """Far from the other layers', since a mask is a hash of the seed plus each place."""
+    return seed + layer * 0x3C6EF372
+
+
 def rows_of(features: Array | Sparse, nodes: Array, rate: float, seed: int) -> Array | Sparse:
     """The nodes' features after dropout. Dropped sparse entries cost no more work."""
     if isinstance(features, Sparse):

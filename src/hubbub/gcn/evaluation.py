@@ -9,7 +9,7 @@ from scipy import special
 
 from hubbub.base.arrays import Array
 from hubbub.gcn.inference import Inference
-from hubbub.gcn.objective import losses
+from hubbub.gcn.objective import losses, quantities_of
 from hubbub.gcn.preparation import Prepared
 from hubbub.scoring import classes as scoring
 from hubbub.training.flat import FlatParameters
@@ -42,21 +42,22 @@ class Evaluator:
         outputs, truth = self._outputs(weights, members), self._labels.values[members]
         loss = losses(*map(torch.from_numpy, (outputs, self._objective.truth[members]))).mean()
         if units := self._objective.units:
-            found = units[0] + units[1] * outputs[:, 0].astype(np.float64)
+            found = quantities_of(outputs, units)
             error = float(np.abs(found - truth).mean())
             scores = {"r2": scoring.r_squared(found, truth), "mean_error": error}
         elif self._labels.multi:
-            threshold = self.threshold(chosen)
-            threshold = scoring.best_threshold(outputs, truth) if chosen is None else threshold
+            threshold = (
+                scoring.best_threshold(outputs, truth) if chosen is None else self.threshold(chosen)
+            )
             scores = {"micro_f1": scoring.micro_f1(outputs, truth, threshold)}
             scores, loss = scores | {"threshold": threshold}, loss / truth.shape[1]
         else:
             scores = self._class_scores(outputs, truth, chosen)
         return scores | {"loss": float(loss)}
 
-    def threshold(self, chosen: Scores | None) -> float:
+    def threshold(self, chosen: Scores) -> float:
         """For several labels, the logit above which one is given."""
-        return (chosen or {}).get("threshold", 0.0)
+        return chosen.get("threshold", 0.0)
 
     def offsets(self, chosen: Scores) -> Array:
         """For one label: what is added to the logits before the largest wins."""

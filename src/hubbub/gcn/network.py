@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from hubbub.base.arrays import Array
+from hubbub.gcn.dropout import layer_seed
 from hubbub.gcn.operations import Resident, operations_for
 from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.subgraph import Subgraph
@@ -80,7 +81,7 @@ class Network(GraphModule):
                 values = self.operations.sparse_product(adjacency, self.project(values, weight))
             else:  # aggregating first is narrower, or leaves fewer rows to project
                 values = self.project(self.operations.sparse_product(adjacency, values), weight)
-            values = self.finish(layer, values, dropout, seed + layer * 0x3C6EF372)
+            values = self.finish(layer, values, dropout, layer_seed(seed, layer))
         assert isinstance(values, Tensor)
         return values
 

@@ -59,6 +59,10 @@ def standardised(quantities: Array, units: tuple[float, float]) -> Array:
     return ((quantities - units[0]) / units[1]).astype("f4")
 
 
+def quantities_of(outputs: Array, units: tuple[float, float]) -> Array:
+    return units[0] + units[1] * outputs[:, 0].astype(np.float64)
+
+
 def losses(outputs: Tensor, truth: Tensor) -> Tensor:
     """For each node."""
     if truth.ndim == 2:

@@ -27,7 +27,7 @@ from hubbub.formats.run_files import own_files
 from hubbub.formats.sheets import is_formula
 from hubbub.gcn.inference import Inference
 from hubbub.gcn.model import Model
-from hubbub.gcn.objective import as_inputs, standardised
+from hubbub.gcn.objective import as_inputs, quantities_of, standardised
 from hubbub.training.devices import devices_of
 
 _NEEDS_QUOTES = re.compile('[",\t\r\n]')
@@ -226,9 +226,7 @@ def _decided(outputs: Array, model: Model) -> tuple[list[Any], Array]:
     """Each node's label, and its probabilities."""
     classes = model.classes
     if model.units:
-        return (model.units[0] + model.units[1] * outputs[:, 0].astype(float)).tolist(), outputs[
-            :, :0
-        ]
+        return quantities_of(outputs, model.units).tolist(), outputs[:, :0]
     if model.threshold is None:
         best = (outputs + model.offsets).argmax(axis=1).tolist()
         return [classes[index] for index in best], special.softmax(outputs, axis=1)

@@ -77,9 +77,9 @@ def train(
         def choose(folder: Path) -> dict[str, Any]:
             run.begin(None, model.FILE)
             write_text(folder / _GIVEN, dump_settings(settings))
-            large = first == "cpu" and len(given.split) >= _WORTH_HELPERS
-            helpers = workers or min(machines.capacity(), _MOST_HELPERS)
-            with machines.helpers(helpers) if large else nullcontext() as team:
+            if first != "cpu" or len(given.split) < _WORTH_HELPERS:
+                return search.search(unused[0], given, None, first)
+            with machines.helpers(workers or min(machines.capacity(), _MOST_HELPERS)) as team:
                 return search.search(unused[0], given, team, first)
 
         def make(folder: Path) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from hubbub.base.arrays import Array
+from hubbub.gcn.dropout import layer_seed
 from hubbub.gcn.network import GraphModule
 from hubbub.gcn.sparse import Sparse
 from hubbub.gcn.subgraph import Subgraph
@@ -58,10 +59,10 @@ class ResidualNetwork(GraphModule):
         for block in range(blocks):
             count = int(subgraph.within[blocks - 1 - block])
             rows = subgraph.adjacency.rows(0, count * self.shape.ways)
-            active = self.activated(block, state, dropout, seed + block * 0x3C6EF372)
+            active = self.activated(block, state, dropout, layer_seed(seed, block))
             gathered = self.operations.sparse_product(rows, active)
             state = self.advanced(block, state if count == len(state) else state[:count], gathered)
-        return self.end(self.activated(blocks, state, dropout, seed + blocks * 0x3C6EF372))
+        return self.end(self.activated(blocks, state, dropout, layer_seed(seed, blocks)))
 
     def begin(self, inputs: Array | Tensor | Sparse, labels: Sparse | None) -> Tensor:
         values = inputs if isinstance(inputs, Sparse) else self.on_device(inputs)

@@ -42,26 +42,24 @@ def search(graph: Graph, problem: Problem, team: Team | None, device: str) -> di
     """The ``trials``, the best first, and the ``form`` that is chosen."""
     directed = problem.settings.adjacency.directions is None and graph.arcs is not graph.edges
     tried = _open_forms(problem, directed)
-    problems = [problem.in_form(form) for form in tried.values()]
+    problems = [each for _, each in tried.values()]
     parts = {
         count: parts_of(graph.edges, count)
         for count in {p.settings.clusters.parts for p in problems}
     }
-    kept = None
     if len(graph.nodes) > _MOST_NODES and len(parts) == 1 and min(parts) > 1:
         kept, part_of = _sample(problem.split, parts[min(parts)])
         graph, parts = graph.of(kept), {min(parts): part_of}
+        problem = replace(problem, labels=problem.labels.of(kept), split=problem.split[kept])
         log.info("  on %d of the nodes", len(kept))
     costs = np.array([each.settings.network.layers + 2 for each in problems])
     workers, seconds = max(team.size if team else 1, 1), problem.settings.search.seconds
     allowed = np.minimum(seconds * workers * costs / costs.sum(), seconds).tolist()
     orders = list(zip((each.settings for each in problems), allowed, strict=True))
-    if kept is not None:
-        problem = replace(problem, labels=problem.labels.of(kept), split=problem.split[kept])
     metric, trials = problems[0].metric, list[Trial]()
     with progress("forms", len(orders)) as advance:
         results = parallel_map(team, _try, _Ground(graph, problem, parts, device), orders)
-        for (name, form), result in zip(tried.items(), results, strict=True):
+        for (name, (form, _)), result in zip(tried.items(), results, strict=True):
             trials.append({"name": name, "settings": form} | result)
             score = f"val {metric} {result['val'][metric]:.4g}" if result["val"] else "diverged"
             log.info("  %s: %s, in %d epochs", name, score, result["epochs"])
@@ -74,12 +72,13 @@ def form_of(found: dict[str, Any]) -> Form:
     return next(trial["settings"] for trial in found["trials"] if trial["name"] == found["form"])
 
 
-def _open_forms(problem: Problem, directed: bool) -> dict[str, Form]:
-    """Those that the user's settings leave possible, and different."""
-    settings, found = problem.settings, dict[TrainSettings, tuple[str, Form]]()
+def _open_forms(problem: Problem, directed: bool) -> dict[str, tuple[Form, Problem]]:
+    """Those that the user's settings leave possible, and different, each with the problem in it."""
+    found: dict[TrainSettings, tuple[str, tuple[Form, Problem]]] = {}
     for name, form in reversed(forms(problem.traits, directed).items()):
-        if not settings.refusal(form["network.kind"]):
-            found.setdefault(problem.in_form(form).settings, (name, form))
+        if not problem.settings.refusal(form["network.kind"]):
+            formed = problem.in_form(form)
+            found.setdefault(formed.settings, (name, (form, formed)))
     return dict(reversed(found.values()))
 
 

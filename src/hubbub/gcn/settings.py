@@ -71,7 +71,7 @@ class Training(Settings):
 
 class Search(Settings):
     seconds: float = Field(default=150, gt=0)
-    """The most wall time for trying forms of network. Giving `network.kind` skips the search."""
+    """About the most wall time for trying forms. Giving `network.kind` skips the search."""
 
 
 class GraphSync(Sync):
@@ -91,7 +91,7 @@ class TrainSettings(Settings):
     seed: int = Field(default=0, ge=0, lt=2**32)
     """As `--seed`."""
     scaling: Literal["auto", "none"] = "auto"
-    """Of the features. `auto` standardises dense columns, and shrinks sparse rows to length 1."""
+    """`auto` standardises dense columns, and for `plain` shrinks sparse rows to length 1."""
     precision: Precision = "auto"
     """Of a CPU's products in training. `auto` is bf16 from 128 units on, where that is faster."""
     columns: Columns = Columns()

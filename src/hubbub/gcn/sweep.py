@@ -45,12 +45,12 @@ class Sweep(ExitStack):
         """The product with a matrix that has one row for each node, or several."""
         ways, on_device = matrix.height // self._count, self._network.on_device
 
-        def product(block: slice, whole: Tensor) -> Tensor:
-            own = matrix.rows(ways * block.start, ways * block.stop)
-            return self._network.operations.sparse_product(own, whole)
-
         def spread(block: slice) -> slice:
             return slice(ways * block.start, ways * block.stop)
+
+        def product(block: slice, whole: Tensor) -> Tensor:
+            own = spread(block)
+            return self._network.operations.sparse_product(matrix.rows(own.start, own.stop), whole)
 
         if self._fits(width):
             held = self._whole(rows, width)

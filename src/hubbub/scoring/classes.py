@@ -20,8 +20,7 @@ def roc_auc(scores: Array, positive: Array) -> float:
 def average_precision(scores: Array, positive: Array) -> float:
     """The mean, over the positives, of the precision among all that score as much or more."""
     everything, positives = np.sort(scores), np.sort(scores[positive])
-    hits = len(positives) - np.searchsorted(positives, positives)
-    chosen = len(everything) - np.searchsorted(everything, positives)
+    hits, chosen = _at_least(positives, positives), _at_least(everything, positives)
     return 100 * float(np.mean(hits / chosen)) if len(positives) else 0.0
 
 
@@ -52,8 +51,12 @@ def best_threshold(logits: Array, truth: Array) -> float:
     if not len(positives):
         return 0.0
     # The best choice ends with a positive, so only those are tried.
-    below = np.searchsorted(everything, positives)
-    hits = len(positives) - np.searchsorted(positives, positives)
-    best = np.argmax(hits / (len(everything) - below + len(positives)))
-    lowest = float(positives[best])
-    return (lowest + float(everything[below[best] - 1])) / 2 if below[best] else lowest - 1
+    hits, chosen = _at_least(positives, positives), _at_least(everything, positives)
+    best = np.argmax(hits / (chosen + len(positives)))
+    lowest, below = float(positives[best]), len(everything) - chosen[best]
+    return (lowest + float(everything[below - 1])) / 2 if below else lowest - 1
+
+
+def _at_least(ordered: Array, bounds: Array) -> Array:
+    """How many of some sorted scores reach each bound."""
+    return len(ordered) - np.searchsorted(ordered, bounds)

@@ -26,15 +26,18 @@ _NAMED = re.compile(
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)  # near, as float32 has few digits
 
 
-def _mostly(table: Table, column: int, pattern: re.Pattern[str]) -> list[re.Match[str]]:
-    cells = [_in_digits(row[column]) for _, row in table.sample if not is_missing(row[column])]
+def _sample(table: Table, column: int) -> list[str]:
+    return [row[column] for _, row in table.sample if not is_missing(row[column])]
+
+
+def _mostly(cells: list[str], pattern: re.Pattern[str]) -> list[re.Match[str]]:
     found = [match for cell in cells if (match := pattern.fullmatch(cell))]
     return found if 2 * len(found) > len(cells) else []
 
 
 def vector_length(table: Table, column: int) -> int:
     """0 if the column holds no vectors."""
-    found = _mostly(table, column, _VECTOR)
+    found = _mostly(_sample(table, column), _VECTOR)
     return len(_parts(found[0][0])) if found else 0
 
 
@@ -57,7 +60,7 @@ def _parts(cell: str) -> list[str]:
 
 def holds_dates(table: Table, column: int) -> bool:
     """A year has four digits, so that a version such as 1.2.3 is no date."""
-    found = _mostly(table, column, _DATE)
+    found = _mostly(list(map(_in_digits, _sample(table, column))), _DATE)
     return bool(found) and all(4 in (len(match[1]), len(match[4])) for match in found)
 
 

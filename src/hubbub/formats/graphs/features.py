@@ -80,9 +80,8 @@ def read_features(
 
 
 def _kind(table: Table, column: int, dated: bool, expected: Mapping[str, bool] | None) -> _Kind:
-    if (dated and holds_dates(table, column)) or table.name(column) + DATE_PARTS[1] in (
-        expected or ()
-    ):
+    was_date = table.name(column) + DATE_PARTS[1] in (expected or ())
+    if was_date or (dated and holds_dates(table, column)):
         return "date"
     if vector_length(table, column):
         return "vector"

@@ -11,10 +11,10 @@ import numpy as np
 
 from hubbub.base.errors import HubbubError, missing_extra
 from hubbub.base.guard import protect
-from hubbub.formats.delimited import Row, Table, plain
+from hubbub.formats.delimited import SAMPLE_ROWS, Row, Table, plain
 from hubbub.formats.graphs.columns import NODE, Columns
 
-_SAMPLE_ROWS, _CHUNK_CELLS = 300, 1 << 16
+_CHUNK_CELLS = 1 << 16
 _ARROW_ENDINGS = ".parquet", ".pq", ".feather", ".arrow"
 
 _Column = tuple[str, Any]
@@ -52,7 +52,7 @@ def open_table(source: Any, role: str, words: Collection[str], columns: Columns)
     if not own or not len(own[0][1]):
         raise HubbubError(f"{origin} has no rows: check what was given")
     named = any(plain(name) in (*NODE, plain(columns.node) or None) for name, _ in own)
-    first = _listed(own[0][1][:_SAMPLE_ROWS])
+    first = _listed(own[0][1][:SAMPLE_ROWS])
     no_ids = len(own) == 1 or any(
         isinstance(v, bool) or (isinstance(v, float) and v % 1) for v in first
     )
@@ -70,15 +70,11 @@ class FrameTable(Table):
         """A list in a cell is several labels if there is a ``separator``, and else a vector."""
         self.path, self._separator = origin, separator
         self.names, self._columns = [name for name, _ in columns], [own for _, own in columns]
-        self.width, self.first, self.guessed, self.delimiter = (
-            len(columns),
-            (0, self.names),
-            False,
-            ",",
-        )
+        self.width, self.first = len(columns), (0, self.names)
+        self.guessed, self.delimiter = False, ","
         self._misfits, self._decimal_commas, self._lines = [], False, chain()
         self._rows = self._every_row()
-        self.sample = list(islice(self._rows, _SAMPLE_ROWS))
+        self.sample = list(islice(self._rows, SAMPLE_ROWS))
 
     def refuse(self, line: int, message: str) -> NoReturn:
         raise HubbubError(f"{self.path}{f', row {line}' if line else ''}: {message}")
@@ -87,12 +83,15 @@ class FrameTable(Table):
         return ((lines, [cell for row in rows for cell in row]) for lines, rows in self.chunks())
 
     def restored(self, column: int, cells: list[str]) -> list[Any]:
-        given = [value for value in _listed(self._columns[column]) if self._text(value)]
-        if given and isinstance(given[0], bool) and {"True", "False"}.issuperset(cells):
+        values = self._columns[column]
+        parts = (
+            _listed(values[at : at + SAMPLE_ROWS]) for at in range(0, len(values), SAMPLE_ROWS)
+        )
+        first = next(filter(self._text, chain.from_iterable(parts)), None)
+        if isinstance(first, bool) and {"True", "False"}.issuperset(cells):
             return [cell == "True" for cell in cells]
         whole = all(cell.removeprefix("-").isdecimal() and str(int(cell)) == cell for cell in cells)
-        numbers = given and isinstance(given[0], int | float)
-        return list(map(int, cells)) if whole and numbers else cells
+        return list(map(int, cells)) if whole and isinstance(first, int | float) else cells
 
     def _every_row(self) -> Iterator[Row]:
         columns, step = self._columns, _CHUNK_CELLS // self.width + 1
